@@ -1,0 +1,26 @@
+//! A real Kubernetes control plane on loopback, for tests, the sandbox and benchmarks.
+//!
+//! Helpers panic when they cannot do their job, as a test should. Nothing here reads an ambient kubeconfig.
+
+mod audit;
+mod balancer;
+mod chart;
+mod cluster;
+mod controller;
+mod nodes;
+mod objects;
+mod process;
+pub mod programs;
+mod proxy;
+mod wait;
+
+pub use audit::Request;
+pub use balancer::Balancer;
+pub use chart::Replica;
+pub use cluster::{Cluster, Options};
+pub use controller::{Controller, http_get};
+pub use nodes::{NodeView, node_json};
+pub use objects::{PolicyView, policy_json};
+pub use process::{Process, Scratch, command, free_port};
+pub use proxy::{Fault, Proxy};
+pub use wait::{eventually, eventually_within, stays};
