@@ -1,0 +1,42 @@
+//! Which cluster a command talks to.
+
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+#[derive(clap::Args)]
+#[group(id = "connection")]
+#[command(next_help_heading = "Cluster")]
+pub struct Args {
+    /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Args {
+    pub async fn config(&self) -> anyhow::Result<Config> {
+        // A kubeconfig that was asked for and is broken must not lead to some other cluster.
+        let asked = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
+        if !asked {
+            let advice = |error| anyhow!("found no cluster: {error}. Pass --kubeconfig, or set KUBECONFIG");
+            return Config::infer().await.map_err(advice);
+        }
+        let advice = |error| {
+            anyhow!("cannot use the kubeconfig: {error}. Check --kubeconfig, --context and KUBECONFIG")
+        };
+        let file =
+            self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(advice)?;
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Config::from_custom_kubeconfig(file, &options).await.map_err(advice)
+    }
+}

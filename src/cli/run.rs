@@ -1,0 +1,157 @@
+//! `taintkeeper run`
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::connection;
+use crate::{
+    admission,
+    controller::{self, link::Link},
+    telemetry::{self, logs, metrics::Metrics},
+};
+
+/// Run the controller
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  taintkeeper run --context staging
+  taintkeeper run --leader-elect --listen 0.0.0.0:8080 --log-format json
+
+RUST_LOG sets the log level, as in RUST_LOG=taintkeeper=debug.")]
+pub struct Args {
+    /// Serve /metrics, /healthz and /readyz on this address, such as 0.0.0.0:8080
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+
+    /// Write only while holding a Lease, so that several replicas can run
+    #[arg(long)]
+    leader_elect: bool,
+
+    /// The name of that Lease
+    #[arg(long, value_name = "NAME", default_value = "taintkeeper")]
+    lease_name: String,
+
+    /// The namespace of the Lease and the webhook [default: the pod's, or the context's]
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: logs::Format,
+
+    /// How long the entries of a policy that this process never saw stay, counted from when any policy exists
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    orphan_grace: Duration,
+
+    /// The age at which a node that still has a startup taint is reported as stuck
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    stuck_after: Duration,
+
+    /// Serve the admission webhook on this address, such as 0.0.0.0:9443
+    #[arg(long, value_name = "ADDR", help_heading = "Webhook")]
+    webhook_listen: Option<SocketAddr>,
+
+    /// The name of the webhook's Service, Secret and MutatingWebhookConfiguration
+    #[arg(long, value_name = "NAME", default_value = "taintkeeper-webhook", help_heading = "Webhook")]
+    webhook_name: String,
+
+    /// How long each of the webhook's certificates is valid; at least 10s
+    #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = lifetime, help_heading = "Webhook")]
+    webhook_cert_lifetime: Duration,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|parsed| Duration::try_from(parsed).ok());
+    parsed
+        .filter(|parsed| *parsed <= Duration::from_hours(87_600))
+        .ok_or("write it like 30s, 5m or 2h, up to 87600h")
+}
+
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?).filter(|lifetime| lifetime.as_secs() >= 10).ok_or("it must be at least 10s")
+}
+
+fn bind(flag: &str, address: Option<SocketAddr>) -> anyhow::Result<Option<TcpListener>> {
+    let bind = |address| {
+        let listener =
+            TcpListener::bind(address).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+        listener.with_context(|| format!("give {flag} a free address of this machine, in place of {address}"))
+    };
+    address.map(bind).transpose()
+}
+
+impl Args {
+    pub fn run(self, connection: &connection::Args) -> anyhow::Result<()> {
+        logs::init(self.log_format);
+        // The API server is the bottleneck by far, and one thread needs the least memory.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let result = runtime.block_on(self.serve(connection));
+        // A name lookup that hangs must not delay the exit.
+        runtime.shutdown_background();
+        result
+    }
+
+    async fn serve(self, connection: &connection::Args) -> anyhow::Result<()> {
+        let stop = stop_on_signal()?;
+        let config = connection.config().await?;
+        let (listener, webhook) =
+            (bind("--listen", self.listen)?, bind("--webhook-listen", self.webhook_listen)?);
+        let namespace = self.namespace.unwrap_or_else(|| config.default_namespace.clone());
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
+
+        let link = Link::new(config, Arc::new(Metrics::new()));
+        let (publish, policies) = watch::channel(None);
+        let (announce, serving) = watch::channel(webhook.is_none());
+        let synced = policies.clone();
+        let routes = telemetry::http::routes(link.metrics.clone(), move || {
+            synced.borrow().is_some() && *serving.borrow()
+        });
+        let health = async {
+            let Some(listener) = listener else { return std::future::pending().await };
+            anyhow::Ok(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await?)
+        };
+        let admission = async {
+            let Some(listener) = webhook else { return std::future::pending().await };
+            let options = admission::Options {
+                namespace: namespace.clone(),
+                name: self.webhook_name,
+                certificate_lifetime: self.webhook_cert_lifetime,
+            };
+            admission::serve(link.clone(), listener, options, policies, announce).await
+        };
+        let options = controller::Options {
+            orphan_grace: self.orphan_grace,
+            stuck_after: self.stuck_after,
+            lease: self.leader_elect.then(|| (namespace.clone(), self.lease_name)),
+        };
+        tokio::select! {
+            result = controller::run(link.clone(), options, publish, stop) => result?,
+            result = health => result?,
+            result = admission => result?,
+        }
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+fn stop_on_signal() -> std::io::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signal, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signal.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}

@@ -1,0 +1,107 @@
+//! The node cache: what the planner reads, and a summary of what it last said.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use jiff::Timestamp;
+
+use crate::{
+    plan::{self, Name, Plan, Standing, record::Unreadable, restraint::Restraint},
+    wire,
+};
+
+pub struct Tracked {
+    pub node: plan::Node,
+    pub uid: Box<str>,
+    pub version: Box<str>,
+    pub created: Option<Timestamp>,
+    /// A write has used up `version`. The next one waits for the watch to bring the newer node.
+    pub outdated: bool,
+    /// When the node appeared, until it is first right.
+    pub joined: Option<Instant>,
+    pub restraint: Option<Box<Restraint>>,
+    pub summary: Summary,
+    listed: bool,
+}
+
+/// Plans are not kept: they are cheap to make again, and a write must use a fresh one anyway.
+pub struct Summary {
+    pub planned_at: Instant,
+    pub needs_write: bool,
+    pub releases: bool,
+    pub reselects: bool,
+    pub unreadable_record: Option<Unreadable>,
+    pub standings: Box<[(Name, Standing)]>,
+}
+
+impl Summary {
+    pub fn new(plan: Plan, now: Instant) -> Self {
+        Self {
+            planned_at: now,
+            needs_write: plan.needs_write(),
+            releases: plan.releases,
+            reselects: plan.reselects,
+            unreadable_record: plan.unreadable_record,
+            standings: plan.standings.into_iter().collect(),
+        }
+    }
+}
+
+/// What a new version of a node means.
+#[derive(PartialEq)]
+pub enum Update {
+    /// Nothing that the planner reads has changed, as with a heartbeat.
+    None,
+    /// Likewise, but a write was waiting for this version.
+    Unblocked,
+    Changed,
+}
+
+#[derive(Default)]
+pub struct NodeCache {
+    /// Boxed, because a B-tree keeps about half of its slots empty.
+    pub nodes: BTreeMap<Name, Box<Tracked>>,
+    pub synced: bool,
+}
+
+impl NodeCache {
+    pub fn put(&mut self, wire::Node { metadata, node }: wire::Node, now: Instant) -> Update {
+        let uid = metadata.uid.unwrap_or_default();
+        let version = metadata.resource_version.unwrap_or_default().into();
+        let Some(known) = self.nodes.get_mut(&node.name).filter(|known| *known.uid == *uid) else {
+            let tracked = Tracked {
+                uid: uid.into(),
+                version,
+                created: metadata.creation_timestamp.map(|time| time.0),
+                outdated: false,
+                joined: self.synced.then_some(now),
+                restraint: None,
+                summary: Summary::new(Plan::default(), now),
+                listed: true,
+                node,
+            };
+            self.nodes.insert(tracked.node.name.clone(), Box::new(tracked));
+            return Update::Changed;
+        };
+        known.listed = true;
+        known.version = version;
+        let was_outdated = std::mem::take(&mut known.outdated);
+        if known.node != node {
+            known.node = plan::Node { name: known.node.name.clone(), ..node };
+            Update::Changed
+        } else if was_outdated {
+            Update::Unblocked
+        } else {
+            Update::None
+        }
+    }
+
+    /// A relist updates nodes in place, so that memory does not double.
+    pub fn begin_list(&mut self) {
+        self.nodes.values_mut().for_each(|tracked| tracked.listed = false);
+    }
+
+    pub fn end_list(&mut self) {
+        self.nodes.retain(|_, tracked| tracked.listed);
+        self.synced = true;
+    }
+}

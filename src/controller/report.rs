@@ -1,0 +1,222 @@
+//! Status, each policy's metrics, and the log of what is waiting: all from one pass over the cache, coalesced.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use super::{
+    link::{self, Link},
+    nodes::Tracked,
+    state::State,
+    writer::FIELD_MANAGER,
+};
+use crate::{
+    plan::{
+        self, Finding, Name, Policy,
+        restraint::{Restraint, backoff},
+        status::{self, Circumstances, Subject, Tally},
+    },
+    policy::{Reason, Status},
+    wire::StoredPolicy,
+};
+
+/// Long enough for a small change to be finished, so that it costs one status write.
+const SETTLE: Duration = Duration::from_millis(150);
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Some problems begin and end by time alone.
+const IDLE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Reporter {
+    stuck_after: Duration,
+    last: Instant,
+    due: Instant,
+    sending: bool,
+    failures: u32,
+    /// The waits already logged, by policy.
+    announced: BTreeMap<Name, String>,
+}
+
+impl Reporter {
+    pub fn new(stuck_after: Duration, now: Instant) -> Self {
+        Self { stuck_after, last: now, due: now, sending: false, failures: 0, announced: BTreeMap::new() }
+    }
+
+    /// Something that a report shows may have changed.
+    pub fn touch(&mut self, now: Instant) {
+        let interval = backoff(self.failures + 1, INTERVAL, Duration::from_secs(30));
+        self.due = self.due.min((now + SETTLE).max(self.last + interval));
+    }
+
+    /// A policy changed, and someone is probably watching it.
+    pub fn hurry(&mut self, now: Instant) {
+        self.due = self.due.min(now + SETTLE);
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        (!self.sending).then_some(self.due)
+    }
+
+    pub fn began_sending(&mut self) {
+        self.sending = true;
+    }
+
+    pub fn ended_sending(&mut self, succeeded: bool, now: Instant) {
+        self.sending = false;
+        self.failures = if succeeded { 0 } else { self.failures.saturating_add(1).min(16) };
+        self.touch(now);
+    }
+
+    /// Sets the metrics, and returns a patch for each policy whose stored status is out of date.
+    pub fn report(&mut self, state: &mut State, now: Instant) -> Vec<(Name, Value)> {
+        self.last = now;
+        self.due = now + backoff(self.failures + 1, IDLE_INTERVAL, Duration::from_secs(30));
+        for tracked in state.nodes.nodes.values_mut() {
+            tracked.restraint.take_if(|restraint| restraint.is_spent(now));
+        }
+        state.metrics.clear_policies();
+        let clock = Timestamp::now();
+        let (tallies, lingering) = self.count(state, clock);
+        state.policies.roster.forget(|name| tallies.contains_key(name), now);
+        self.announce(state, &lingering);
+
+        let (mut patches, nothing) = (Vec::new(), Tally::default());
+        for (name, member) in state.policies.roster.members() {
+            let Some(stored) = state.policies.stored.get(name) else { continue };
+            let subject = Subject {
+                generation: member.revision.generation,
+                previous: stored.status.as_ref(),
+                now: clock,
+            };
+            let tally = tallies.get(name).unwrap_or(&nothing);
+            let status = match &member.policy {
+                Ok(policy) => {
+                    let problems = tally.problems(|reason, node| describe(state, policy, reason, node));
+                    let near_miss =
+                        || state.nodes.nodes.values().find_map(|n| plan::near_miss(policy, &n.node));
+                    subject.status(policy.frozen, tally, problems, near_miss)
+                }
+                Err(faults) => subject.invalid(faults),
+            };
+            set_metrics(state, name, tally, &status);
+            if stored.status.as_ref() != Some(&status) {
+                // A merge patch keeps what it does not name.
+                let mut patch = json!({"problems": null, "selectedNodes": null, "syncedNodes": null});
+                for (key, value) in json!(status).as_object().into_iter().flatten() {
+                    patch[key] = value.clone();
+                }
+                patches.push((
+                    name.clone(),
+                    json!({"metadata": {"resourceVersion": stored.version}, "status": patch}),
+                ));
+            }
+        }
+        patches
+    }
+
+    /// Each policy's tally, and on how many nodes its entries linger.
+    fn count(&self, state: &State, clock: Timestamp) -> (BTreeMap<Name, Tally>, BTreeMap<Name, usize>) {
+        let (mut tallies, mut lingering) = (BTreeMap::<Name, Tally>::new(), BTreeMap::new());
+        for (name, tracked) in &state.nodes.nodes {
+            let age =
+                tracked.created.and_then(|created| Duration::try_from(clock.duration_since(created)).ok());
+            let circumstances = Circumstances {
+                paused: tracked.node.is_paused(),
+                unreadable_record: tracked.summary.unreadable_record.as_ref(),
+                trouble: tracked.restraint.as_deref().and_then(Restraint::reason),
+                overdue: age.is_some_and(|age| age >= self.stuck_after),
+            };
+            for (policy, standing) in &tracked.summary.standings {
+                tallies.entry(policy.clone()).or_default().add(name, *standing, circumstances);
+                if standing.lingers {
+                    *lingering.entry(policy.clone()).or_default() += 1;
+                }
+            }
+            if circumstances.overdue
+                && tracked.summary.standings.iter().any(|(_, standing)| standing.starting)
+            {
+                count_stuck(state, tracked);
+            }
+        }
+        (tallies, lingering)
+    }
+
+    fn announce(&mut self, state: &State, lingering: &BTreeMap<Name, usize>) {
+        self.announced.retain(|policy, _| lingering.contains_key(policy));
+        for (policy, nodes) in lingering {
+            let waiting_for = match state.policies.current.get(policy) {
+                Err(plan::Missing::Waiting) => state.policies.roster.wait_of(policy),
+                _ => "a live read of the policies and the CRD to confirm the cache".into(),
+            };
+            if self.announced.get(policy) != Some(&waiting_for) {
+                tracing::info!(policy = &**policy, nodes, waiting_for, "entries stay for now");
+                self.announced.insert(policy.clone(), waiting_for);
+            }
+        }
+    }
+}
+
+fn describe(state: &State, policy: &Policy, reason: Reason, node: &str) -> String {
+    let Some(tracked) = state.nodes.nodes.get(node) else { return String::new() };
+    if let (Reason::Refused | Reason::Contested, Some(restraint)) = (reason, &tracked.restraint) {
+        return restraint.message();
+    }
+    let mut message = status::describe(reason, &policy.name, &state.explain(&tracked.node));
+    if reason == Reason::StartupStuck {
+        let unseen =
+            policy.daemon_sets().filter_map(|set| Some(format!("; {set}: {}", state.agents.fault(set)?)));
+        message.extend(unseen.collect::<BTreeSet<_>>());
+    }
+    message
+}
+
+fn count_stuck(state: &State, tracked: &Tracked) {
+    for note in state.explain(&tracked.node).notes {
+        if let Finding::Starting { until } = &note.finding {
+            let labels = [
+                ("policy", note.policy.to_string()),
+                ("taint", note.entry.spell("")),
+                ("waiting_for", status::awaited(until.as_ref())),
+            ];
+            state.metrics.startup_stuck.get_or_create(&labels).inc();
+        }
+    }
+}
+
+fn set_metrics(state: &State, name: &str, tally: &Tally, status: &Status) {
+    let (metrics, policy) = (&state.metrics, [("policy", name.to_owned())]);
+    metrics.selected.get_or_create(&policy).set(tally.selected);
+    metrics.out_of_sync.get_or_create(&policy).set(tally.selected - tally.synced);
+    let ready = status.condition("Ready").is_some_and(|ready| ready.status == "True");
+    metrics.ready.get_or_create(&policy).set(ready.into());
+    for (reason, count) in &tally.counts {
+        metrics
+            .problems
+            .get_or_create(&[("policy", name.into()), ("reason", format!("{reason:?}"))])
+            .set(*count);
+    }
+}
+
+/// Returns whether no patch failed. One that finds its policy changed or gone is just no longer needed.
+pub async fn send(link: Link, client: Client, patches: Vec<(Name, Value)>) -> bool {
+    let api = Api::<StoredPolicy>::all(client);
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    let (api, params, link) = (&api, &params, &link);
+    let sends: Vec<_> = (patches.into_iter())
+        .map(|(name, patch)| async move {
+            match api.patch_status(&name, params, &Patch::Merge(patch)).await {
+                Err(error) if matches!(link::code(&error), Some(404 | 409)) => true,
+                result => link.check("patch nodetaintpolicies/status", result).is_some(),
+            }
+        })
+        .collect();
+    stream::iter(sends).buffer_unordered(4).fold(true, |all, sent| async move { all && sent }).await
+}

@@ -1,0 +1,126 @@
+//! The record: what taintkeeper did to a node, kept in one annotation on it.
+//!
+//! ```text
+//! v1
+//! taint dedicated=app:NoSchedule by app
+//! startup example.com/agent-not-ready:NoSchedule by agent
+//! label tier=web by app,web(retain) was "db"
+//! annotation example.com/owner="team a" by app
+//! ```
+//!
+//! It is plain lines so that CEL can append to it at admission. CEL cannot look for an earlier line about the same
+//! entry, so the last one counts. A new kind of line or word needs a new version: an older release must leave
+//! such a node alone, not take its record for a damaged one.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use super::{Entry, Kind, Name, entry::quote};
+use crate::policy::{Effect, grammar};
+
+const VERSION: u64 = 1;
+
+pub type Record = BTreeMap<Entry, Claim>;
+
+/// That taintkeeper set an entry.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    /// The value that it set.
+    pub value: String,
+    /// The policies that hold the entry, each with whether its `deletionPolicy` is `Retain`.
+    pub holders: BTreeMap<Name, bool>,
+    /// The value first found, if there was one.
+    pub was: Option<String>,
+    /// Whether it went on as a startup taint.
+    pub startup: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unreadable {
+    Newer { version: u64 },
+    Damaged { line: usize },
+}
+
+pub fn parse(text: &str) -> Result<Record, Unreadable> {
+    let mut lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
+    let Some((header, line)) = lines.next() else { return Ok(Record::new()) };
+    match header.strip_prefix('v').and_then(|number| number.parse().ok()) {
+        Some(VERSION) => {
+            lines.map(|(text, line)| parse_line(text).ok_or(Unreadable::Damaged { line })).collect()
+        }
+        Some(version) if version > VERSION => Err(Unreadable::Newer { version }),
+        _ => Err(Unreadable::Damaged { line }),
+    }
+}
+
+/// The annotation's text. An empty record has none.
+pub fn format(record: &Record) -> Option<String> {
+    if record.is_empty() {
+        return None;
+    }
+    let mut text = format!("v{VERSION}");
+    for (entry, claim) in record {
+        let word = if claim.startup { "startup" } else { entry.kind.noun() };
+        let holder =
+            |(name, retain): (&Name, &bool)| format!("{name}{}", if *retain { "(retain)" } else { "" });
+        let holders: Vec<String> = claim.holders.iter().map(holder).collect();
+        let _ = write!(text, "\n{word} {} by {}", entry.spell(&claim.value), holders.join(","));
+        if let Some(was) = &claim.was {
+            let _ = write!(text, " was {}", quote(was));
+        }
+    }
+    Some(text)
+}
+
+fn parse_line(line: &str) -> Option<(Entry, Claim)> {
+    let (word, rest) = line.split_once(' ')?;
+    let (kind, key, value, rest) = match word {
+        "taint" | "startup" => {
+            let (taint, rest) = rest.split_once(" by ")?;
+            let (pair, effect) = taint.split_once(':')?;
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            (Kind::Taint(Effect::parse(effect)?), key, value.to_owned(), rest)
+        }
+        "label" => {
+            let (pair, rest) = rest.split_once(" by ")?;
+            let (key, value) = pair.split_once('=')?;
+            (Kind::Label, key, value.to_owned(), rest)
+        }
+        "annotation" => {
+            let (key, rest) = rest.split_once('=')?;
+            let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<String>();
+            let value = strings.next()?.ok()?;
+            (Kind::Annotation, key, value, rest.get(strings.byte_offset()..)?.strip_prefix(" by ")?)
+        }
+        _ => return None,
+    };
+    let (holders, was) = match rest.split_once(" was ") {
+        Some((holders, was)) => (holders, Some(serde_json::from_str::<String>(was).ok()?)),
+        None => (rest, None),
+    };
+    let holders = holders.split(',').map(parse_holder).collect::<Option<_>>()?;
+    let (entry, claim) = (Entry::new(kind, key), Claim { value, holders, was, startup: word == "startup" });
+    is_possible(&entry, &claim).then_some((entry, claim))
+}
+
+fn parse_holder(text: &str) -> Option<(Name, bool)> {
+    let (name, retain) = text.strip_suffix("(retain)").map_or((text, false), |name| (name, true));
+    (is_word(name) && name.len() <= grammar::MAX_NAME).then(|| (name.into(), retain))
+}
+
+/// Whether a policy could have led to this claim. A forged line must not get a cordon or the record itself taken
+/// back, nor put a value in a patch that the API server would refuse for ever.
+fn is_possible(entry: &Entry, claim: &Claim) -> bool {
+    let is_value = |value: &String| value.len() <= grammar::MAX_VALUE && grammar::VALUE.allows(value);
+    let values_fit = || is_value(&claim.value) && claim.was.iter().all(is_value);
+    is_word(&entry.key)
+        && !entry.key.starts_with(grammar::OWN_PREFIX)
+        && match entry.kind {
+            Kind::Taint(_) => values_fit() && !grammar::is_system_taint(&entry.key),
+            Kind::Label => values_fit() && !grammar::SYSTEM_LABELS.contains(&&*entry.key),
+            Kind::Annotation => true,
+        }
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./".contains(&b))
+}

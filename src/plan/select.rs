@@ -1,0 +1,118 @@
+//! Which nodes a policy selects.
+
+use std::collections::BTreeMap;
+
+use wildmatch::WildMatch;
+
+use super::{Kind, Node, Pairs, record::Record};
+use crate::policy::{NodeSelector, Operator, Spec, Term};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Selector {
+    /// Each term, with its values compiled if they are patterns.
+    terms: Vec<(Term, Vec<WildMatch>)>,
+    names: Vec<WildMatch>,
+}
+
+/// A node's labels as selectors see them: as they would be had taintkeeper set none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct View<'a> {
+    labels: &'a Pairs,
+    /// Where the view differs from `labels`.
+    differences: BTreeMap<String, Option<String>>,
+}
+
+impl<'a> View<'a> {
+    /// The labels just as they are.
+    pub fn plain(node: &'a Node) -> Self {
+        Self { labels: &node.labels, differences: BTreeMap::new() }
+    }
+
+    pub fn new(node: &'a Node, record: &Record) -> Self {
+        let mut view = Self::plain(node);
+        for (entry, claim) in record.iter().filter(|(entry, _)| entry.kind == Kind::Label) {
+            if node.value(entry) == Some(&claim.value) {
+                view.set(&entry.key, claim.was.as_deref());
+            }
+        }
+        view
+    }
+
+    pub fn set(&mut self, key: &str, value: Option<&str>) {
+        if self.labels.get(key) == value {
+            self.differences.remove(key);
+        } else {
+            self.differences.insert(key.into(), value.map(Into::into));
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.differences.get(key).map_or_else(|| self.labels.get(key), Option::as_deref)
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.differences.is_empty()
+    }
+}
+
+impl Selector {
+    pub fn new(spec: &Spec) -> Self {
+        // WildMatch also knows `?`, which a valid policy cannot contain.
+        let compile = |patterns: &[String]| patterns.iter().map(|pattern| WildMatch::new(pattern)).collect();
+        let term = |term: Term| {
+            let patterns =
+                if term.operator == Operator::Matches { compile(&term.values) } else { Vec::new() };
+            (term, patterns)
+        };
+        Self {
+            terms: spec.node_selector.iter().flat_map(NodeSelector::terms).map(term).collect(),
+            names: compile(&spec.node_names),
+        }
+    }
+
+    pub fn selects(&self, name: &str, labels: &View) -> bool {
+        self.failing(labels).next().is_none() && self.admits_name(name)
+    }
+
+    /// If one exact value is all that keeps this node out, and the node's own value is close to it, says so.
+    /// Terraform, for one, adds a suffix to a node group's name.
+    pub fn near_miss(&self, name: &str, labels: &View) -> Option<String> {
+        let mut failing = self.failing(labels);
+        let (term, None) = (failing.next()?, failing.next()) else { return None };
+        let found =
+            labels.get(&term.key).filter(|_| term.operator == Operator::In && self.admits_name(name))?;
+        term.values.iter().filter(|wanted| !wanted.is_empty()).find_map(|wanted| {
+            let advice = if found.starts_with(wanted) {
+                format!("select it with operator Matches and \"{wanted}*\"")
+            } else if found.eq_ignore_ascii_case(wanted)
+                || wanted.len() > 4 && strsim::osa_distance(found, wanted) == 1
+            {
+                "check the spelling".into()
+            } else {
+                return None;
+            };
+            Some(format!("node {name} has {}={found}, not {wanted}; {advice}", term.key))
+        })
+    }
+
+    fn admits_name(&self, name: &str) -> bool {
+        self.names.is_empty() || self.names.iter().any(|pattern| pattern.matches(name))
+    }
+
+    fn failing(&self, labels: &View) -> impl Iterator<Item = &Term> {
+        self.terms.iter().filter_map(|(term, patterns)| {
+            let found = labels.get(&term.key);
+            let listed = || term.values.iter().any(|value| found == Some(value));
+            let holds = match term.operator {
+                Operator::In => listed(),
+                Operator::NotIn => !listed(),
+                Operator::Exists => found.is_some(),
+                Operator::DoesNotExist => found.is_none(),
+                Operator::Matches => {
+                    found.is_some_and(|value| patterns.iter().any(|pattern| pattern.matches(value)))
+                }
+            };
+            (!holds).then_some(term)
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! The stored formats.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::plan::record::{Claim, format, parse};
+
+const V1: &str = include_str!("../../../tests/fixtures/record-v1.txt");
+
+#[test]
+fn a_version_1_record_opens_whole() {
+    let record = parse(V1).unwrap();
+    assert_eq!(format(&record).unwrap(), V1.trim_end());
+    let claim = |value: &str, holders: &[(&str, bool)], was: Option<&str>| Claim {
+        value: value.into(),
+        holders: holders.iter().map(|(name, retain)| (Name::from(*name), *retain)).collect(),
+        was: was.map(Into::into),
+        startup: false,
+    };
+    let owner = claim("team \"a\" by b was\nhere", &[("app", false)], Some("x by y"));
+    assert_eq!(record[&Entry::new(Kind::Annotation, "example.com/owner")], owner);
+    assert_eq!(record[&Entry::new(Kind::Label, "tier")], claim("web", &[("app", false)], Some("")));
+    let shared = claim("", &[("app", false), ("web", true)], None);
+    assert_eq!(record[&Entry::new(Kind::Taint(Effect::NoExecute), "frontend")], shared);
+    assert!(record[&Entry::new(Kind::Taint(Effect::NoSchedule), "example.com/agent-not-ready")].startup);
+}
+
+#[test]
+fn a_version_1alpha1_policy_opens_whole() {
+    let stored: serde_json::Value =
+        serde_saphyr::from_str(include_str!("../../../tests/fixtures/policy-v1alpha1.yaml")).unwrap();
+    assert_eq!(serde_json::json!(policy::decode(&stored["spec"]).unwrap()), stored["spec"]);
+}
+
+#[test]
+fn an_editor_may_change_the_line_ends_and_add_blank_lines() {
+    assert_eq!(parse(&format!("\n{}\n", V1.replace('\n', " \r\n"))), parse(V1));
+}
+
+#[test]
+fn the_last_line_about_an_entry_counts() {
+    let record = parse("v1\ntaint a=old:NoSchedule by x\ntaint a=new:NoSchedule by y").unwrap();
+    assert_eq!(format(&record).unwrap(), "v1\ntaint a=new:NoSchedule by y");
+}
+
+#[test]
+fn a_line_that_no_policy_could_cause_is_damage() {
+    for line in [
+        "taint a:NoSchedule",
+        "taint a:Sometimes by p",
+        "taint a:NoSchedule by ",
+        "taint node.kubernetes.io/unschedulable:NoSchedule by p",
+        "label kubernetes.io/os=linux by p",
+        "label a=b by p was \"not a value\"",
+        "label a=b by p was b",
+        "annotation taintkeeper.dev/paused=\"true\" by p",
+        "annotation a=\"open by p",
+        "cordon a by p",
+    ] {
+        assert_eq!(parse(&format!("v1\n{line}")), Err(Unreadable::Damaged { line: 2 }), "{line}");
+    }
+    assert_eq!(parse("{}"), Err(Unreadable::Damaged { line: 1 }));
+    assert_eq!(parse("v2\n???"), Err(Unreadable::Newer { version: 2 }));
+}
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn any_annotation_text_survives(value in "(?s).{0,20}( by | was |\"|\u{2028})?.{0,5}", was in any::<Option<String>>()) {
+        let claim = Claim { value, holders: [("p".into(), false)].into(), was, startup: false };
+        let record = Record::from([(Entry::new(Kind::Annotation, "a"), claim)]);
+        prop_assert_eq!(parse(&format(&record).unwrap()), Ok(record));
+    }
+
+    #[test]
+    fn a_mangled_record_is_refused_or_can_be_written_back(at in 0..V1.len(), cut in 0..20usize, insert in "(?s).{0,3}") {
+        let text = format!("{}{insert}{}", &V1[..at], &V1[(at + cut).min(V1.len())..]);
+        if let Ok(record) = parse(&text) {
+            prop_assert_eq!(parse(&format(&record).unwrap_or_default()), Ok(record));
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The `NodeTaintPolicy` resource: what users write, and what makes it valid.
+//!
+//! Validity is stated twice. [`rules`] gives it to the API server as CEL, and [`validate`] checks it here, so
+//! that a policy stored under a laxer CRD is never acted on. Both take their limits and lists from [`grammar`].
+
+pub mod grammar;
+mod rules;
+mod selector;
+mod spec;
+mod status;
+mod validate;
+
+pub use selector::{NodeSelector, Operator, Term};
+pub use spec::{DaemonSetRef, DeletionPolicy, Effect, Mode, NodeTaintPolicy, Spec, Until};
+pub use status::{Problem, Reason, Status};
+pub use validate::decode;
+
+/// The name of the CustomResourceDefinition.
+pub const CRD_NAME: &str = "nodetaintpolicies.taintkeeper.dev";
+/// The annotation on a Node that holds the record.
+pub const RECORD: &str = "taintkeeper.dev/applied";
+/// The annotation that freezes a Node or a policy while its value is `"true"`.
+pub const PAUSED: &str = "taintkeeper.dev/paused";
+
+/// Whether a policy carries the paused annotation.
+pub fn is_paused(metadata: &kube::api::ObjectMeta) -> bool {
+    metadata.annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| value == "true")
+}

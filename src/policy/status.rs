@@ -1,0 +1,77 @@
+//! What the controller reports on a policy.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How far the selected nodes match the policy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+// Without this default, Flux takes a policy that no controller has seen for a healthy one.
+#[schemars(extend("default" = {"observedGeneration": -1}))]
+pub struct Status {
+    /// The generation that this status describes, or -1 before the controller has seen the policy.
+    #[serde(default = "unobserved")]
+    pub observed_generation: i64,
+
+    /// How many nodes the policy selects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selected_nodes: Option<i64>,
+
+    /// How many of the selected nodes need no change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synced_nodes: Option<i64>,
+
+    /// The first 10 problems, gravest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = Status::MAX_PROBLEMS))]
+    pub problems: Vec<Problem>,
+
+    /// Ready is always present. Reconciling and Stalled appear only while true, and never together.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+/// Something about one node that needs attention.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Problem {
+    /// The node's name.
+    pub node: String,
+
+    /// The kind of problem, such as Conflict, Refused or Differs.
+    #[schemars(with = "String", length(max = 64))]
+    pub reason: Reason,
+
+    /// What is wrong, and what to do.
+    #[schemars(length(max = Status::MAX_MESSAGE))]
+    pub message: String,
+}
+
+/// The kinds of problem, gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    Conflict,
+    NewerRecord,
+    Refused,
+    Contested,
+    Waiting,
+    StartupStuck,
+    NodePaused,
+    Differs,
+    DamagedRecord,
+    OwnLabelsOnly,
+}
+
+fn unobserved() -> i64 {
+    -1
+}
+
+impl Status {
+    pub const MAX_PROBLEMS: usize = 10;
+    pub const MAX_MESSAGE: usize = 1024;
+
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+}

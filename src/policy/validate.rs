@@ -1,0 +1,195 @@
+//! The CRD's rules, checked without an API server.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde_json::Value;
+
+use super::{Effect, NodeSelector, Operator, Spec, Until, grammar::*};
+
+/// One thing wrong with a policy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    /// Where, such as `spec.taints[0].key`.
+    pub path: String,
+    pub cause: String,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.cause)
+    }
+}
+
+/// Reads a stored `spec`. A field that this version does not know is a fault: it may be the one that makes the
+/// rest safe.
+pub fn decode(spec: &Value) -> Result<Spec, Vec<Fault>> {
+    let mut faults = Faults::default();
+    let mut unknown = |path: serde_ignored::Path| {
+        faults.add(&format!("spec.{path}").replace(".?", ""), "is not a field that this taintkeeper knows");
+    };
+    match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut unknown)) {
+        Ok(spec) => {
+            faults.spec(&spec);
+            if faults.0.is_empty() {
+                return Ok(spec);
+            }
+        }
+        Err(error) => {
+            faults.add(format!("spec.{}", error.path()).trim_end_matches('.'), &error.inner().to_string());
+        }
+    }
+    Err(faults.0)
+}
+
+#[derive(Default)]
+struct Faults(Vec<Fault>);
+
+impl Faults {
+    fn add(&mut self, path: &str, cause: &str) {
+        self.0.push(Fault { path: path.into(), cause: cause.into() });
+    }
+
+    fn require(&mut self, holds: bool, path: &str, cause: &str) {
+        if !holds {
+            self.add(path, cause);
+        }
+    }
+
+    fn limit(&mut self, path: &str, size: usize, max: usize, unit: &str) {
+        self.require(size <= max, path, &format!("has {size} {unit}; the limit is {max}"));
+    }
+
+    fn text(&mut self, path: &str, text: &str, syntax: &Syntax, max: usize) {
+        self.limit(path, text.chars().count(), max, "characters");
+        self.require(syntax.allows(text), path, syntax.cause);
+    }
+
+    fn key(&mut self, path: &str, key: &str, syntax: &Syntax) {
+        self.require(key.find('/').unwrap_or(0) <= MAX_NAME && syntax.allows(key), path, syntax.cause);
+        self.require(!key.starts_with(OWN_PREFIX), path, OWN_PREFIX_CAUSE);
+    }
+
+    fn taint_key(&mut self, path: &str, key: &str) {
+        self.key(path, key, &KEY);
+        self.require(!is_system_taint(key), path, SYSTEM_TAINT_CAUSE);
+    }
+
+    fn label_key(&mut self, path: &str, key: &str) {
+        self.key(path, key, &KEY);
+        self.require(!SYSTEM_LABELS.contains(&key), path, SYSTEM_LABEL_CAUSE);
+    }
+
+    fn spec(&mut self, spec: &Spec) {
+        self.require(spec.node_selector.is_some() || !spec.node_names.is_empty(), "spec", NO_SELECTION);
+        if let Some(selector) = &spec.node_selector {
+            self.selector(selector);
+        }
+        self.limit("spec.nodeNames", spec.node_names.len(), MAX_NODE_NAMES, "items");
+        for (i, name) in spec.node_names.iter().enumerate() {
+            self.text(&format!("spec.nodeNames[{i}]"), name, &NAME_PATTERN, MAX_NAME);
+        }
+
+        let enforced = self.taints("spec.taints", spec.taints.iter().map(|t| (&*t.key, &*t.value, t.effect)));
+        let startup = self
+            .taints("spec.startupTaints", spec.startup_taints.iter().map(|t| (&*t.key, &*t.value, t.effect)));
+        for (i, taint) in spec.startup_taints.iter().enumerate() {
+            let path = format!("spec.startupTaints[{i}]");
+            self.require(!enforced.contains(&(&taint.key, taint.effect)), &path, ENFORCED_AND_STARTUP);
+            if let Some(until) = &taint.until {
+                self.until(&format!("{path}.until"), until);
+            }
+        }
+
+        self.limit("spec.labels", spec.labels.len(), MAX_LABELS, "items");
+        for (key, value) in &spec.labels {
+            let path = format!("spec.labels[{key}]");
+            self.label_key(&path, key);
+            self.text(&path, value, &VALUE, MAX_VALUE);
+        }
+        self.limit("spec.annotations", spec.annotations.len(), MAX_ANNOTATIONS, "items");
+        for (key, value) in &spec.annotations {
+            let path = format!("spec.annotations[{key}]");
+            self.key(&path, key, &ANNOTATION_KEY);
+            self.limit(&path, value.chars().count(), MAX_ANNOTATION_VALUE, "characters");
+        }
+        self.remove(spec, &(&enforced | &startup));
+    }
+
+    fn selector(&mut self, selector: &NodeSelector) {
+        self.require(selector.terms().next().is_some(), "spec.nodeSelector", EMPTY_SELECTOR);
+        self.limit("spec.nodeSelector.matchLabels", selector.match_labels.len(), MAX_TERMS, "items");
+        for (key, value) in &selector.match_labels {
+            let path = format!("spec.nodeSelector.matchLabels[{key}]");
+            self.key(&path, key, &KEY);
+            self.text(&path, value, &VALUE, MAX_VALUE);
+        }
+        self.limit(
+            "spec.nodeSelector.matchExpressions",
+            selector.match_expressions.len(),
+            MAX_TERMS,
+            "items",
+        );
+        for (i, term) in selector.match_expressions.iter().enumerate() {
+            let path = format!("spec.nodeSelector.matchExpressions[{i}]");
+            self.key(&format!("{path}.key"), &term.key, &KEY);
+            let path = format!("{path}.values");
+            match term.operator {
+                Operator::Exists | Operator::DoesNotExist => {
+                    self.require(term.values.is_empty(), &path, TAKES_NO_VALUES);
+                }
+                _ => self.require(!term.values.is_empty(), &path, NEEDS_VALUES),
+            }
+            self.limit(&path, term.values.len(), MAX_TERM_VALUES, "items");
+            let syntax = if term.operator == Operator::Matches { &VALUE_PATTERN } else { &VALUE };
+            for (j, value) in term.values.iter().enumerate() {
+                self.text(&format!("{path}[{j}]"), value, syntax, MAX_VALUE);
+            }
+        }
+    }
+
+    fn taints<'a>(
+        &mut self,
+        path: &str,
+        taints: impl ExactSizeIterator<Item = (&'a str, &'a str, Effect)>,
+    ) -> BTreeSet<(&'a str, Effect)> {
+        self.limit(path, taints.len(), MAX_TAINTS, "items");
+        let mut seen = BTreeSet::new();
+        for (i, (key, value, effect)) in taints.enumerate() {
+            self.taint_key(&format!("{path}[{i}].key"), key);
+            self.text(&format!("{path}[{i}].value"), value, &VALUE, MAX_VALUE);
+            let cause = "has the same key and effect as an earlier taint; drop one of the two";
+            self.require(seen.insert((key, effect)), &format!("{path}[{i}]"), cause);
+        }
+        seen
+    }
+
+    fn until(&mut self, path: &str, until: &Until) {
+        self.require(until.daemon_set.is_some() != until.node_condition.is_some(), path, ONE_UNTIL);
+        if let Some(set) = &until.daemon_set {
+            self.text(&format!("{path}.daemonSet.namespace"), &set.namespace, &OBJECT_NAME, MAX_VALUE);
+            self.text(&format!("{path}.daemonSet.name"), &set.name, &OBJECT_NAME, MAX_NAME);
+        }
+        if let Some(condition) = &until.node_condition {
+            self.key(&format!("{path}.nodeCondition.type"), &condition.type_, &KEY);
+        }
+    }
+
+    fn remove(&mut self, spec: &Spec, own_taints: &BTreeSet<(&str, Effect)>) {
+        self.limit("spec.remove.taints", spec.remove.taints.len(), MAX_TAINTS, "items");
+        for (i, taint) in spec.remove.taints.iter().enumerate() {
+            let path = format!("spec.remove.taints[{i}]");
+            self.taint_key(&format!("{path}.key"), &taint.key);
+            let own = taint.effects().any(|effect| own_taints.contains(&(&taint.key, effect)));
+            self.require(!own, &path, REMOVES_OWN_TAINT);
+        }
+        self.limit("spec.remove.labels", spec.remove.labels.len(), MAX_LABELS, "items");
+        let selected: BTreeSet<String> =
+            spec.node_selector.iter().flat_map(NodeSelector::terms).map(|term| term.key).collect();
+        for (i, key) in spec.remove.labels.iter().enumerate() {
+            let path = format!("spec.remove.labels[{i}]");
+            self.label_key(&path, key);
+            self.require(!spec.labels.contains_key(key), &path, REMOVES_OWN_LABEL);
+            self.require(!selected.contains(key), &path, REMOVES_SELECTED_LABEL);
+        }
+    }
+}

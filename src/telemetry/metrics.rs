@@ -1,0 +1,136 @@
+//! The Prometheus metrics. Their names and labels are a public contract, and no label names a node.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError, Weak, atomic::AtomicU64},
+    time::Instant,
+};
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+type Labelled<M, const N: usize = 1> = Family<[(&'static str, String); N], M>;
+
+pub struct Metrics {
+    registry: Registry,
+    contacts: Mutex<BTreeMap<String, Weak<Mutex<Instant>>>>,
+    contact_age: Labelled<Gauge<f64, AtomicU64>>,
+    pub selected: Labelled<Gauge>,
+    pub out_of_sync: Labelled<Gauge>,
+    pub ready: Labelled<Gauge>,
+    pub problems: Labelled<Gauge, 2>,
+    pub startup_stuck: Labelled<Gauge, 3>,
+    pub writes: Labelled<Counter>,
+    pub drift_repairs: Counter,
+    pub plans: Counter,
+    pub events_dropped: Counter,
+    pub join_delay: Histogram,
+    pub queue_depth: Gauge,
+    pub leader: Gauge,
+    pub watch_errors: Labelled<Counter>,
+    pub admissions: Labelled<Counter>,
+}
+
+/// When a watch last heard from the API server. Its series goes when it is dropped.
+#[derive(Clone)]
+pub struct Contact(Arc<Mutex<Instant>>);
+
+impl Contact {
+    pub fn touch(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+            let metric = M::default();
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut registry = Registry::with_prefix("taintkeeper");
+        let r = &mut registry;
+        let build: Labelled<Gauge> = add(r, "build_info", "The running version");
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION").into())]).set(1);
+        let join_delay = Histogram::new(exponential_buckets(0.005, 2.0, 15));
+        r.register(
+            "node_sync_delay_seconds",
+            "From first seeing a new node to having it right",
+            join_delay.clone(),
+        );
+        let metrics = Self {
+            contacts: Mutex::default(),
+            contact_age: add(
+                r,
+                "watch_last_contact_age_seconds",
+                "Time since a watch heard from the API server",
+            ),
+            selected: add(r, "policy_selected_nodes", "Nodes that a policy selects"),
+            out_of_sync: add(r, "policy_out_of_sync_nodes", "Selected nodes that differ from a policy"),
+            ready: add(r, "policy_ready", "1 while a policy's Ready condition is true"),
+            problems: add(
+                r,
+                "policy_problem_nodes",
+                "Nodes on which a policy has a problem, such as Conflict",
+            ),
+            startup_stuck: add(r, "startup_stuck_nodes", "Nodes stuck behind a startup taint"),
+            writes: add(r, "node_writes", "Patches sent for Nodes, by result"),
+            drift_repairs: add(r, "drift_repairs", "Entries put right after someone else changed them"),
+            plans: add(r, "plans", "Times that a node was planned"),
+            events_dropped: add(r, "events_dropped", "Events left out to spare the API server"),
+            join_delay,
+            queue_depth: add(r, "queue_depth", "Nodes waiting for their turn to be written"),
+            leader: add(r, "leader", "1 on the replica that writes"),
+            watch_errors: add(r, "watch_errors", "Lists and watches that failed or went silent"),
+            admissions: add(r, "admission_requests", "Requests to the webhook, by result"),
+            registry,
+        };
+        // `rate` misses the first step of a counter that starts at 1.
+        for result in ["ok", "conflict", "gone", "refused", "error"] {
+            metrics.writes.get_or_create(&[("result", result.into())]).inc_by(0);
+        }
+        metrics
+    }
+
+    pub fn contact(&self, watch: &str) -> Contact {
+        let contact = Arc::new(Mutex::new(Instant::now()));
+        self.contacts
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(watch.into(), Arc::downgrade(&contact));
+        self.watch_errors.get_or_create(&[("watch", watch.into())]).inc_by(0);
+        Contact(contact)
+    }
+
+    /// Drops every series that names a policy, so that setting them again leaves none of a deleted one.
+    pub fn clear_policies(&self) {
+        [&self.selected, &self.out_of_sync, &self.ready].into_iter().for_each(Family::clear);
+        self.problems.clear();
+        self.startup_stuck.clear();
+    }
+
+    pub fn render(&self) -> String {
+        self.contact_age.clear();
+        self.contacts.lock().unwrap_or_else(PoisonError::into_inner).retain(|watch, contact| {
+            let labels = [("watch", watch.clone())];
+            let Some(contact) = contact.upgrade() else {
+                self.watch_errors.remove(&labels);
+                return false;
+            };
+            let age = contact.lock().unwrap_or_else(PoisonError::into_inner).elapsed();
+            self.contact_age.get_or_create(&labels).set(age.as_secs_f64());
+            true
+        });
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}

@@ -1,0 +1,120 @@
+//! Nodes and policies as the API server sends them, cut down while they are parsed.
+
+use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::Time};
+use kube::{Resource, api::ObjectMeta};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    plan::{self, Name, NodeTaint, Pairs, Policy, roster::Revision},
+    policy::{self, NodeTaintPolicy},
+};
+
+/// A Node without its images, managed fields and the rest, which are most of its size.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = v1::Node)]
+#[serde(from = "FullNode")]
+pub struct Node {
+    /// Only the name, uid, version and creation time.
+    pub metadata: ObjectMeta,
+    pub node: plan::Node,
+}
+
+#[derive(Deserialize)]
+struct FullNode {
+    metadata: NodeMeta,
+    spec: Option<NodeSpec>,
+    status: Option<Conditions>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeMeta {
+    name: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    creation_timestamp: Option<Time>,
+    #[serde(default)]
+    labels: Pairs,
+    #[serde(default)]
+    annotations: Pairs,
+}
+
+#[derive(Deserialize)]
+struct NodeSpec {
+    taints: Option<Box<[NodeTaint]>>,
+}
+
+/// The part of a Node's or a Pod's status that is read.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Conditions {
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Condition {
+    #[serde(rename = "type", default)]
+    type_: String,
+    #[serde(default)]
+    status: String,
+}
+
+impl Conditions {
+    /// The status of each condition, by type.
+    pub fn pairs(&self) -> Pairs {
+        self.conditions.iter().flatten().map(|condition| (&condition.type_, &condition.status)).collect()
+    }
+}
+
+impl From<FullNode> for Node {
+    fn from(FullNode { metadata, spec, status }: FullNode) -> Self {
+        let NodeMeta { name, uid, resource_version, creation_timestamp, labels, annotations } = metadata;
+        Self {
+            node: plan::Node {
+                name: name.as_deref().unwrap_or_default().into(),
+                labels,
+                annotations,
+                taints: spec.and_then(|spec| spec.taints).unwrap_or_default(),
+                conditions: status.map(|status| status.pairs()).unwrap_or_default(),
+            },
+            metadata: ObjectMeta { name, uid, resource_version, creation_timestamp, ..ObjectMeta::default() },
+        }
+    }
+}
+
+/// A policy that is not decoded yet, so that one bad policy cannot fail a whole list.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = NodeTaintPolicy)]
+pub struct StoredPolicy {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub spec: Value,
+    #[serde(default)]
+    pub status: Value,
+}
+
+impl StoredPolicy {
+    pub fn decode(&self) -> Result<Policy, String> {
+        match policy::decode(&self.spec) {
+            Ok(spec) => Ok(Policy::new(name(&self.metadata), &spec, policy::is_paused(&self.metadata))),
+            Err(faults) => Err(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
+        }
+    }
+}
+
+pub fn name(metadata: &ObjectMeta) -> Name {
+    metadata.name.as_deref().unwrap_or_default().into()
+}
+
+pub fn revision(metadata: &ObjectMeta) -> Revision {
+    Revision {
+        uid: metadata.uid.clone().unwrap_or_default(),
+        generation: metadata.generation.unwrap_or_default(),
+        paused: policy::is_paused(metadata),
+    }
+}
+
+/// The uid of a CRD that is not being deleted.
+pub fn lasting_uid(metadata: ObjectMeta) -> Option<String> {
+    metadata.uid.filter(|_| metadata.deletion_timestamp.is_none())
+}
