@@ -1,0 +1,46 @@
+# A plain Prometheus rule file. Every replica reports on every policy, so the rules aggregate over replicas.
+groups:
+  - name: taintkeeper
+    rules:
+      - alert: TaintkeeperNoLeader
+        expr: absent(taintkeeper_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No taintkeeper replica is leading, so nodes are not kept in sync.
+          runbook_url: docs/operating.md#taintkeepernoleader
+      - alert: TaintkeeperWatchStale
+        expr: max by (watch) (taintkeeper_watch_last_contact_age_seconds) > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The watch on {{ $labels.watch }} hears nothing from the API server.
+          runbook_url: docs/operating.md#taintkeeperwatchstale
+      - alert: TaintkeeperPolicyNotReady
+        expr: min by (policy) (taintkeeper_policy_ready) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Policy {{ $labels.policy }} is not ready.
+          runbook_url: docs/operating.md#taintkeeperpolicynotready
+      - alert: TaintkeeperWritesFailing
+        expr: sum(rate(taintkeeper_node_writes_total{result=~"refused|error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Writes to nodes keep failing.
+          runbook_url: docs/operating.md#taintkeeperwritesfailing
+      - alert: TaintkeeperNodesContested
+        expr: max by (policy) (taintkeeper_policy_problem_nodes{reason="Contested"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Another writer keeps undoing policy {{ $labels.policy }}.
+          runbook_url: docs/operating.md#taintkeepernodescontested
+      - alert: TaintkeeperStartupStuck
+        expr: max by (policy, taint, waiting_for) (taintkeeper_startup_stuck_nodes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes still have {{ $labels.taint }}, which waits for {{ $labels.waiting_for }}."
+          runbook_url: docs/operating.md#taintkeeperstartupstuck

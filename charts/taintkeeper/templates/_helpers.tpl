@@ -1,0 +1,68 @@
+{{/*
+Names do not depend on the release's. A cluster needs one taintkeeper, and this makes Helm refuse a second.
+*/}}
+
+{{- define "taintkeeper.selector" -}}
+app.kubernetes.io/name: taintkeeper
+{{- end }}
+
+{{- define "taintkeeper.labels" -}}
+{{ include "taintkeeper.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* The metadata of one object. Takes the root, a name and, unless it is cluster-scoped, a namespace. */}}
+{{- define "taintkeeper.metadata" -}}
+metadata:
+  name: {{ index . 1 }}
+  {{- if eq (len .) 3 }}
+  namespace: {{ index . 2 | quote }}
+  {{- end }}
+  labels:
+    {{- include "taintkeeper.labels" (first .) | nindent 4 }}
+{{- end }}
+
+{{/* The apiVersion under which the cluster serves MutatingAdmissionPolicy, or nothing. */}}
+{{- define "taintkeeper.policyApi" -}}
+{{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" -}}
+admissionregistration.k8s.io/v1
+{{- else if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
+admissionregistration.k8s.io/v1beta1
+{{- end }}
+{{- end }}
+
+{{/* policy, webhook or off. YAML reads an unquoted off as false. */}}
+{{- define "taintkeeper.admission" -}}
+{{- $mode := .Values.admission.mode | default "off" }}
+{{- if eq $mode "auto" }}{{ include "taintkeeper.policyApi" . | empty | ternary "webhook" "policy" }}{{ else }}{{ $mode }}{{ end }}
+{{- end }}
+
+{{/* A role and its binding to the service account. Takes root, name, rules and, for a Role, namespace. */}}
+{{- define "taintkeeper.grant" -}}
+{{- $kind := .namespace | empty | ternary "ClusterRole" "Role" }}
+{{- $metadata := include "taintkeeper.metadata" (list .root .name .namespace | compact) -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ $metadata }}
+rules:
+  {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: taintkeeper, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}
+
+{{/* Makes the named ValidatingAdmissionPolicy deny. Takes the root and the name. */}}
+{{- define "taintkeeper.enforce" -}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "taintkeeper.metadata" . }}
+spec:
+  policyName: {{ last . }}
+  validationActions: [Deny]
+{{- end }}

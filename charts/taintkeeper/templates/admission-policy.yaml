@@ -1,0 +1,80 @@
+{{- if eq (include "taintkeeper.admission" .) "policy" }}
+{{- /* helm template cannot ask the cluster, and goes by --kube-version. */}}
+{{- $guess := semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version | ternary "v1" "v1beta1" }}
+{{- $api := include "taintkeeper.policyApi" . | default (print "admissionregistration.k8s.io/" $guess) -}}
+# Runs once for each NodeTaintPolicy as a Node is created. It says in CEL what src/plan/admit.rs says in Rust.
+apiVersion: {{ $api }}
+kind: MutatingAdmissionPolicy
+{{ include "taintkeeper.metadata" (list . "taintkeeper") }}
+spec:
+  failurePolicy: Ignore
+  reinvocationPolicy: Never
+  paramKind: {apiVersion: taintkeeper.dev/v1alpha1, kind: NodeTaintPolicy}
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes], scope: "*"}
+  matchConditions:
+    - name: enforcing
+      expression: >-
+        params != null && params.spec.?mode.orValue('Enforce') == 'Enforce' &&
+        [params, object].all(o, o.metadata.?annotations[?'taintkeeper.dev/paused'].orValue('') != 'true')
+    - name: no-newer-record
+      expression: >-
+        !object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^\s*v([2-9]|[1-9]\d+)\s*(\n|$)')
+    - name: selects-by-name
+      expression: >-
+        size(params.spec.?nodeNames.orValue([])) == 0 ? has(params.spec.nodeSelector) :
+        params.spec.nodeNames.exists(p,
+        object.metadata.?name.orValue('').matches('^' + p.replace('.', '[.]').replace('*', '.*') + '$'))
+    - name: selects-by-labels
+      expression: >-
+        params.spec.?nodeSelector.?matchLabels.orValue({}).all(k,
+        object.metadata.?labels[?k] == optional.of(params.spec.nodeSelector.matchLabels[k]))
+    - name: selects-by-expressions
+      expression: >-
+        params.spec.?nodeSelector.?matchExpressions.orValue([]).all(e,
+        !object.metadata.?labels[?e.key].hasValue() ? e.operator in ['NotIn', 'DoesNotExist'] :
+        e.operator == 'In' ? object.metadata.labels[e.key] in e.values :
+        e.operator == 'NotIn' ? !(object.metadata.labels[e.key] in e.values) :
+        e.operator == 'Matches' ? e.values.exists(p,
+        object.metadata.labels[e.key].matches('^' + p.replace('.', '[.]').replace('*', '.*') + '$')) :
+        e.operator == 'Exists')
+  variables:
+    # Two taints with one key and effect would make the Node invalid.
+    - name: present
+      expression: object.?spec.?taints.orValue([]).map(t, t.key + ':' + t.effect)
+    - name: taints
+      expression: params.spec.?taints.orValue([]).filter(t, !(t.key + ':' + t.effect in variables.present))
+    - name: startup
+      expression: params.spec.?startupTaints.orValue([]).filter(t, !(t.key + ':' + t.effect in variables.present))
+    - name: holder
+      expression: "' by ' + params.metadata.name + (params.spec.?deletionPolicy.orValue('') == 'Retain' ? '(retain)' : '')"
+    - name: lines
+      expression: >-
+        ['taint', 'startup'].map(word, (word == 'taint' ? variables.taints : variables.startup).map(t,
+        '\n' + word + ' ' + t.key + (t.?value.orValue('') == '' ? '' : '=' + t.value) + ':' + t.effect + variables.holder
+        ).join()).join()
+    - name: record
+      expression: object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('')
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          variables.lines == '' ? [] :
+          (has(object.spec.taints) ? [] : [JSONPatch{op: 'add', path: '/spec/taints', value: []}]) +
+          (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+          (variables.taints + variables.startup).map(t, JSONPatch{op: 'add', path: '/spec/taints/-',
+          value: {'key': string(t.key), 'value': string(t.?value.orValue('')), 'effect': string(t.effect)}}) +
+          [JSONPatch{op: 'add', path: '/metadata/annotations/taintkeeper.dev~1applied',
+          value: (variables.record.startsWith('v1\n') ? variables.record : 'v1') + variables.lines}]
+---
+apiVersion: {{ $api }}
+kind: MutatingAdmissionPolicyBinding
+{{ include "taintkeeper.metadata" (list . "taintkeeper") }}
+spec:
+  policyName: taintkeeper
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+{{- end }}

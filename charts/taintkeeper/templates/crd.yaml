@@ -1,0 +1,12 @@
+{{- /* A template, because Helm never upgrades what is in crds/. Deleting a CRD deletes every policy, so no tool may. */ -}}
+{{- if .Values.crd.install }}
+{{- $metadata := `
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    argocd.argoproj.io/sync-wave: "-1"
+    kustomize.toolkit.fluxcd.io/prune: disabled
+` }}
+{{- .Files.Get "files/crd.yaml" | replace "\r\n" "\n" | replace "\nmetadata:\n" $metadata }}
+{{- end }}

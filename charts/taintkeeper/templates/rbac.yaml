@@ -1,0 +1,27 @@
+apiVersion: v1
+kind: ServiceAccount
+{{ include "taintkeeper.metadata" (list . "taintkeeper" .Release.Namespace) }}
+{{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper" "rules" `
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [taintkeeper.dev], resources: [nodetaintpolicies], verbs: [list, watch]}
+- {apiGroups: [taintkeeper.dev], resources: [nodetaintpolicies/status], verbs: [patch]}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [nodetaintpolicies.taintkeeper.dev]
+  verbs: [get, list, watch]
+`) }}
+{{- /* RBAC cannot limit create to a name. */}}
+{{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-lease" "namespace" .Release.Namespace "rules" `
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [taintkeeper], verbs: [get, update]}
+`) }}
+{{- /* Events about Nodes are kept in default. */}}
+{{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-events" "namespace" "default" "rules" `
+- {apiGroups: [""], resources: [events], verbs: [create]}
+`) }}
+{{- range .Values.startupTaints.daemonSetNamespaces }}
+{{ include "taintkeeper.grant" (dict "root" $ "name" "taintkeeper-daemonsets" "namespace" . "rules" `
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+`) }}
+{{- end }}

@@ -1,0 +1,68 @@
+image:
+  # No image is published: build and push one, as docs/install.md shows.
+  repository: taintkeeper
+  # Defaults to the chart's appVersion. A digest may follow, as in 0.1.0@sha256:...
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+crd:
+  # Helm upgrades the CRD and never deletes it. Turn this off if something else installs it.
+  install: true
+
+admission:
+  # How nodes get their taints as they register: auto, policy, webhook or off. See docs/joining.md.
+  mode: auto
+  # The webhook's port, on the pod and on its Service. The control plane must be able to reach it.
+  port: 9443
+  timeoutSeconds: 2
+
+startupTaints:
+  # Namespaces whose DaemonSets `until.daemonSet` may name. Each must exist, and gets a Role to read its pods.
+  daemonSetNamespaces: []
+  # The age at which a node that still has a startup taint is reported as stuck.
+  stuckAfter: 5m
+
+kubeletGuard:
+  # Stops a kubelet from forging its node's record or pausing its node.
+  enabled: true
+
+# How long the entries of a policy that vanished unseen stay, counted from when any policy exists.
+orphanGrace: 30s
+# json or text.
+logFormat: json
+
+replicas: 2
+# Enough for 5,000 nodes. See docs/performance.md.
+resources:
+  requests: {cpu: 20m, memory: 48Mi}
+  limits: {memory: 128Mi}
+priorityClassName: system-cluster-critical
+# The pods tolerate every taint, but leave a node that has been not ready or unreachable for this long.
+deadNodeSeconds: 60
+nodeSelector: {kubernetes.io/os: linux}
+nodeAffinity: {}
+podLabels: {}
+podAnnotations: {}
+env: []
+# For a control plane that cannot reach pod addresses. The restricted Pod Security profile forbids it.
+hostNetwork: false
+# Listen on IPv6 too.
+ipv6: false
+
+monitoring:
+  # Serves /metrics, /healthz and /readyz.
+  port: 8080
+  serviceMonitor: {enabled: false, labels: {}}
+  # runbookUrl is where your copy of docs/operating.md is.
+  prometheusRule: {enabled: false, labels: {}, runbookUrl: docs/operating.md}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may read the metrics. Empty means any.
+  metricsFrom: []
+  # The only ports that the pods may connect to, besides DNS.
+  apiServerPorts: [443, 6443]

@@ -1,0 +1,1012 @@
+# Generated from charts/taintkeeper. Do not edit.
+---
+# Source: taintkeeper/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: taintkeeper
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: taintkeeper/templates/admission-webhook.yaml
+# The controller fills this in. It is made here because RBAC cannot limit create to a name.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: taintkeeper-webhook
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+type: Opaque
+---
+# Source: taintkeeper/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    argocd.argoproj.io/sync-wave: "-1"
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: nodetaintpolicies.taintkeeper.dev
+spec:
+  group: taintkeeper.dev
+  names:
+    kind: NodeTaintPolicy
+    plural: nodetaintpolicies
+    shortNames:
+    - ntp
+    singular: nodetaintpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.selectedNodes
+      name: Selected
+      type: integer
+    - jsonPath: .status.syncedNodes
+      name: Synced
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.priority
+      name: Priority
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "Keeps taints, labels and annotations on a group of nodes: as they join, as the policy changes, and when someone edits a node by hand. The annotation taintkeeper.dev/paused: \"true\" freezes it."
+        properties:
+          spec:
+            description: Which nodes the policy selects, and what it keeps on and off them.
+            properties:
+              annotations:
+                additionalProperties:
+                  default: ""
+                  maxLength: 2048
+                  type: string
+                description: Annotations to keep on the selected nodes. At most 32, of 2048 characters each.
+                maxProperties: 32
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    each key must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts
+                    and ends with a letter or digit, after an optional DNS prefix of up to 253
+                    characters and '/', like example.com/owner
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(k.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('^[^/]{254}')))[0], \"must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends with a letter or digit, after an optional DNS prefix of up to 253 characters and '/', like example.com/owner\"])"
+                  rule: >-
+                    self.all(k,
+                    k.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                    && !k.matches('^[^/]{254}'))
+                - message: each key must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(!k.startsWith('taintkeeper.dev/')))[0], \"must not be under taintkeeper.dev/, which taintkeeper keeps for itself\"])"
+                  rule: self.all(k, !k.startsWith('taintkeeper.dev/'))
+              deletionPolicy:
+                default: Restore
+                description: >-
+                  What deleting the policy does. Restore takes back what the policy did. Retain
+                  leaves it on the nodes.
+                enum:
+                - Restore
+                - Retain
+                type: string
+              labels:
+                additionalProperties:
+                  default: ""
+                  maxLength: 63
+                  type: string
+                  x-kubernetes-validations:
+                  - message: >-
+                      must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                      letter or digit
+                    rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                description: Labels to keep on the selected nodes. At most 128.
+                maxProperties: 128
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    each key must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts
+                    and ends with a letter or digit, after an optional lower-case DNS prefix of up
+                    to 253 characters and '/', like example.com/gpu
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('^[^/]{254}')))[0], \"must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends with a letter or digit, after an optional lower-case DNS prefix of up to 253 characters and '/', like example.com/gpu\"])"
+                  rule: >-
+                    self.all(k,
+                    k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') &&
+                    !k.matches('^[^/]{254}'))
+                - message: each key must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(!k.startsWith('taintkeeper.dev/')))[0], \"must not be under taintkeeper.dev/, which taintkeeper keeps for itself\"])"
+                  rule: self.all(k, !k.startsWith('taintkeeper.dev/'))
+                - message: >-
+                    each key must not be kubernetes.io/hostname, kubernetes.io/os or
+                    kubernetes.io/arch, which the kubelet sets
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(!(k in [\"kubernetes.io/hostname\",\"kubernetes.io/os\",\"kubernetes.io/arch\"])))[0], \"must not be kubernetes.io/hostname, kubernetes.io/os or kubernetes.io/arch, which the kubelet sets\"])"
+                  rule: >-
+                    self.all(k, !(k in
+                    ["kubernetes.io/hostname","kubernetes.io/os","kubernetes.io/arch"]))
+              mode:
+                default: Enforce
+                description: >-
+                  Enforce changes nodes. Audit changes nothing, and reports in status what
+                  differs.
+                enum:
+                - Enforce
+                - Audit
+                type: string
+              nodeNames:
+                description: >-
+                  Selects nodes with any of these names. `*` is a wildcard, so ["*"] is all
+                  nodes. With nodeSelector, both must hold. At most 512.
+                items:
+                  maxLength: 253
+                  type: string
+                  x-kubernetes-validations:
+                  - message: >-
+                      must be a node name of lower-case letters, digits, '-' or '.', in which '*' is
+                      the only wildcard
+                    rule: self.matches('^[-a-z0-9.*]+$')
+                maxItems: 512
+                type: array
+              nodeSelector:
+                description: >-
+                  Selects nodes by label. Every term must hold. Labels that taintkeeper itself
+                  set are not seen.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Tests on a node's labels. At most 32.
+                    items:
+                      description: A test on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
+                        operator:
+                          description: >-
+                            In, NotIn, Exists and DoesNotExist work as everywhere in Kubernetes. Matches is
+                            In with `*` as a wildcard.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Matches
+                          maxLength: 12
+                          type: string
+                        values:
+                          description: >-
+                            The values or patterns, of which one must fit. Exists and DoesNotExist take
+                            none. At most 128.
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 128
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In, NotIn and Matches need at least one value
+                        rule: >-
+                          self.operator in ['Exists', 'DoesNotExist'] || (has(self.values) &&
+                          size(self.values) > 0)
+                      - fieldPath: .values
+                        message: Exists and DoesNotExist take no values
+                        rule: "!(self.operator in ['Exists', 'DoesNotExist']) || !(has(self.values) && size(self.values) > 0)"
+                      - fieldPath: .values
+                        message: >-
+                          must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                          letter or digit
+                        rule: "!(self.operator in ['In', 'NotIn']) || !has(self.values) || self.values.all(v, v.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$'))"
+                      - fieldPath: .values
+                        message: must be letters, digits, '-', '_', '.' or '*', which is the only wildcard
+                        rule: "!(self.operator == 'Matches') || !has(self.values) || self.values.all(v, v.matches('^[-A-Za-z0-9_.*]*$'))"
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      default: ""
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                          letter or digit
+                        rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                    description: Labels that a node must have, with exactly these values. At most 32.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        each key must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts
+                        and ends with a letter or digit, after an optional lower-case DNS prefix of up
+                        to 253 characters and '/', like example.com/gpu
+                      messageExpression: "'key %s %s'.format([self.filter(k, !(k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('^[^/]{254}')))[0], \"must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends with a letter or digit, after an optional lower-case DNS prefix of up to 253 characters and '/', like example.com/gpu\"])"
+                      rule: >-
+                        self.all(k,
+                        k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') &&
+                        !k.matches('^[^/]{254}'))
+                    - message: each key must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                      messageExpression: "'key %s %s'.format([self.filter(k, !(!k.startsWith('taintkeeper.dev/')))[0], \"must not be under taintkeeper.dev/, which taintkeeper keeps for itself\"])"
+                      rule: self.all(k, !k.startsWith('taintkeeper.dev/'))
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    needs a term in matchLabels or matchExpressions; check their spelling, or leave
+                    nodeSelector out
+                  rule: >-
+                    (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                    (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+              priority:
+                default: 0
+                description: >-
+                  Where policies disagree on an entry, the higher priority wins, then the name
+                  that sorts first.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              remove:
+                description: >-
+                  What to keep off the selected nodes, whoever put it there. A removal is never
+                  undone.
+                properties:
+                  labels:
+                    description: Keys of labels to keep off. At most 128.
+                    items:
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                          with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                          characters and '/', like example.com/gpu
+                        rule: >-
+                          self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                      - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                        rule: "!self.startsWith('taintkeeper.dev/')"
+                      - message: >-
+                          must not be kubernetes.io/hostname, kubernetes.io/os or kubernetes.io/arch,
+                          which the kubelet sets
+                        rule: "!(self in [\"kubernetes.io/hostname\",\"kubernetes.io/os\",\"kubernetes.io/arch\"])"
+                    maxItems: 128
+                    type: array
+                  taints:
+                    description: Taints to keep off, whatever their value. At most 64.
+                    items:
+                      description: A taint to keep off.
+                      properties:
+                        effect:
+                          description: The effect to remove. Leave it out to remove every effect.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          - null
+                          maxLength: 16
+                          nullable: true
+                          type: string
+                        key:
+                          description: The taint's key.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
+                          - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
+                            rule: "!(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self.startsWith('karpenter.sh/') || self in [\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                      required:
+                      - key
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
+              startupTaints:
+                description: >-
+                  Taints that admission puts on once, as a node joins. A running node never gets
+                  one. At most 64.
+                items:
+                  description: A taint that keeps pods off a new node until an agent is ready there.
+                  properties:
+                    effect:
+                      description: >-
+                        What happens to pods that do not tolerate the taint. NoSchedule keeps new ones
+                        off, PreferNoSchedule steers them away, and NoExecute also evicts the running
+                        ones, ignoring disruption budgets.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      maxLength: 16
+                      type: string
+                    key:
+                      description: The taint's key, such as `node.cilium.io/agent-not-ready`.
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                          with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                          characters and '/', like example.com/gpu
+                        rule: >-
+                          self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                      - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                        rule: "!self.startsWith('taintkeeper.dev/')"
+                      - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
+                        rule: "!(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self.startsWith('karpenter.sh/') || self in [\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                    until:
+                      description: >-
+                        When taintkeeper takes the taint off, whoever put it on. Leave it out if the
+                        agent does that itself.
+                      nullable: true
+                      properties:
+                        daemonSet:
+                          description: >-
+                            Waits until this DaemonSet has a Ready pod on the node. That pod must tolerate
+                            the taint.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The DaemonSet's name.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be lower-case letters, digits, '-' or '.' that start and end with a letter
+                                  or digit
+                                rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                            namespace:
+                              description: The DaemonSet's namespace.
+                              maxLength: 63
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be lower-case letters, digits, '-' or '.' that start and end with a letter
+                                  or digit
+                                rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        nodeCondition:
+                          description: Waits until the node reports this condition.
+                          nullable: true
+                          properties:
+                            status:
+                              description: The status that it must have. YAML needs quotes around "True" and "False".
+                              enum:
+                              - "True"
+                              - "False"
+                              - Unknown
+                              type: string
+                            type:
+                              description: The condition's type, such as `Ready`.
+                              maxLength: 317
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                                  with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                                  characters and '/', like example.com/gpu
+                                rule: >-
+                                  self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                              - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                                rule: "!self.startsWith('taintkeeper.dev/')"
+                          required:
+                          - status
+                          - type
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: needs exactly one of daemonSet and nodeCondition
+                        rule: has(self.daemonSet) != has(self.nodeCondition)
+                    value:
+                      description: The taint's value. Leaving it out is the same as "".
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                          letter or digit
+                        rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                - effect
+                x-kubernetes-list-type: map
+              taints:
+                description: >-
+                  Taints to keep on the selected nodes. At most 64, each with its own key and
+                  effect.
+                items:
+                  description: A taint. Its key and effect identify it on a node.
+                  properties:
+                    effect:
+                      description: >-
+                        What happens to pods that do not tolerate the taint. NoSchedule keeps new ones
+                        off, PreferNoSchedule steers them away, and NoExecute also evicts the running
+                        ones, ignoring disruption budgets.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      maxLength: 16
+                      type: string
+                    key:
+                      description: The taint's key, such as `dedicated` or `nvidia.com/gpu`.
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                          with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                          characters and '/', like example.com/gpu
+                        rule: >-
+                          self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                      - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                        rule: "!self.startsWith('taintkeeper.dev/')"
+                      - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
+                        rule: "!(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self.startsWith('karpenter.sh/') || self in [\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                    value:
+                      description: The taint's value. Leaving it out is the same as "".
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                          letter or digit
+                        rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                - effect
+                x-kubernetes-list-type: map
+            type: object
+            x-kubernetes-validations:
+            - message: "needs a nodeSelector or nodeNames; check their spelling, or write nodeNames: ['*'] for all nodes"
+              rule: has(self.nodeSelector) || (has(self.nodeNames) && size(self.nodeNames) > 0)
+            - fieldPath: .startupTaints
+              message: has the same key and effect as one of taints; drop one of the two
+              rule: "!has(self.taints) || !has(self.startupTaints) || self.startupTaints.all(s, !self.taints.exists(t, t.key == s.key && t.effect == s.effect))"
+            - fieldPath: .remove.taints
+              message: removes a taint that this policy sets; drop one of the two
+              rule: "!has(self.remove) || !has(self.remove.taints) || !has(self.taints) || self.remove.taints.all(r, !self.taints.exists(t, t.key == r.key && (!has(r.effect) || r.effect == t.effect)))"
+            - fieldPath: .remove.taints
+              message: removes a taint that this policy sets; drop one of the two
+              rule: "!has(self.remove) || !has(self.remove.taints) || !has(self.startupTaints) || self.remove.taints.all(r, !self.startupTaints.exists(t, t.key == r.key && (!has(r.effect) || r.effect == t.effect)))"
+            - fieldPath: .remove.labels
+              message: removes a label that this policy sets; drop one of the two
+              rule: "!has(self.remove) || !has(self.remove.labels) || !has(self.labels) || self.remove.labels.all(k, !(k in self.labels))"
+            - fieldPath: .remove.labels
+              message: removes a label that this policy selects by; select by another label
+              rule: "!has(self.remove) || !has(self.remove.labels) || !has(self.nodeSelector) || !has(self.nodeSelector.matchLabels) || self.remove.labels.all(k, !(k in self.nodeSelector.matchLabels))"
+            - fieldPath: .remove.labels
+              message: removes a label that this policy selects by; select by another label
+              rule: "!has(self.remove) || !has(self.remove.labels) || !has(self.nodeSelector) || !has(self.nodeSelector.matchExpressions) || self.remove.labels.all(k, !self.nodeSelector.matchExpressions.exists(e, e.key == k))"
+          status:
+            default:
+              observedGeneration: -1
+            description: How far the selected nodes match the policy.
+            nullable: true
+            properties:
+              conditions:
+                description: >-
+                  Ready is always present. Reconciling and Stalled appear only while true, and
+                  never together.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation that this status describes, or -1 before the controller has seen
+                  the policy.
+                format: int64
+                type: integer
+              problems:
+                description: The first 10 problems, gravest first.
+                items:
+                  description: Something about one node that needs attention.
+                  properties:
+                    message:
+                      description: What is wrong, and what to do.
+                      maxLength: 1024
+                      type: string
+                    node:
+                      description: The node's name.
+                      type: string
+                    reason:
+                      description: The kind of problem, such as Conflict, Refused or Differs.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - message
+                  - node
+                  - reason
+                  type: object
+                maxItems: 10
+                type: array
+              selectedNodes:
+                description: How many nodes the policy selects.
+                format: int64
+                nullable: true
+                type: integer
+              syncedNodes:
+                description: How many of the selected nodes need no change.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: NodeTaintPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: taintkeeper/templates/admission-webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintkeeper-webhook
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [taintkeeper-webhook]
+    verbs: [get, patch]
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintkeeper
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [taintkeeper.dev], resources: [nodetaintpolicies], verbs: [list, watch]}
+  - {apiGroups: [taintkeeper.dev], resources: [nodetaintpolicies/status], verbs: [patch]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [nodetaintpolicies.taintkeeper.dev]
+    verbs: [get, list, watch]
+---
+# Source: taintkeeper/templates/admission-webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: taintkeeper-webhook
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintkeeper-webhook}
+subjects:
+  - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: taintkeeper
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintkeeper}
+subjects:
+  - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
+---
+# Source: taintkeeper/templates/admission-webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper-webhook
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [taintkeeper-webhook], verbs: [get, patch]}
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper-lease
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [taintkeeper], verbs: [get, update]}
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+# Source: taintkeeper/templates/admission-webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintkeeper-webhook
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-webhook}
+subjects:
+  - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintkeeper-lease
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-lease}
+subjects:
+  - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintkeeper-events
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-events}
+subjects:
+  - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
+---
+# Source: taintkeeper/templates/admission-webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: taintkeeper-webhook
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: taintkeeper
+  ports:
+    - {name: webhook, port: 9443, targetPort: webhook, protocol: TCP}
+---
+# Source: taintkeeper/templates/monitoring.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: metrics
+spec:
+  selector:
+    app.kubernetes.io/name: taintkeeper
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics, protocol: TCP}
+---
+# Source: taintkeeper/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: taintkeeper
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: taintkeeper
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: taintkeeper
+      priorityClassName: "system-cluster-critical"
+      nodeSelector: {"kubernetes.io/os":"linux"}
+      # The first toleration that matches decides, so the timed ones come before the one for every taint.
+      tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+        - {operator: Exists}
+      affinity:
+        # Unlike a spread constraint this counts terminating pods, so it also steers a replacement away from the
+        # dead or drained node, whose taints it tolerates.
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: taintkeeper
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: taintkeeper
+          image: "taintkeeper:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --leader-elect
+            - --namespace=taintkeeper
+            - --listen=0.0.0.0:8080
+            - --log-format=json
+            - --orphan-grace=30s
+            - --stuck-after=5m
+            - --webhook-listen=0.0.0.0:9443
+          ports:
+            - {name: metrics, containerPort: 8080, protocol: TCP}
+            - {name: webhook, containerPort: 9443, protocol: TCP}
+          # Keeps serving until the Service has stopped sending requests here.
+          lifecycle: {preStop: {sleep: {seconds: 3}}}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {"limits":{"memory":"128Mi"},"requests":{"cpu":"20m","memory":"48Mi"}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+# Source: taintkeeper/templates/admission-webhook.yaml
+# The controller sets caBundle. It is left out here, so that no GitOps tool sees a difference.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: taintkeeper-webhook
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: nodes.taintkeeper.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [nodes], scope: "*"}
+    clientConfig:
+      service: {name: taintkeeper-webhook, namespace: "taintkeeper", port: 9443, path: /admit}
+---
+# Source: taintkeeper/templates/admission-webhook.yaml
+# Whoever may edit a webhook's rules can read and rewrite every object in the cluster, Secrets included.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: taintkeeper-webhook-guard
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [mutatingwebhookconfigurations]
+        scope: "*"
+  matchConditions:
+    - name: is-taintkeeper
+      expression: request.userInfo.username == 'system:serviceaccount:taintkeeper:taintkeeper'
+  variables:
+    # Each triple is a new map, the old one, and the keys in which they may differ.
+    - name: parts
+      expression: >-
+        [[dyn(object.metadata), dyn(oldObject.metadata), dyn(['managedFields', 'generation', 'resourceVersion'])],
+        [dyn(object.webhooks[0]), dyn(oldObject.webhooks[0]), dyn(['clientConfig'])],
+        [dyn(object.webhooks[0].clientConfig), dyn(oldObject.webhooks[0].clientConfig), dyn(['caBundle'])]]
+  validations:
+    - expression: >-
+        has(object.webhooks) && size(object.webhooks) == 1 && size(oldObject.webhooks) == 1 && variables.parts.all(p,
+        p[0].all(k, k in p[2] || k in p[1] && p[0][k] == p[1][k]) && p[1].all(k, k in p[2] || k in p[0]))
+      message: taintkeeper may change only the caBundle of its webhook
+      reason: Forbidden
+---
+# Source: taintkeeper/templates/kubelet-guard.yaml
+# NodeRestriction stops a kubelet from changing its taints, but not its annotations.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: taintkeeper-kubelet-guard
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes, nodes/status], scope: "*"}
+  matchConditions:
+    - name: is-a-kubelet
+      expression: has(request.userInfo.groups) && 'system:nodes' in request.userInfo.groups
+  variables:
+    - name: new
+      expression: "has(object.metadata.annotations) ? object.metadata.annotations : {}"
+    - name: old
+      expression: "oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}"
+  validations:
+    - expression: variables.new[?'taintkeeper.dev/paused'] == variables.old[?'taintkeeper.dev/paused']
+      message: a kubelet may not set or remove the annotation taintkeeper.dev/paused
+      reason: Forbidden
+    - expression: >-
+        request.operation == 'CREATE' ||
+        variables.new[?'taintkeeper.dev/applied'] == variables.old[?'taintkeeper.dev/applied']
+      message: a kubelet may not change the annotation taintkeeper.dev/applied
+      reason: Forbidden
+    # Validation runs after mutation, so the lines that admission added arrive here as the kubelet's own. Such a line
+    # claims a taint and has no value to restore, so forging one gains nothing over not bringing the taint.
+    - expression: >-
+        request.operation != 'CREATE' || !('taintkeeper.dev/applied' in variables.new) ||
+        variables.new['taintkeeper.dev/applied'].matches(
+        r'^v1(\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?)+$')
+      message: a kubelet may not register with a taintkeeper.dev/applied annotation of its own
+      reason: Forbidden
+---
+# Source: taintkeeper/templates/admission-webhook.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: taintkeeper-webhook-guard
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: taintkeeper-webhook-guard
+  validationActions: [Deny]
+---
+# Source: taintkeeper/templates/kubelet-guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: taintkeeper-kubelet-guard
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: taintkeeper-kubelet-guard
+  validationActions: [Deny]

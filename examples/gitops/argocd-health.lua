@@ -1,0 +1,22 @@
+-- Argo CD's health check for NodeTaintPolicy. It goes in the argocd-cm ConfigMap, under the key
+-- resource.customizations.health.taintkeeper.dev_NodeTaintPolicy
+
+---@type {observedGeneration: integer?, conditions: {type: string, status: string, reason: string, message: string}[]?}
+local status = obj.status or {}
+---@type {status: string, message: string}
+local health = { status = "Progressing", message = "Waiting for taintkeeper to see this generation" }
+if status.observedGeneration ~= obj.metadata.generation then
+  return health
+end
+
+for _, condition in ipairs(status.conditions or {}) do
+  if condition.type == "Ready" then
+    health.message = condition.message
+    if condition.status == "True" then
+      health.status = "Healthy"
+    elseif condition.reason ~= "Progressing" and condition.reason ~= "Waiting" then
+      health.status = "Degraded"
+    end
+  end
+end
+return health

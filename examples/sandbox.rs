@@ -1,0 +1,111 @@
+//! Shows taintkeeper at work on a real, local control plane. With `--keep` it stays up for you to try things.
+
+use std::{process::ExitCode, time::Instant};
+
+use testbed::{Cluster, NodeView, Options, eventually, programs};
+
+const POLICY: &str = include_str!("frontend.yaml");
+const GROUP: &str = "eks.amazonaws.com/nodegroup=frontend";
+const TAINT: &str = "frontend=true:NoExecute";
+const LABEL: &str = "node-role.kubernetes.io/frontend";
+
+fn main() -> ExitCode {
+    let keep = match std::env::args().nth(1).as_deref() {
+        // `cargo run --example` does not build the binary, so the sandbox starts itself as the controller.
+        Some("run") => return taintkeeper::main(),
+        Some("--keep") => true,
+        None => false,
+        Some(_) => {
+            eprintln!("usage: cargo run --example sandbox [-- --keep]");
+            return ExitCode::from(2);
+        }
+    };
+    tokio::runtime::Runtime::new().expect("a runtime").block_on(async {
+        tokio::select! {
+            () = tour(keep) => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+    });
+    ExitCode::SUCCESS
+}
+
+async fn tour(keep: bool) {
+    println!("Starting Kubernetes {} on loopback, and installing the chart.", programs::kubernetes_version());
+    let options =
+        Options { workloads: true, mutating_policies: programs::kubernetes_minor() >= 34, unaudited: true };
+    let cluster = Cluster::start_with(options).await;
+    cluster.install_chart("helm", &["logFormat=text"]).await;
+    let replica = cluster.replica(std::env::current_exe().expect("its own path"), &[]).await;
+    let _service = cluster.webhook_service(&[&replica]).await;
+    replica.await_metric("leader", Some(1.0)).await;
+    cluster.join_many("frontend", 2, GROUP).await;
+    cluster.join("backend-0", "eks.amazonaws.com/nodegroup=backend").await;
+
+    println!("\n1. Apply examples/frontend.yaml to a group of two nodes.");
+    let began = Instant::now();
+    let policy = serde_saphyr::from_str(POLICY).expect("the example is YAML");
+    cluster.create("/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies", &policy).await;
+    await_group(&cluster, 2).await;
+    println!("   Both had the taint and the label after {:.0?}.", began.elapsed());
+    cluster.await_admission(GROUP, 1).await;
+
+    println!("\n2. Scale the group to five.");
+    for (i, name) in ["frontend-2", "frontend-3", "frontend-4"].into_iter().enumerate() {
+        let began = Instant::now();
+        let born = cluster.join(name, GROUP).await.taints();
+        await_group(&cluster, 3 + i).await;
+        println!(
+            "   {name} was born with {}, and had the label after {:.0?}.",
+            born.join(", "),
+            began.elapsed()
+        );
+    }
+
+    println!("\n3. Take the taint off frontend-0 by hand.");
+    let began = Instant::now();
+    cluster.taint("frontend-0", &format!("{TAINT}-")).await;
+    cluster.await_taints("frontend-0", &[TAINT]).await;
+    println!("   It was back after {:.0?}.", began.elapsed());
+
+    cluster.await_synced("frontend", 5).await;
+    let columns = "--output=custom-columns=NAME:.metadata.name,TAINTS:.spec.taints[*].key";
+    for args in [&["get", "ntp"][..], &["get", "nodes", columns]] {
+        println!("\n$ kubectl {}\n{}", args.join(" "), cluster.kubectl(args).trim_end());
+    }
+    println!("\nThe controller's last line:\n{}", replica.logged("updated node").pop().unwrap_or_default());
+
+    if keep {
+        let bin = programs::path("kubectl");
+        println!(
+            "\nThe sandbox stays up until Ctrl-C. In another terminal:\n\n  \
+             export KUBECONFIG={}\n  export PATH={}:\"$PATH\"\n  \
+             kubectl taint node frontend-1 frontend-\n  \
+             kubectl describe node frontend-1\n  \
+             kubectl label node backend-0 --overwrite {GROUP}\n  \
+             kubectl get ntp frontend --output=yaml\n  \
+             kubectl delete ntp frontend\n  \
+             curl http://{}/metrics\n  tail -f {}\n\n\
+             Its nodes have no kubelets: pods are placed and evicted, but never run.",
+            quote(cluster.kubeconfig()),
+            quote(bin.parent().expect("a folder")),
+            replica.address,
+            quote(&cluster.scratch.join(&format!("{}.log", replica.address))),
+        );
+        std::future::pending::<()>().await;
+    }
+}
+
+async fn await_group(cluster: &Cluster, size: usize) {
+    let is_right = |node: &&NodeView| node.taints() == [TAINT] && node.label(LABEL).is_some();
+    eventually(
+        "the group",
+        async || cluster.nodes().await.iter().filter(is_right).count(),
+        |right| *right == size,
+    )
+    .await;
+}
+
+/// A path as one shell word.
+fn quote(path: &std::path::Path) -> String {
+    format!("'{}'", path.display().to_string().replace('\'', r"'\''"))
+}

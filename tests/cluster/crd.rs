@@ -1,0 +1,372 @@
+//! What the CRD accepts and refuses, and that the controller agrees.
+
+use serde_json::{Value, json};
+use testbed::{PolicyView, eventually, policy_json};
+
+use crate::*;
+
+/// A spec for all nodes, unless it selects.
+fn case(spec: &str) -> Value {
+    let all =
+        if spec.contains("nodeSelector") || spec.contains("nodeNames") { "" } else { "nodeNames: ['*'], " };
+    policy_json("case", &format!("{{{all}{spec}}}"))
+}
+
+fn many(count: usize, item: &str) -> String {
+    (0..count).map(|i| item.replace('#', &i.to_string())).collect::<Vec<_>>().join(", ")
+}
+
+fn taint(key: &str) -> String {
+    format!("taints: [{{key: '{key}', effect: NoSchedule}}]")
+}
+
+fn term(rest: &str) -> String {
+    format!("nodeSelector: {{matchExpressions: [{{key: a, {rest}}}]}}")
+}
+
+fn until(until: &str) -> String {
+    format!("startupTaints: [{{key: a, effect: NoSchedule, until: {{{until}}}}}]")
+}
+
+/// A spec that is just valid, one that is just not, and the field and the cause that its refusal must name.
+fn rules() -> Vec<(String, String, &'static str, &'static str)> {
+    let x = |count| "x".repeat(count);
+    let mut rules = Vec::new();
+    let mut rule =
+        |good: &str, bad: &str, field, cause| rules.push((good.to_owned(), bad.to_owned(), field, cause));
+
+    rule("nodeNames: ['*']", "nodeNames: []", "spec", "needs a nodeSelector or nodeNames");
+    rule("nodeNames: [a.b-c]", "nodeNames: ['a?']", "spec.nodeNames[0]", "only wildcard");
+    rule("nodeSelector: {matchLabels: {a: ''}}", "nodeSelector: {}", "spec.nodeSelector", "needs a term");
+    rule(
+        "nodeNames: [a]",
+        "nodeNames: [a], nodeSelector: {matchLabels: {}}",
+        "spec.nodeSelector",
+        "needs a term",
+    );
+    rule(
+        "nodeSelector: {matchLabels: {a: b}}",
+        "nodeSelector: {matchLabels: {a: 'b*'}}",
+        "matchLabels",
+        "must be empty, or",
+    );
+    rule(
+        "nodeSelector: {matchLabels: {a/b: c}}",
+        "nodeSelector: {matchLabels: {a/b/c: d}}",
+        "matchLabels",
+        "a/b/c",
+    );
+    for operator in ["In", "NotIn", "Matches"] {
+        let with = |values| term(&format!("operator: {operator}{values}"));
+        rule(&with(", values: [b]"), &with(""), "matchExpressions[0].values", "at least one value");
+        rule(
+            &with(", values: ['']"),
+            &with(", values: []"),
+            "matchExpressions[0].values",
+            "at least one value",
+        );
+    }
+    rule(&term("operator: Exists"), &term("operator: Exists, values: [b]"), "values", "take no values");
+    rule(
+        &term("operator: DoesNotExist"),
+        &term("operator: Gt, values: ['1']"),
+        "operator",
+        "Unsupported value",
+    );
+    rule(
+        &term("operator: Matches, values: ['b*']"),
+        &term("operator: In, values: ['b*']"),
+        "values",
+        "must be empty, or",
+    );
+    rule(
+        &term("operator: Matches, values: ['*']"),
+        &term("operator: Matches, values: ['[ab]']"),
+        "values",
+        "only wildcard",
+    );
+
+    for (good, bad) in [
+        ("A_b.c-9", "-a"),
+        ("a", ""),
+        ("a.b/c", "A.b/c"),
+        ("a/b", "a/"),
+        ("a-b", "a b"),
+        (&x(63), &x(64)),
+        (&format!("{}/a", x(253)), &format!("{}/a", x(254))),
+    ] {
+        rule(&taint(good), &taint(bad), "spec.taints[0].key", "1 to 63 letters");
+        rule(
+            &format!("labels: {{'{good}': v}}"),
+            &format!("labels: {{'{bad}': v}}"),
+            "spec.labels",
+            "1 to 63 letters",
+        );
+    }
+    rule(
+        "annotations: {A.b/c: 'any \"text\"'}",
+        "annotations: {'a b': c}",
+        "spec.annotations",
+        "key a b must be",
+    );
+    let valued = |value: &str| format!("taints: [{{key: a, value: '{value}', effect: NoExecute}}]");
+    rule(&valued("a.b"), &valued("a:b"), "spec.taints[0].value", "must be empty, or");
+    rule(&valued(&x(63)), &valued(&x(64)), "spec.taints[0].value", "63");
+    rule("labels: {a: b}", "labels: {a: b c}", "spec.labels", "must be empty, or");
+    rule(
+        &taint("a"),
+        "taints: [{key: a, effect: NO_SCHEDULE}]",
+        "spec.taints[0].effect",
+        "Unsupported value",
+    );
+    rule(&taint("a"), "taints: [{key: a}]", "spec.taints[0].effect", "Required");
+    rule("mode: Audit", "mode: DryRun", "spec.mode", "Unsupported value");
+    rule("deletionPolicy: Retain", "deletionPolicy: Keep", "spec.deletionPolicy", "Unsupported value");
+    rule("priority: -2147483648", "priority: 2147483648", "priority", "2147483647");
+
+    let second = |list, effect| {
+        format!("{list}: [{{key: a, effect: NoSchedule}}, {{key: a, value: b, effect: {effect}}}]")
+    };
+    rule(&second("taints", "NoExecute"), &second("taints", "NoSchedule"), "spec.taints[1]", "Duplicate");
+    rule(
+        &second("startupTaints", "NoExecute"),
+        &second("startupTaints", "NoSchedule"),
+        "spec.startupTaints[1]",
+        "Duplicate",
+    );
+    let startup = |effect| format!("{}, startupTaints: [{{key: a, effect: {effect}}}]", taint("a"));
+    rule(&startup("NoExecute"), &startup("NoSchedule"), "spec.startupTaints", "same key and effect");
+    for list in ["taints", "startupTaints"] {
+        let removing =
+            |what| format!("{list}: [{{key: a, effect: NoSchedule}}], remove: {{taints: [{{{what}}}]}}");
+        let cause = "a taint that this policy sets";
+        rule(&removing("key: b"), &removing("key: a"), "spec.remove.taints", cause);
+        rule(
+            &removing("key: a, effect: NoExecute"),
+            &removing("key: a, effect: NoSchedule"),
+            "spec.remove.taints",
+            cause,
+        );
+    }
+    for (uses, cause) in [
+        ("labels: {a: b}", "a label that this policy sets"),
+        ("nodeSelector: {matchLabels: {a: b}}", "selects by"),
+        (&term("operator: DoesNotExist"), "selects by"),
+    ] {
+        rule(
+            &format!("{uses}, remove: {{labels: [b]}}"),
+            &format!("{uses}, remove: {{labels: [a]}}"),
+            "spec.remove.labels",
+            cause,
+        );
+    }
+
+    let (set, condition) =
+        ("daemonSet: {namespace: a, name: b.c}", "nodeCondition: {type: a.b/Up, status: 'False'}");
+    rule(&until(set), &until(""), "until", "exactly one");
+    rule(&until(condition), &until(&format!("{set}, {condition}")), "until", "exactly one");
+    rule(&until(set), &until("daemonSet: {namespace: a, name: a/b}"), "daemonSet.name", "lower-case");
+    rule(&until(set), &until("daemonSet: {namespace: '', name: b}"), "daemonSet.namespace", "lower-case");
+    rule(&until(condition), &until("nodeCondition: {type: Up, status: Up}"), "status", "Unsupported value");
+
+    let taint_places = [
+        "taints: [{key: @, effect: NoSchedule}]",
+        "startupTaints: [{key: @, effect: NoSchedule}]",
+        "remove: {taints: [{key: @}]}",
+    ];
+    let label_places = ["labels: {@: a}", "remove: {labels: [@]}"];
+    let others = [
+        "annotations: {@: a}",
+        "nodeSelector: {matchLabels: {@: a}}",
+        "nodeSelector: {matchExpressions: [{key: @, operator: Exists}]}",
+    ];
+    let mut reserve = |places: &[&str], good, bad: &[&str], cause| {
+        for (place, bad) in places.iter().flat_map(|place| bad.iter().map(move |bad| (place, bad))) {
+            rule(&place.replace('@', good), &place.replace('@', bad), "spec.", cause);
+        }
+    };
+    reserve(
+        &[&taint_places[..], &label_places, &others].concat(),
+        "taintkeeper.dev",
+        &["taintkeeper.dev/a"],
+        "keeps for itself",
+    );
+    let system = [
+        "node.kubernetes.io/unschedulable",
+        "node.cloudprovider.kubernetes.io/uninitialized",
+        "karpenter.sh/disrupted",
+        "ToBeDeletedByClusterAutoscaler",
+        "DeletionCandidateOfClusterAutoscaler",
+    ];
+    reserve(
+        &taint_places,
+        "node-role.kubernetes.io/control-plane",
+        &system,
+        "Kubernetes or an autoscaler runs",
+    );
+    let kubelets = ["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"];
+    reserve(&label_places, "topology.kubernetes.io/zone", &kubelets, "the kubelet sets");
+
+    for (shape, item, limit, field) in [
+        ("taints: [@]", "{key: k#, effect: NoSchedule}", 64, "spec.taints"),
+        ("startupTaints: [@]", "{key: k#, effect: NoSchedule}", 64, "spec.startupTaints"),
+        ("remove: {taints: [@]}", "{key: k#}", 64, "spec.remove.taints"),
+        ("labels: {@}", "k#: v", 128, "spec.labels"),
+        ("remove: {labels: [@]}", "k#", 128, "spec.remove.labels"),
+        ("annotations: {@}", "k#: v", 32, "spec.annotations"),
+        ("nodeNames: [@]", "n#", 512, "spec.nodeNames"),
+        ("nodeSelector: {matchLabels: {@}}", "k#: v", 32, "matchLabels"),
+        ("nodeSelector: {matchExpressions: [@]}", "{key: k#, operator: Exists}", 32, "matchExpressions"),
+        (&term("operator: In, values: [@]"), "v#", 128, "values"),
+    ] {
+        rule(
+            &shape.replace('@', &many(limit, item)),
+            &shape.replace('@', &many(limit + 1, item)),
+            field,
+            "must have at most",
+        );
+    }
+    rule(
+        &format!("annotations: {{a: {}}}", x(2048)),
+        &format!("annotations: {{a: {}}}", x(2049)),
+        "spec.annotations",
+        "2048",
+    );
+    rules
+}
+
+#[test]
+fn the_crd_file_is_current() {
+    let output = testbed::command(BINARY).arg("crd").output().unwrap();
+    let crd = String::from_utf8(output.stdout).unwrap();
+    assert_generated("crds/nodetaintpolicies.yaml", &crd);
+    assert_generated("charts/taintkeeper/files/crd.yaml", &crd);
+}
+
+#[tokio::test]
+async fn each_rule_accepts_and_refuses_and_names_the_field_and_the_cause() {
+    let cluster = with_crd(Options::default()).await;
+    let mut wrong = Vec::new();
+    for (good, bad, field, cause) in rules() {
+        wrong.extend(
+            cluster
+                .try_policy(&case(&good))
+                .await
+                .err()
+                .map(|error| format!("{good:.200} was refused: {error}")),
+        );
+        match cluster.try_policy(&case(&bad)).await {
+            Err(error) if error.contains(field) && error.contains(cause) => {}
+            other => wrong.push(format!("{bad:.200} gave {:?}", other.err())),
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+
+    for misspelt in
+        ["{nodeSelecter: {matchLabels: {a: b}}}", "{nodeNames: ['*'], nodeSelector: {matchLabel: {a: b}}}"]
+    {
+        assert_contains(
+            &cluster.try_policy(&policy_json("p", misspelt)).await.unwrap_err(),
+            "check their spelling",
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_largest_policy_fits_the_cost_limit() {
+    let cluster = with_crd(Options::default()).await;
+    let key = |tag| format!("{}/{tag}{}#", "p".repeat(253), "n".repeat(59));
+    let value = "v".repeat(63);
+    let taints = |tag| many(64, &format!("{{key: {}, value: {value}, effect: PreferNoSchedule}}", key(tag)));
+    let pairs = |count, tag| many(count, &format!("{}: {value}", key(tag)));
+    let terms = many(32, &format!("{{key: {}, operator: In, values: [{}]}}", key("e"), many(128, &value)));
+    let spec = format!(
+        "nodeSelector: {{matchLabels: {{{}}}, matchExpressions: [{terms}]}}, taints: [{}], startupTaints: [{}], \
+         labels: {{{}}}, annotations: {{{}}}, remove: {{taints: [{}], labels: [{}]}}",
+        pairs(32, "m"),
+        taints("t"),
+        taints("s"),
+        pairs(128, "l"),
+        pairs(32, "a"),
+        many(64, &format!("{{key: {}}}", key("r"))),
+        many(128, &key("r")),
+    );
+    cluster.try_policy(&case(&spec)).await.unwrap();
+}
+
+#[tokio::test]
+async fn under_a_crd_without_rules_the_controller_refuses_the_same_policies() {
+    let (cluster, _controller) = start().await;
+    remove_schema(&cluster).await;
+    let path = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
+    for (i, (good, bad, ..)) in rules().into_iter().enumerate() {
+        for (verdict, spec) in [("good", good), ("bad", bad)] {
+            let mut policy = case(&spec);
+            policy["metadata"]["name"] = json!(format!("{verdict}-{i}"));
+            cluster.create(path, &policy).await;
+        }
+    }
+    let misjudged = async || {
+        let policies = cluster.list(path).await.into_iter().map(PolicyView);
+        let expected = |p: &PolicyView| {
+            if p.0["metadata"]["name"].to_string().contains("good") { "True" } else { "False" }
+        };
+        let wrong = policies.filter(|policy| policy.ready("status") != expected(policy));
+        wrong
+            .map(|policy| format!("{:.200} {}", policy.0["spec"].to_string(), policy.ready("message")))
+            .take(5)
+            .collect::<Vec<_>>()
+    };
+    eventually("every verdict to be the API server's", misjudged, Vec::is_empty).await;
+}
+
+/// Lets anything be stored as a policy, as under a CRD from another release.
+pub async fn remove_schema(cluster: &Cluster) {
+    let mut versions = cluster.get(CRD_PATH).await["spec"]["versions"].take();
+    versions[0]["schema"]["openAPIV3Schema"] =
+        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    cluster.patch(CRD_PATH, &json!({"spec": {"versions": versions}})).await;
+    eventually("the new schema", async || cluster.try_policy(&case("priority: high")).await, Result::is_ok)
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn what_is_stored_is_what_was_written_so_git_shows_no_difference() {
+    let cluster = with_crd(Options::default()).await;
+    let written: Value = serde_saphyr::from_str(&read("crds/nodetaintpolicies.yaml")).unwrap();
+    assert_eq!(
+        numbers_alike(&cluster.get(CRD_PATH).await["spec"]["versions"]),
+        numbers_alike(&written["spec"]["versions"])
+    );
+
+    let everything: Value = serde_saphyr::from_str(&read("tests/fixtures/policy-v1alpha1.yaml")).unwrap();
+    assert_eq!(cluster.try_policy(&everything).await.unwrap()["spec"], everything["spec"]);
+
+    // Flux and Argo CD must see a new policy as in progress.
+    cluster.declare("web", WEB).await;
+    assert_eq!(cluster.policy("web").await.0["status"], json!({"observedGeneration": -1}));
+
+    for example in std::fs::read_dir(repository("examples")).unwrap().map(|entry| entry.unwrap().path()) {
+        if example.extension().is_some_and(|extension| extension == "yaml") {
+            cluster.kubectl(&["apply", "--dry-run=server", "--filename", example.to_str().unwrap()]);
+        }
+    }
+    let explain = async || cluster.try_run("kubectl", &["explain", "ntp.spec.taints.effect"], "");
+    assert_contains(&eventually("kubectl explain", explain, Result::is_ok).await.unwrap(), "evicts");
+}
+
+fn numbers_alike(value: &Value) -> String {
+    value.to_string().replace(".0,", ",").replace(".0}", "}")
+}
+
+#[tokio::test]
+async fn a_label_with_nothing_after_its_colon_is_empty_and_not_dropped() {
+    let cluster = with_crd(Options::default()).await;
+    let stored = cluster
+        .try_policy(&case("nodeSelector: {matchLabels: {a: b, c: null}}, labels: {role: null}"))
+        .await
+        .unwrap();
+    assert_eq!(stored["spec"]["nodeSelector"]["matchLabels"], json!({"a": "b", "c": ""}));
+    assert_eq!(stored["spec"]["labels"], json!({"role": ""}));
+}

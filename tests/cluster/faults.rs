@@ -1,0 +1,148 @@
+//! When the API server, or another writer, does not cooperate.
+
+use std::time::Duration;
+
+use testbed::{Fault, eventually, eventually_within, stays};
+
+use crate::*;
+
+#[tokio::test]
+async fn a_missing_crd_missing_rights_and_an_unreachable_server_each_get_one_message_and_heal() {
+    let cluster = Cluster::start().await;
+    let mut controller = cluster.spawn_controller(BINARY, &cluster.kubeconfig_of("nobody"), &[]);
+    let once = async |message: &str| {
+        controller.await_log(message).await;
+        stays(2, "the complaints", async || controller.logged(message).len()).await;
+        assert_eq!(controller.logged(message).len(), 1);
+    };
+    once("not allowed to list and watch nodes; grant that right").await;
+    let attempts = cluster.requests().iter().filter(|request| request.resource == "nodes").count();
+    assert!((2..10).contains(&attempts), "{attempts} attempts is no back-off");
+
+    cluster.kubectl(&["create", "clusterrolebinding", "all", "--clusterrole=cluster-admin", "--user=nobody"]);
+    once("CRD is not installed; install the chart, or run: taintkeeper crd |").await;
+    assert!(!controller.is_ready().await);
+    cluster.install_crd().await;
+    tainted_node(&cluster).await;
+
+    cluster.kill_api_server();
+    once("cannot reach the API server at https://127.0.0.1").await;
+    cluster.restart_api_server().await;
+    cluster.join("n2", "group=web").await;
+    cluster.await_taints("n2", &[WEB_TAINT]).await;
+
+    cluster.kill_api_server();
+    assert!(controller.process.stop("TERM").await.success());
+    assert_contains(&controller.process.tail(), "stopped");
+}
+
+#[test]
+fn a_broken_kubeconfig_is_an_error_and_never_a_reason_to_look_for_another_cluster() {
+    let scratch = testbed::Scratch::default();
+    let output =
+        testbed::command(BINARY).arg("run").env("KUBECONFIG", scratch.join("missing")).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert_contains(&String::from_utf8_lossy(&output.stderr), "cannot use the kubeconfig");
+}
+
+#[tokio::test]
+async fn a_node_that_refuses_writes_holds_up_no_other_is_quoted_and_heals() {
+    let (cluster, _controller) = start().await;
+    cluster.join_many("n", 20, "group=web").await;
+    cluster.apply(
+        "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: aks}, spec: {
+           matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]},
+           validations: [{expression: \"object.metadata.name != 'n-0'\", message: this pool is managed elsewhere}]}}
+         \n---\n{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: aks},
+           spec: {policyName: aks, validationActions: [Deny]}}",
+    );
+    let probe = async || {
+        cluster.try_run("kubectl", &["label", "node", "n-0", "a=b", "--dry-run=server"], "").is_err()
+    };
+    eventually("the refusal", probe, |refused| *refused).await;
+
+    cluster.declare("web", WEB).await;
+    let policy =
+        eventually("the others", async || cluster.policy("web").await, |policy| policy.counts() == (20, 19))
+            .await;
+    assert_eq!(policy.ready("reason"), "Refused");
+    assert_contains(&policy.problems(), "this pool is managed elsewhere");
+    let events = async || cluster.kubectl(&["get", "events", "--field-selector=type=Warning"]);
+    eventually("the Event", events, |text| text.contains("this pool is managed elsewhere")).await;
+    assert!(cluster.writes().iter().filter(|request| request.name == "n-0").count() < 8);
+
+    cluster.kubectl(&["delete", "validatingadmissionpolicybinding", "aks"]);
+    assert_eq!(cluster.await_synced("web", 20).await.problems(), "");
+}
+
+#[tokio::test]
+async fn a_400_is_quoted_and_a_lost_reply_is_not_written_twice() {
+    let (cluster, proxy, _controller) = start_proxied(&[]).await;
+    cluster.join("n1", "group=web").await;
+    proxy.fail("PATCH /api/v1/nodes", Fault::Answer(400));
+    cluster.declare("web", WEB).await;
+    assert_contains(&cluster.await_reason("web", "Refused").await.problems(), "an injected fault (HTTP 400)");
+    proxy.fail("PATCH /api/v1/nodes", Fault::LoseReply);
+    cluster.await_synced("web", 1).await;
+    unwritten_for(1, &cluster).await;
+    assert_eq!(cluster.node_writes(), 1);
+}
+
+#[tokio::test]
+async fn a_429_pauses_every_write_for_as_long_as_it_asks() {
+    let (cluster, proxy, controller) = start_proxied(&[]).await;
+    tainted_node(&cluster).await;
+    proxy.fail("PATCH /api/v1/nodes", Fault::Answer(429));
+    let began = std::time::Instant::now();
+    cluster.join("n2", "group=web").await;
+    eventually(
+        "the 429",
+        async || controller.metric("node_writes_total{result=\"error\"}").await,
+        |n| *n >= Some(1.0),
+    )
+    .await;
+    proxy.heal();
+    cluster.join("n3", "group=web").await;
+    cluster.await_taints("n3", &[WEB_TAINT]).await;
+    assert!(began.elapsed() >= Duration::from_secs(2));
+    cluster.await_synced("web", 3).await;
+}
+
+#[tokio::test]
+async fn a_rival_is_named_and_slows_only_its_own_node() {
+    let (cluster, _controller) = start().await;
+    tainted_node(&cluster).await;
+    for _ in 0..6 {
+        cluster.taint("n1", "web=theirs:NoSchedule").await;
+        cluster.await_taints("n1", &[WEB_TAINT]).await;
+    }
+    assert_contains(
+        &cluster.await_reason("web", "Contested").await.problems(),
+        "field manager by-hand keeps undoing",
+    );
+    cluster.taint("n1", "web=theirs:NoSchedule").await;
+    cluster.join("n2", "group=web").await;
+    cluster.await_taints("n2", &[WEB_TAINT]).await;
+    cluster.await_taints("n1", &[WEB_TAINT]).await;
+    assert_contains(&cluster.kubectl(&["get", "events", "--field-selector=reason=Contested"]), "by-hand");
+}
+
+#[tokio::test]
+async fn a_swallowed_watch_shows_in_a_metric_and_is_replaced_within_90_seconds() {
+    let (cluster, proxy, controller) = start_proxied(&[]).await;
+    tainted_node(&cluster).await;
+    proxy.inject(|request| {
+        (request.contains("/nodes?") && request.contains("watch=true")).then_some(Fault::Hold)
+    });
+    cluster.join("n2", "group=web").await;
+    let mut oldest = 0.0f64;
+    let observe = async || {
+        oldest =
+            oldest.max(controller.metric("watch_last_contact_age_seconds{watch=\"nodes\"}").await.unwrap());
+        cluster.node("n2").await.taints()
+    };
+    eventually_within(Duration::from_secs(90), "the taint", observe, |taints| *taints == [WEB_TAINT]).await;
+    assert!(oldest > 44.0, "{oldest}");
+    let errors = async |watch| controller.metric(&format!("watch_errors_total{{watch=\"{watch}\"}}")).await;
+    assert_eq!((errors("nodes").await, errors("nodetaintpolicies").await), (Some(1.0), Some(0.0)));
+}

@@ -1,0 +1,75 @@
+//! Two replicas, one writer. The limits asserted here come from the lease's timers, not from the machine's speed.
+
+use std::time::Duration;
+
+use testbed::{Fault, Replica, eventually, eventually_within};
+
+use crate::*;
+
+async fn leads(replica: &Replica) -> bool {
+    replica.metric("leader").await == Some(1.0)
+}
+
+async fn await_lead(replica: &Replica, seconds: u64) {
+    let began = std::time::Instant::now();
+    eventually_within(
+        Duration::from_secs(seconds),
+        "the hand-over",
+        async || leads(replica).await,
+        |leads| *leads,
+    )
+    .await;
+    println!("led after {:.1?}", began.elapsed());
+}
+
+#[tokio::test]
+async fn only_the_leader_writes_and_a_warm_follower_takes_over_after_a_stop_or_a_kill() {
+    let cluster = with_chart(Options::default(), &["admission.mode=off"]).await;
+    let mut leader = cluster.replica(BINARY, &[]).await;
+    await_lead(&leader, 60).await;
+    tainted_node(&cluster).await;
+    for (signal, seconds) in [("TERM", 3), ("KILL", 20)] {
+        let follower = cluster.replica(BINARY, &[]).await;
+        cluster.taint("n1", "web:NoSchedule-").await;
+        cluster.await_taints("n1", &[WEB_TAINT]).await;
+        follower.await_metric("policy_selected_nodes{policy=\"web\"}", Some(1.0)).await;
+        assert_eq!((leads(&follower).await, follower.logged("updated node")), (false, vec![]));
+        let lists =
+            || cluster.requests().iter().filter(|r| r.verb == "list" && r.resource == "nodes").count();
+        let listed = lists();
+
+        let stop = async {
+            leader.controller.process.stop(signal).await;
+            cluster.taint("n1", "web:NoSchedule-").await;
+        };
+        tokio::join!(stop, await_lead(&follower, seconds));
+        cluster.await_taints("n1", &[WEB_TAINT]).await;
+        assert_eq!(lists(), listed);
+        leader = follower;
+    }
+}
+
+#[tokio::test]
+async fn a_leader_that_is_cut_off_stops_writing_before_another_begins() {
+    let cluster = with_chart(Options::default(), &["admission.mode=off"]).await;
+    let proxy = Proxy::start(&cluster, &cluster.chart_kubeconfig()).await;
+    let old = cluster.spawn_replica(BINARY, &proxy.kubeconfig, &[]).await;
+    tainted_node(&cluster).await;
+    let new = cluster.replica(BINARY, &[]).await;
+
+    // The worst cut: it still hears of changes, and its writes vanish without an answer.
+    proxy.inject(|request| (!request.contains("watch=true")).then_some(Fault::Hold));
+    cluster.taint("n1", "web:NoSchedule-").await;
+    let both = async || (leads(&old).await, leads(&new).await);
+    assert_eq!(eventually("the leader to give up", both, |(old, _)| !old).await, (false, false));
+    let sent = proxy.count("PATCH");
+    cluster.join("n2", "group=web").await;
+    await_lead(&new, 20).await;
+    cluster.await_synced("web", 2).await;
+
+    proxy.heal();
+    old.await_log("recovered").await;
+    cluster.join("n3", "group=web").await;
+    cluster.await_synced("web", 3).await;
+    assert_eq!((proxy.count("PATCH"), both().await), (sent, (false, true)));
+}

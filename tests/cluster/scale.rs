@@ -1,0 +1,59 @@
+//! The work that the controller does, counted. Speed is for the benchmark.
+
+use testbed::{Fault, eventually, stays};
+
+use crate::*;
+
+#[tokio::test]
+async fn a_rollout_writes_each_node_once_and_heartbeats_and_a_restart_cost_nothing() {
+    let (cluster, mut first) = start().await;
+    let nodes = cluster.join_many("n", 600, "group=web").await;
+    cluster.declare("web", WEB).await;
+    cluster.await_synced("web", 600).await;
+    assert_eq!((cluster.node_writes(), first.logged("updated node").len()), (600, 600));
+    let count = async || cluster.writes().len();
+    let mut last = 0;
+    let is_quiet = async || {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        std::mem::replace(&mut last, count().await) == last
+    };
+    eventually("the last Event", is_quiet, |quiet| *quiet).await;
+    let writes = count().await;
+    assert!(writes - 600 < 150, "{} Events and status writes", writes - 600);
+
+    let plans = first.metric("plans_total").await;
+    for node in &nodes {
+        cluster.report(node.name(), "Ready", "True").await;
+    }
+    // The watch is in order, so once this node is planned every heartbeat has been seen.
+    cluster.join("last", "").await;
+    first.await_metric("plans_total", plans.map(|plans| plans + 1.0)).await;
+    assert!(!first.metrics().await.contains("n-1"));
+
+    // A policy costs work for its own nodes only: a plan to find the write, one to make it, one to see it done.
+    cluster.declare("one", "{nodeNames: [last], labels: {a: b}}").await;
+    cluster.await_synced("one", 1).await;
+    assert_eq!(first.metric("plans_total").await, plans.map(|plans| plans + 4.0));
+
+    first.process.stop("TERM").await;
+    let writes = count().await;
+    let _second = controller(&cluster, &[]).await;
+    stays(2, "the writes", count).await;
+    assert_eq!(cluster.writes().len(), writes);
+}
+
+#[tokio::test]
+async fn writes_are_bounded_and_a_joining_node_goes_ahead_of_a_rollout() {
+    let (cluster, proxy, controller) = start_proxied(&[]).await;
+    cluster.join_many("old", 100, "group=web").await;
+    controller.await_metric("plans_total", Some(100.0)).await;
+    proxy.fail("PATCH /api/v1/nodes/old", Fault::Hold);
+    cluster.declare("web", WEB).await;
+    controller.await_metric("queue_depth", Some(84.0)).await;
+
+    cluster.join("new", "group=web").await;
+    cluster.await_taints("new", &[WEB_TAINT]).await;
+    assert_eq!(proxy.count("PATCH /api/v1/nodes/old"), 16);
+    proxy.heal();
+    cluster.await_synced("web", 101).await;
+}
