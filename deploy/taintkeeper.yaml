@@ -348,6 +348,38 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+              rollout:
+                description: >-
+                  How NoExecute taints reach running nodes. Without it they go on at once, unless
+                  that would evict pods from more than 5 nodes that are also more than half of the
+                  cluster.
+                nullable: true
+                properties:
+                  maxUnavailable:
+                    description: "How many nodes Drain works on at a time: a number, or a percentage of the selected nodes, rounded down to at least 1. The default is 1."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be a number from 1 to 100000 without quotes, or a percentage from 1% to
+                        100%
+                      rule: "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^(100|[1-9][0-9]?)%$')"
+                  strategy:
+                    description: >-
+                      Drain evicts pods a few nodes at a time, within their disruption budgets.
+                      Immediate taints all nodes at once, however many pods that evicts.
+                    enum:
+                    - Immediate
+                    - Drain
+                    maxLength: 9
+                    type: string
+                required:
+                - strategy
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .maxUnavailable
+                  message: "needs strategy: Drain"
+                  rule: self.strategy == 'Drain' || !has(self.maxUnavailable)
               startupTaints:
                 description: >-
                   Taints that admission puts on once, as a node joins. A running node never gets
@@ -630,6 +662,27 @@ spec:
                   type: object
                 maxItems: 10
                 type: array
+              rollout:
+                description: The nodes that a Drain has yet to taint. It is present only while there are any.
+                nullable: true
+                properties:
+                  blockedNodes:
+                    description: Nodes on which every eviction was refused. They are tried again.
+                    format: int64
+                    type: integer
+                  drainingNodes:
+                    description: Nodes that are closed, and whose pods are being evicted.
+                    format: int64
+                    type: integer
+                  waitingNodes:
+                    description: Nodes that wait for their turn.
+                    format: int64
+                    type: integer
+                required:
+                - blockedNodes
+                - drainingNodes
+                - waitingNodes
+                type: object
               selectedNodes:
                 description: How many nodes the policy selects.
                 format: int64
@@ -681,6 +734,18 @@ rules:
     resourceNames: [nodetaintpolicies.taintkeeper.dev]
     verbs: [get, list, watch]
 ---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintkeeper-rollouts
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+---
 # Source: taintkeeper/templates/admission-webhook.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -702,6 +767,18 @@ metadata:
     app.kubernetes.io/name: taintkeeper
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintkeeper}
+subjects:
+  - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: taintkeeper-rollouts
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintkeeper-rollouts}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
 ---

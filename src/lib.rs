@@ -6,6 +6,7 @@ mod admission;
 mod cli;
 mod controller;
 mod plan;
+mod pods;
 mod policy;
 mod telemetry;
 mod wire;

@@ -21,15 +21,15 @@ pub struct Node {
 }
 
 #[derive(Deserialize)]
-struct FullNode {
-    metadata: NodeMeta,
-    spec: Option<NodeSpec>,
-    status: Option<Conditions>,
+pub struct FullNode {
+    pub metadata: NodeMeta,
+    pub spec: Option<NodeSpec>,
+    pub status: Option<Conditions>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct NodeMeta {
+pub struct NodeMeta {
     name: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
@@ -41,13 +41,14 @@ struct NodeMeta {
 }
 
 #[derive(Deserialize)]
-struct NodeSpec {
+pub struct NodeSpec {
     taints: Option<Box<[NodeTaint]>>,
 }
 
 /// The part of a Node's or a Pod's status that is read.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Conditions {
+    pub phase: Option<String>,
     conditions: Option<Vec<Condition>>,
 }
 
@@ -94,6 +95,11 @@ pub struct StoredPolicy {
 }
 
 impl StoredPolicy {
+    /// A status that cannot be read counts as none.
+    pub fn status(&self) -> policy::Status {
+        policy::Status::deserialize(&self.status).unwrap_or_default()
+    }
+
     pub fn decode(&self) -> Result<Policy, String> {
         match policy::decode(&self.spec) {
             Ok(spec) => Ok(Policy::new(name(&self.metadata), &spec, policy::is_paused(&self.metadata))),

@@ -24,6 +24,11 @@ startupTaints:
   # The age at which a node that still has a startup taint is reported as stuck.
   stuckAfter: 5m
 
+rollouts:
+  # Lets taintkeeper list and evict pods in every namespace. Without that, Drain cannot work, and a NoExecute for
+  # most of the cluster is held even if it would evict nothing. See docs/rollouts.md.
+  enabled: true
+
 kubeletGuard:
   # Stops a kubelet from forging its node's record or pausing its node.
   enabled: true

@@ -1,7 +1,5 @@
 //! `taintkeeper crd`
 
-use std::io::Write;
-
 use kube::CustomResourceExt;
 use serde_json::Value;
 
@@ -16,7 +14,7 @@ impl Args {
     pub fn run(self) -> anyhow::Result<()> {
         let mut crd = serde_json::to_value(NodeTaintPolicy::crd())?;
         tidy(&mut crd);
-        Ok(std::io::stdout().write_all(serde_saphyr::to_string(&crd)?.as_bytes())?)
+        super::output::print(&serde_saphyr::to_string(&crd)?)
     }
 }
 

@@ -1,16 +1,41 @@
-//! The command line: a file for each command.
+//! The command line: a file or a folder for each command.
 
+mod cluster;
 mod connection;
 mod crd;
+mod diff;
+mod explain;
+mod export;
+mod files;
+mod import;
+mod keys;
+mod new;
+mod output;
+mod plan;
+mod release;
 mod run;
+mod status;
+mod validate;
 
-use std::{io::Write, process::ExitCode};
+use std::{process::ExitCode, time::Duration};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use output::Verdict;
 
 /// Keeps a Kubernetes node group's taints and labels on its nodes
 #[derive(Parser)]
-#[command(name = "taintkeeper", version, max_term_width = 110, after_help = EXAMPLES)]
+#[command(
+    name = "taintkeeper",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  taintkeeper import --from-cluster > policies.yaml
+  taintkeeper plan -f policies.yaml
+  taintkeeper explain pod/web-6f7c9
+
+Exit status: 0 fine, 1 differences or findings, 2 could not do it."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -19,37 +44,67 @@ struct Cli {
     connection: connection::Args,
 }
 
-const EXAMPLES: &str = "\
-Examples:
-  taintkeeper crd | kubectl apply --server-side -f -
-  taintkeeper run --context staging
-
-Exit status: 0 fine, 2 could not do it.";
-
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Validate(validate::Args),
+    Plan(plan::Args),
+    Status(status::Args),
+    Explain(explain::Args),
+    New(new::Args),
+    Import(import::Args),
+    Export(export::Args),
+    Release(release::Args),
     Crd(crd::Args),
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(taintkeeper completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the `taintkeeper` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command, connection } = Cli::parse();
-    let result = match command {
-        Command::Run(args) => args.run(&connection),
-        Command::Crd(args) => args.run(),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        // The reader has seen enough, as `head` does.
-        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => ExitCode::SUCCESS,
+    match run(Cli::parse()) {
+        Ok(Verdict::Fine) => ExitCode::SUCCESS,
+        Ok(Verdict::Findings) => ExitCode::from(1),
         Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {error:#}");
+            output::tell(format!("error: {error:#}"));
             ExitCode::from(2)
         }
     }
 }
 
-fn is_closed_pipe(error: &std::io::Error) -> bool {
-    error.kind() == std::io::ErrorKind::BrokenPipe
+fn run(Cli { command, connection }: Cli) -> anyhow::Result<Verdict> {
+    // The API server is the bottleneck by far, and one thread needs the least memory.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Run(args) => args.run(&connection).await.map(|()| Verdict::Fine),
+            Command::Validate(args) => args.run(),
+            Command::Plan(args) => args.run(&connection).await,
+            Command::Status(args) => args.run(&connection).await,
+            Command::Explain(args) => args.run(&connection).await,
+            Command::New(args) => args.run(),
+            Command::Import(args) => args.run(&connection).await,
+            Command::Export(args) => args.run(&connection).await,
+            Command::Release(args) => args.run(&connection).await,
+            Command::Crd(args) => args.run().map(|()| Verdict::Fine),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "taintkeeper", &mut script);
+                output::print(&String::from_utf8(script)?).map(|()| Verdict::Fine)
+            }
+        }
+    });
+    // A name lookup that hangs must not delay the exit.
+    runtime.shutdown_background();
+    result
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|parsed| Duration::try_from(parsed).ok());
+    parsed
+        .filter(|parsed| *parsed <= Duration::from_hours(87_600))
+        .ok_or("write it like 30s, 5m or 2h, up to 87600h")
 }

@@ -13,7 +13,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::connection;
+use super::{connection, duration};
 use crate::{
     admission,
     controller::{self, link::Link},
@@ -70,13 +70,6 @@ pub struct Args {
     webhook_cert_lifetime: Duration,
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|parsed| Duration::try_from(parsed).ok());
-    parsed
-        .filter(|parsed| *parsed <= Duration::from_hours(87_600))
-        .ok_or("write it like 30s, 5m or 2h, up to 87600h")
-}
-
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|lifetime| lifetime.as_secs() >= 10).ok_or("it must be at least 10s")
 }
@@ -91,17 +84,8 @@ fn bind(flag: &str, address: Option<SocketAddr>) -> anyhow::Result<Option<TcpLis
 }
 
 impl Args {
-    pub fn run(self, connection: &connection::Args) -> anyhow::Result<()> {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<()> {
         logs::init(self.log_format);
-        // The API server is the bottleneck by far, and one thread needs the least memory.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let result = runtime.block_on(self.serve(connection));
-        // A name lookup that hangs must not delay the exit.
-        runtime.shutdown_background();
-        result
-    }
-
-    async fn serve(self, connection: &connection::Args) -> anyhow::Result<()> {
         let stop = stop_on_signal()?;
         let config = connection.config().await?;
         let (listener, webhook) =

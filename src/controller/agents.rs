@@ -6,14 +6,12 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use k8s_openapi::api::{apps::v1::DaemonSet, core::v1};
+use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::{
-    Api, Resource,
-    api::ObjectMeta,
+    Api,
     core::Selector,
     runtime::watcher::{self, Event},
 };
-use serde::Deserialize;
 use tokio_stream::StreamMap;
 
 use super::{
@@ -22,23 +20,9 @@ use super::{
 };
 use crate::{
     plan::{Name, Policies},
+    pods::Pod,
     policy::DaemonSetRef,
-    wire,
 };
-
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = v1::Pod)]
-struct Pod {
-    metadata: ObjectMeta,
-    spec: PodSpec,
-    status: Option<wire::Conditions>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PodSpec {
-    node_name: Option<Name>,
-}
 
 #[derive(Default)]
 struct Agent {
@@ -148,13 +132,9 @@ impl Agents {
                 return None;
             }
         };
-        let mut owners = pod.metadata.owner_references.iter().flatten();
-        let ready = exists
-            && owners.any(|owner| owner.kind == "DaemonSet" && owner.name == set.name)
-            && pod.metadata.deletion_timestamp.is_none()
-            && pod.status.is_some_and(|status| status.pairs().get("Ready") == Some("True"));
-        let node = pod.spec.node_name?;
-        let key = (node.clone(), wire::name(&pod.metadata));
+        let pod = pod.pod;
+        let ready = exists && pod.is_ready_for(set);
+        let (key, node) = ((pod.node.clone(), pod.name.into()), pod.node);
         let changed = if ready { agent.ready.insert(key) } else { agent.ready.remove(&key) };
         changed.then_some(node)
     }

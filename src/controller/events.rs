@@ -14,7 +14,7 @@ use kube::{
 };
 use tokio::sync::mpsc;
 
-use super::{link::Link, writer::Write};
+use super::link::Link;
 use crate::{plan::status::shorten, policy::Reason};
 
 /// This many go out at once, and after that one each `INTERVAL`.
@@ -60,7 +60,7 @@ impl Events {
     }
 
     /// `trouble` makes it a warning.
-    pub fn publish(&mut self, write: &Write, trouble: Option<Reason>, message: String) {
+    pub fn publish(&mut self, node: &str, uid: &str, trouble: Option<Reason>, message: String) {
         let (type_, reason, budget) = match trouble {
             None => ("Normal", "PolicyApplied".into(), &mut self.normal),
             Some(reason) => ("Warning", format!("{reason:?}"), &mut self.warning),
@@ -72,9 +72,9 @@ impl Events {
                 involved_object: ObjectReference {
                     api_version: Some("v1".into()),
                     kind: Some("Node".into()),
-                    name: Some(write.node.to_string()),
+                    name: Some(node.into()),
                     // `kubectl describe` finds Events by uid.
-                    uid: Some(write.uid.to_string()),
+                    uid: Some(uid.into()),
                     ..ObjectReference::default()
                 },
                 type_: Some(type_.into()),

@@ -44,16 +44,18 @@ impl Link {
     pub fn client(&self, contact: Option<Contact>) -> kube::Result<Client> {
         let inner = Client::try_from(self.config.clone())?;
         let resume_at = Arc::new(Mutex::new(Instant::now()));
-        let send = move |request| {
+        let send = move |request: http::Request<_>| {
             let (inner, resume_at, contact) = (inner.clone(), resume_at.clone(), contact.clone());
             async move {
                 let at = *resume_at.lock().unwrap_or_else(PoisonError::into_inner);
                 if at > Instant::now() {
                     sleep_until(at).await;
                 }
+                // A disruption budget refuses with 429 too, which says nothing of the server's load.
+                let is_eviction = request.uri().path().ends_with("/eviction");
                 let response = timeout(DEADLINE, inner.send(request)).await;
                 let response = response.map_err(|_| format!("no answer within {DEADLINE:?}"))??;
-                if response.status() == http::StatusCode::TOO_MANY_REQUESTS {
+                if response.status() == http::StatusCode::TOO_MANY_REQUESTS && !is_eviction {
                     let asked = response.headers().get(http::header::RETRY_AFTER);
                     let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(1);
                     let at = Instant::now() + Duration::from_secs(seconds).min(MAX_PAUSE);
@@ -68,10 +70,17 @@ impl Link {
         Ok(Client::new(tower::service_fn(send), &self.config.default_namespace))
     }
 
-    /// Logs, once, that `task` fails, and what to do. `task` completes "cannot ...". Returns the advice.
+    /// Logs, once, that `task` fails, and what to do. Returns the advice.
     pub fn complain(&self, task: &str, error: &kube::Error) -> String {
+        let advice = self.advice(task, error);
+        self.complaints.raise(task, &advice, &detail(error));
+        advice
+    }
+
+    /// `task` completes "cannot ...".
+    pub fn advice(&self, task: &str, error: &kube::Error) -> String {
         let server = &self.config.cluster_url;
-        let advice = match code(error) {
+        match code(error) {
             Some(404) if task.contains("nodetaintpolicies") => {
                 "the NodeTaintPolicy CRD is not installed; install the \
                 chart, or run: taintkeeper crd | kubectl apply --server-side -f -"
@@ -92,9 +101,7 @@ impl Link {
             None => format!(
                 "cannot reach the API server at {server}; check the address, the network and its certificate"
             ),
-        };
-        self.complaints.raise(task, &advice, &detail(error));
-        advice
+        }
     }
 
     pub fn recovered(&self, task: &str) {

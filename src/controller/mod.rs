@@ -1,18 +1,20 @@
-//! The controller: watches, the queue, the one Node writer, status and the lease.
+//! The controller: watches, the queue, the one Node writer, rollouts, status and the lease.
 
 mod agents;
 mod confirm;
 mod engine;
 mod events;
+mod evict;
 mod lease;
 pub mod link;
 mod nodes;
 mod policies;
 mod queue;
 mod report;
+mod rollouts;
 mod state;
 mod watch;
-mod writer;
+pub mod writer;
 
 use std::{sync::Arc, time::Duration};
 

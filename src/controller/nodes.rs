@@ -1,6 +1,9 @@
 //! The node cache: what the planner reads, and a summary of what it last said.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 
@@ -8,6 +11,8 @@ use crate::{
     plan::{self, Name, Plan, Standing, record::Unreadable, restraint::Restraint},
     wire,
 };
+
+const NEW_FOR: Duration = Duration::from_secs(30);
 
 pub struct Tracked {
     pub node: plan::Node,
@@ -23,12 +28,24 @@ pub struct Tracked {
     listed: bool,
 }
 
+impl Tracked {
+    pub fn age(&self, clock: Timestamp) -> Option<Duration> {
+        Some(clock.duration_since(self.created?).try_into().unwrap_or_default())
+    }
+
+    /// Whether it has only just joined. A relist after an outage also brings nodes that have long been running.
+    pub fn is_new(&self) -> bool {
+        self.joined.is_some() && self.age(Timestamp::now()).is_some_and(|age| age < NEW_FOR)
+    }
+}
+
 /// Plans are not kept: they are cheap to make again, and a write must use a fresh one anyway.
 pub struct Summary {
     pub planned_at: Instant,
     pub needs_write: bool,
     pub releases: bool,
     pub reselects: bool,
+    pub has_gates: bool,
     pub unreadable_record: Option<Unreadable>,
     pub standings: Box<[(Name, Standing)]>,
 }
@@ -40,6 +57,7 @@ impl Summary {
             needs_write: plan.needs_write(),
             releases: plan.releases,
             reselects: plan.reselects,
+            has_gates: !plan.gates.is_empty(),
             unreadable_record: plan.unreadable_record,
             standings: plan.standings.into_iter().collect(),
         }
@@ -54,6 +72,8 @@ pub enum Update {
     /// Likewise, but a write was waiting for this version.
     Unblocked,
     Changed,
+    /// It is not the node that had this name before, if any did.
+    New,
 }
 
 #[derive(Default)]
@@ -80,7 +100,7 @@ impl NodeCache {
                 node,
             };
             self.nodes.insert(tracked.node.name.clone(), Box::new(tracked));
-            return Update::Changed;
+            return Update::New;
         };
         known.listed = true;
         known.version = version;
@@ -100,8 +120,9 @@ impl NodeCache {
         self.nodes.values_mut().for_each(|tracked| tracked.listed = false);
     }
 
-    pub fn end_list(&mut self) {
-        self.nodes.retain(|_, tracked| tracked.listed);
+    /// Returns the nodes that are gone.
+    pub fn end_list(&mut self) -> Vec<Name> {
         self.synced = true;
+        self.nodes.extract_if(.., |_, tracked| !tracked.listed).map(|(name, _)| name).collect()
     }
 }

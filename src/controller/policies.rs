@@ -9,7 +9,7 @@ use std::{
 use kube::runtime::watcher::Event;
 
 use crate::{
-    plan::{Name, Policies, roster::Roster},
+    plan::{Name, Policies, roster::Roster, status::ROLLOUT_REQUIRED},
     policy::Status,
     wire::{self, StoredPolicy},
 };
@@ -27,6 +27,7 @@ pub struct PolicyCache {
     pub synced: bool,
     /// A list takes effect whole, never page by page.
     listing: Vec<StoredPolicy>,
+    edited: BTreeSet<Name>,
     stale: bool,
     trusted: bool,
     pub next_change: Option<Instant>,
@@ -36,6 +37,8 @@ pub struct PolicyCache {
 #[derive(Default)]
 pub struct Difference {
     pub names: BTreeSet<Name>,
+    /// Those that are new or have a new spec, as opposed to being paused or resumed.
+    pub edited: BTreeSet<Name>,
     /// What may be taken back has changed, for any policy.
     pub knowledge: bool,
 }
@@ -48,6 +51,7 @@ impl PolicyCache {
             current: Arc::default(),
             synced: false,
             listing: Vec::new(),
+            edited: BTreeSet::new(),
             stale: false,
             trusted: true,
             next_change: None,
@@ -81,6 +85,19 @@ impl PolicyCache {
         self.stale = true;
     }
 
+    /// The policies whose stored status says that they are held.
+    pub fn held(&self) -> BTreeSet<Name> {
+        let is_held = |name: &Name, generation| {
+            let stalled = self.stored.get(name)?.status.as_ref()?.condition("Stalled")?;
+            Some(stalled.reason == ROLLOUT_REQUIRED && stalled.observed_generation == Some(generation))
+        };
+        let members = self.roster.members().iter();
+        members
+            .filter(|(name, it)| is_held(name, it.revision.generation) == Some(true))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
     /// Brings `current` up to date.
     pub fn refresh(&mut self, trusted: bool, now: Instant) -> Option<Difference> {
         if !self.stale && trusted == self.trusted && self.next_change.is_none_or(|at| now < at) {
@@ -96,8 +113,9 @@ impl PolicyCache {
         let all =
             [&old, new].into_iter().flat_map(|policies| policies.live.keys().chain(policies.missing.keys()));
         let names: BTreeSet<Name> = all.filter(|name| !same(name)).cloned().collect();
+        let edited = std::mem::take(&mut self.edited);
         let knowledge = (old.strangers, old.complete) != (new.strangers, new.complete);
-        (knowledge || !names.is_empty()).then_some(Difference { names, knowledge })
+        (knowledge || !names.is_empty()).then_some(Difference { names, edited, knowledge })
     }
 
     fn put(&mut self, policy: StoredPolicy, now: Instant) -> Name {
@@ -107,7 +125,11 @@ impl PolicyCache {
                 tracing::error!(policy = &*name, faults, "cannot decode a policy, so its entries stay as they are; correct it, or upgrade taintkeeper");
             })
         };
-        self.roster.put(&name, wire::revision(&policy.metadata), decode, now);
+        let (new, old) = (wire::revision(&policy.metadata), self.roster.members().get(&name));
+        if old.is_none_or(|old| (&old.revision.uid, old.revision.generation) != (&new.uid, new.generation)) {
+            self.edited.insert(name.clone());
+        }
+        self.roster.put(&name, new, decode, now);
         let status = serde_json::from_value(policy.status).ok();
         self.stored.insert(name.clone(), Stored { version: policy.metadata.resource_version, status });
         name

@@ -23,7 +23,7 @@ impl Lane {
 
     /// Each lane has its own places, so neither a rollout nor nodes that fail slowly hold up a joining node. The
     /// API server is the bottleneck: more than 16 at a time make a rollout no faster.
-    fn places(self) -> usize {
+    pub fn places(self) -> usize {
         match self {
             Self::Urgent | Self::Bulk => 16,
             Self::Retry => 4,

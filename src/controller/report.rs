@@ -23,7 +23,7 @@ use crate::{
     plan::{
         self, Finding, Name, Policy,
         restraint::{Restraint, backoff},
-        status::{self, Circumstances, Subject, Tally},
+        status::{self, Circumstances, Evictions, Subject, Tally},
     },
     policy::{Reason, Status},
     wire::StoredPolicy,
@@ -102,14 +102,16 @@ impl Reporter {
                     let problems = tally.problems(|reason, node| describe(state, policy, reason, node));
                     let near_miss =
                         || state.nodes.nodes.values().find_map(|n| plan::near_miss(policy, &n.node));
-                    subject.status(policy.frozen, tally, problems, near_miss)
+                    subject.status(policy.frozen, tally, problems, evictions(state, name), near_miss)
                 }
                 Err(faults) => subject.invalid(faults),
             };
             set_metrics(state, name, tally, &status);
-            if stored.status.as_ref() != Some(&status) {
+            // The stored status is what tells the next leader of a hold, so it stays until that is reviewed.
+            if stored.status.as_ref() != Some(&status) && !state.hold.is_reviewing(name) {
                 // A merge patch keeps what it does not name.
-                let mut patch = json!({"problems": null, "selectedNodes": null, "syncedNodes": null});
+                let mut patch =
+                    json!({"problems": null, "selectedNodes": null, "syncedNodes": null, "rollout": null});
                 for (key, value) in json!(status).as_object().into_iter().flatten() {
                     patch[key] = value.clone();
                 }
@@ -126,15 +128,16 @@ impl Reporter {
     fn count(&self, state: &State, clock: Timestamp) -> (BTreeMap<Name, Tally>, BTreeMap<Name, usize>) {
         let (mut tallies, mut lingering) = (BTreeMap::<Name, Tally>::new(), BTreeMap::new());
         for (name, tracked) in &state.nodes.nodes {
-            let age =
-                tracked.created.and_then(|created| Duration::try_from(clock.duration_since(created)).ok());
             let circumstances = Circumstances {
                 paused: tracked.node.is_paused(),
                 unreadable_record: tracked.summary.unreadable_record.as_ref(),
                 trouble: tracked.restraint.as_deref().and_then(Restraint::reason),
-                overdue: age.is_some_and(|age| age >= self.stuck_after),
+                overdue: tracked.age(clock).is_some_and(|age| age >= self.stuck_after),
+                undrainable: false,
             };
             for (policy, standing) in &tracked.summary.standings {
+                let undrainable = standing.gated && state.drain.obstacle(policy, name).is_some();
+                let circumstances = Circumstances { undrainable, ..circumstances };
                 tallies.entry(policy.clone()).or_default().add(name, *standing, circumstances);
                 if standing.lingers {
                     *lingering.entry(policy.clone()).or_default() += 1;
@@ -169,6 +172,9 @@ fn describe(state: &State, policy: &Policy, reason: Reason, node: &str) -> Strin
     if let (Reason::Refused | Reason::Contested, Some(restraint)) = (reason, &tracked.restraint) {
         return restraint.message();
     }
+    if reason == Reason::EvictionRefused {
+        return state.drain.obstacle(&policy.name, node).unwrap_or_default().into();
+    }
     let mut message = status::describe(reason, &policy.name, &state.explain(&tracked.node));
     if reason == Reason::StartupStuck {
         let unseen =
@@ -176,6 +182,22 @@ fn describe(state: &State, policy: &Policy, reason: Reason, node: &str) -> Strin
         message.extend(unseen.collect::<BTreeSet<_>>());
     }
     message
+}
+
+/// Also sets the policy's rollout metrics.
+fn evictions(state: &State, policy: &Name) -> Evictions {
+    let (held, progress) = (state.hold.held(policy), state.drain.progress(policy));
+    let drain = progress.iter().flat_map(|it| {
+        [("waiting", it.waiting_nodes), ("draining", it.draining_nodes), ("blocked", it.blocked_nodes)]
+    });
+    for (phase, nodes) in drain.chain(held.map(|(_, nodes)| ("held", nodes as i64))) {
+        state
+            .metrics
+            .rollout
+            .get_or_create(&[("policy", policy.to_string()), ("phase", phase.into())])
+            .set(nodes);
+    }
+    Evictions { held: held.map(|(held, _)| held.message()), progress, awaited: state.drain.awaited(policy) }
 }
 
 fn count_stuck(state: &State, tracked: &Tracked) {

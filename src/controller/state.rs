@@ -4,7 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use super::{agents::Agents, nodes::NodeCache, policies::PolicyCache};
 use crate::{
-    plan::{self, Node, Plan},
+    plan::{
+        self, Name, Node, Plan,
+        pods::Evictor,
+        rollout::{Step, drain::Drain, hold::Hold},
+    },
+    policy::{DaemonSetRef, Strategy},
     telemetry::metrics::Metrics,
 };
 
@@ -12,6 +17,8 @@ pub struct State {
     pub policies: PolicyCache,
     pub nodes: NodeCache,
     pub agents: Agents,
+    pub hold: Hold,
+    pub drain: Drain,
     pub metrics: Arc<Metrics>,
 }
 
@@ -21,6 +28,8 @@ impl State {
             policies: PolicyCache::new(orphan_grace),
             nodes: NodeCache::default(),
             agents: Agents::default(),
+            hold: Hold::default(),
+            drain: Drain::default(),
             metrics,
         }
     }
@@ -37,6 +46,24 @@ impl State {
 
     /// A plan that only words a report, and so is not counted as work.
     pub fn explain(&self, node: &Node) -> Plan {
-        plan::plan(&self.policies.current, node, &|set| self.agents.has_ready_pod(set, &node.name))
+        plan::plan(&self.policies.current, node, &Facts { state: self, node: &node.name })
+    }
+}
+
+struct Facts<'a> {
+    state: &'a State,
+    node: &'a Name,
+}
+
+impl plan::Facts for Facts<'_> {
+    fn has_ready_pod(&self, set: &DaemonSetRef) -> bool {
+        self.state.agents.has_ready_pod(set, self.node)
+    }
+
+    fn step(&self, policy: &Name, strategy: Option<Strategy>, taint: &Evictor) -> Step {
+        match strategy {
+            None => self.state.hold.step(self.node, policy, taint),
+            Some(_) => self.state.drain.step(self.node, policy, taint),
+        }
     }
 }

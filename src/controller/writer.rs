@@ -5,7 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
+use k8s_openapi::{
+    api::core::v1::Node,
+    apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry},
+};
 use kube::{
     Api, Client,
     api::{Patch, PatchParams},
@@ -14,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::link;
 use crate::{
-    plan::{self, Change, Kind, Name, Plan},
+    plan::{self, Change, Entry, Kind, Name, Plan},
     policy::RECORD,
 };
 
@@ -96,12 +99,7 @@ impl Write {
         let node = Api::<Node>::all(client).get_metadata(&self.node).await.ok()?;
         let mut others = node.metadata.managed_fields?;
         others.retain(|entry| entry.manager.as_deref() != Some(FIELD_MANAGER));
-        let owns = |entry: &ManagedFieldsEntry| {
-            entry
-                .fields_v1
-                .as_ref()
-                .is_some_and(|fields| self.plan.changes.iter().any(|c| lists(&fields.0, c)))
-        };
+        let owns = |manager: &ManagedFieldsEntry| self.plan.changes.iter().any(|it| owns(manager, &it.entry));
         let likeliest =
             others.iter().max_by_key(|entry| (owns(entry), entry.subresource.is_none(), &entry.time))?;
         let manager = likeliest.manager.as_ref()?;
@@ -142,9 +140,11 @@ impl Write {
     }
 }
 
-fn lists(fields: &Value, change: &Change) -> bool {
-    let key = format!("f:{}", change.entry.key);
-    let field = match change.entry.kind {
+/// Whether this field manager was the last to set the entry or, for a taint, any taint.
+pub fn owns(manager: &ManagedFieldsEntry, entry: &Entry) -> bool {
+    let Some(FieldsV1(fields)) = &manager.fields_v1 else { return false };
+    let key = format!("f:{}", entry.key);
+    let field = match entry.kind {
         Kind::Taint(_) => &fields["f:spec"]["f:taints"],
         Kind::Label => &fields["f:metadata"]["f:labels"][key],
         Kind::Annotation => &fields["f:metadata"]["f:annotations"][key],

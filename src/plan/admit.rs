@@ -32,7 +32,7 @@ pub fn admit(policies: &Policies, node: &Node) -> Plan {
             }
             let holders = [(policy.name.clone(), policy.retain)].into();
             let startup = matches!(want, Want::Startup { .. });
-            record.insert(entry.clone(), Claim { value: value.clone(), holders, was: None, startup });
+            record.claims.insert(entry.clone(), Claim { value: value.clone(), holders, was: None, startup });
             plan.changes.push(Change {
                 entry: entry.clone(),
                 before: None,

@@ -33,6 +33,14 @@ pub struct Decision {
     pub notes: Vec<Note>,
 }
 
+impl Decision {
+    /// Changes nothing.
+    pub fn leave(found: Option<&str>, claim: Option<&Claim>) -> Self {
+        let (value, claim) = (found.map(Into::into), claim.cloned());
+        Self { value, claim, cause: None, serves: Vec::new(), releases: false, notes: Vec::new() }
+    }
+}
+
 struct Bid<'a> {
     policy: &'a Name,
     /// `None` for a policy that cannot be decoded, which might outrank any other.
@@ -80,14 +88,7 @@ impl<'a> Case<'a> {
     }
 
     fn settle(&self, bids: &[Bid]) -> Decision {
-        let mut decision = Decision {
-            value: self.found.map(Into::into),
-            claim: self.claim.cloned(),
-            cause: None,
-            serves: Vec::new(),
-            releases: false,
-            notes: Vec::new(),
-        };
+        let mut decision = Decision::leave(self.found, self.claim);
         let upheld = self.claim.zip(bids.first()).is_some_and(|(claim, best)| best.want.agrees(&held(claim)));
         let (staying, leaving): (BTreeMap<Name, bool>, BTreeMap<Name, bool>) = (self.claim.into_iter())
             .flat_map(|claim| claim.holders.clone())

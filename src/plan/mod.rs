@@ -1,7 +1,7 @@
 //! Every decision: policies and a node in, changes and their reasons out. No client, clock, async or logging.
 //!
 //! ```text
-//! node + record ─▶ select (which policies?) ─▶ decide (each entry) ─▶ Plan ─▶ status
+//! node + record ─▶ select (which policies?) ─▶ decide (each entry) ─▶ rollout (NoExecute yet?) ─▶ Plan ─▶ status
 //!                     ▲                            │
 //!                     └── a label that it sees ────┘
 //! ```
@@ -9,17 +9,20 @@
 mod admit;
 mod decide;
 mod entry;
+pub mod fit;
 mod node;
 mod outcome;
 mod pairs;
+pub mod pods;
 mod policies;
 pub mod record;
 pub mod restraint;
+pub mod rollout;
 pub mod roster;
 mod select;
 pub mod status;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,19 +34,28 @@ pub use outcome::{Change, Finding, Note, Plan, Standing, Why};
 pub use pairs::Pairs;
 pub use policies::{Freeze, Missing, Policies, Policy, Want};
 use record::{Record, Unreadable};
+use rollout::Step;
 use select::View;
 
-use crate::policy::{DaemonSetRef, RECORD, Until};
+use crate::policy::{DaemonSetRef, RECORD, Strategy, Until};
 
 /// The name of a policy or a node.
 pub type Name = std::sync::Arc<str>;
 
-/// Plans one node. `has_ready_pod` tells whether a DaemonSet has a Ready pod on it.
-pub fn plan(policies: &Policies, node: &Node, has_ready_pod: &dyn Fn(&DaemonSetRef) -> bool) -> Plan {
+/// What a plan needs to know about a node that the node does not say.
+pub trait Facts {
+    fn has_ready_pod(&self, set: &DaemonSetRef) -> bool;
+
+    /// How far a `NoExecute` taint of a policy with this strategy has got on the node.
+    fn step(&self, policy: &Name, strategy: Option<Strategy>, taint: &pods::Evictor) -> Step;
+}
+
+/// Plans one node.
+pub fn plan(policies: &Policies, node: &Node, facts: &dyn Facts) -> Plan {
     let (record, unreadable_record) = read_record(node);
     let mut plan = Plan { paused: node.is_paused(), unreadable_record, ..Plan::default() };
     let has_happened = |until: &Until| {
-        until.daemon_set.as_ref().is_none_or(has_ready_pod)
+        until.daemon_set.as_ref().is_none_or(|set| facts.has_ready_pod(set))
             && until
                 .node_condition
                 .as_ref()
@@ -52,8 +64,14 @@ pub fn plan(policies: &Policies, node: &Node, has_ready_pod: &dyn Fn(&DaemonSetR
 
     // Labels come first, because a removal, a repair or a retained label changes what selectors see. Setting or
     // taking back a label does not, so each label's view only moves towards absent, and this ends.
-    let mut draft =
-        Draft { node, record: &record, policies, has_happened: &has_happened, decided: BTreeMap::new() };
+    let mut draft = Draft {
+        node,
+        record: &record,
+        policies,
+        facts,
+        has_happened: &has_happened,
+        decided: BTreeMap::new(),
+    };
     let mut view = View::new(node, &record);
     let selected = loop {
         let selects = |policy: &&Policy| policy.selector.selects(&node.name, &view);
@@ -98,11 +116,16 @@ pub fn near_miss(policy: &Policy, node: &Node) -> Option<String> {
     policy.selector.near_miss(&node.name, &View::plain(node))
 }
 
+/// What keeps the policy from selecting the node as it is. Nothing, if it selects it.
+pub fn why_not(policy: &Policy, node: &Node) -> Vec<String> {
+    policy.selector.why_not(&node.name, &View::new(node, &read_record(node).0))
+}
+
 /// A record that cannot be read claims nothing.
-fn read_record(node: &Node) -> (Record, Option<Unreadable>) {
+pub fn read_record(node: &Node) -> (Record, Option<Unreadable>) {
     match record::parse(node.annotations.get(RECORD).unwrap_or_default()) {
         Ok(record) => (record, None),
-        Err(why) => (Record::new(), Some(why)),
+        Err(why) => (Record::default(), Some(why)),
     }
 }
 
@@ -111,6 +134,7 @@ struct Draft<'a> {
     node: &'a Node,
     record: &'a Record,
     policies: &'a Policies,
+    facts: &'a dyn Facts,
     has_happened: &'a dyn Fn(&Until) -> bool,
     decided: BTreeMap<Entry, Decision>,
 }
@@ -119,13 +143,13 @@ impl<'a> Draft<'a> {
     /// Decides every entry of the given kinds that is wanted or claimed.
     fn decide(&mut self, selected: &[&Policy], kinds: impl Fn(Kind) -> bool) {
         let wanted = selected.iter().flat_map(|policy| policy.wants.keys());
-        let known = wanted.chain(self.record.keys()).chain(self.decided.keys());
+        let known = wanted.chain(self.record.claims.keys()).chain(self.decided.keys());
         let entries: BTreeSet<Entry> = known.filter(|entry| kinds(entry.kind)).cloned().collect();
         for entry in entries {
             let earlier = self.decided.remove(&entry);
             let (found, claim) = match &earlier {
                 Some(earlier) => (earlier.value.as_deref(), earlier.claim.as_ref()),
-                None => (self.node.value(&entry), self.record.get(&entry)),
+                None => (self.found(&entry), self.record.claims.get(&entry)),
             };
             let (policies, has_happened) = (self.policies, self.has_happened);
             let mut decision =
@@ -140,6 +164,15 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// The entry's value, unless that is a twin of ours.
+    fn found(&self, entry: &Entry) -> Option<&'a str> {
+        self.node.value(entry).filter(|_| !self.has_twin(entry))
+    }
+
+    fn has_twin(&self, entry: &Entry) -> bool {
+        self.record.twins.get(entry).is_some_and(|twin| self.node.value(entry) == Some(&twin.value))
+    }
+
     fn view(&self) -> View<'a> {
         let mut view = View::plain(self.node);
         for (entry, decision) in self.decided.iter().filter(|(entry, _)| entry.kind == Kind::Label) {
@@ -149,10 +182,10 @@ impl<'a> Draft<'a> {
         view
     }
 
-    fn finish(self, mut plan: Plan) -> Plan {
-        let mut record = Record::new();
+    fn finish(mut self, mut plan: Plan) -> Plan {
+        let mut record = self.gate(&mut plan);
         for (entry, decision) in self.decided {
-            let (before, old_claim) = (self.node.value(&entry), self.record.get(&entry));
+            let (before, old_claim) = (self.node.value(&entry), self.record.claims.get(&entry));
             let changed = before != decision.value.as_deref();
             let pending = changed || old_claim != decision.claim.as_ref();
             let holders = old_claim.into_iter().flat_map(|claim| claim.holders.keys());
@@ -175,7 +208,7 @@ impl<'a> Draft<'a> {
                     why,
                 });
             }
-            record.extend(decision.claim.map(|claim| (entry, claim)));
+            record.claims.extend(decision.claim.map(|claim| (entry, claim)));
         }
         if record != *self.record {
             plan.record = Some(record::format(&record));

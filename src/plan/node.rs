@@ -1,9 +1,11 @@
 //! As much of a Node as the planner reads.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Entry, Kind, Pairs};
-use crate::policy::{Effect, PAUSED};
+use super::{Change, Entry, Kind, Pairs, Plan};
+use crate::policy::{Effect, PAUSED, RECORD};
 
 /// Two equal values get the same plan, so nothing that a heartbeat changes belongs here.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,10 +29,28 @@ pub struct NodeTaint {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<Box<str>>,
     #[serde(flatten)]
-    pub rest: std::collections::BTreeMap<String, serde_json::Value>,
+    pub rest: BTreeMap<String, serde_json::Value>,
+}
+
+impl std::fmt::Display for NodeTaint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{}{}{}:{}",
+            self.key,
+            if self.value.is_empty() { "" } else { "=" },
+            self.value,
+            self.effect
+        )
+    }
 }
 
 impl NodeTaint {
+    /// Whether it keeps off every new pod that does not tolerate it.
+    pub fn repels(&self) -> bool {
+        *self.effect != *Effect::PreferNoSchedule.as_str()
+    }
+
     fn is(&self, key: &str, effect: Effect) -> bool {
         *self.key == *key && *self.effect == *effect.as_str()
     }
@@ -47,6 +67,31 @@ impl Node {
 
     pub fn is_paused(&self) -> bool {
         self.annotations.get(PAUSED) == Some("true")
+    }
+
+    /// The node once the plan is carried out.
+    pub fn after(&self, plan: &Plan) -> Self {
+        if !plan.needs_write() {
+            return self.clone();
+        }
+        let merge = |pairs: &Pairs, kind, record: Option<(&str, Option<&str>)>| {
+            let changes = plan.changes.iter().filter(|change| change.entry.kind == kind);
+            let changes = changes.map(|change| (&*change.entry.key, change.after.as_deref()));
+            let all: BTreeMap<_, _> =
+                pairs.iter().map(|(key, value)| (key, Some(value))).chain(changes).chain(record).collect();
+            all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+        };
+        Self {
+            name: self.name.clone(),
+            labels: merge(&self.labels, Kind::Label, None),
+            annotations: merge(
+                &self.annotations,
+                Kind::Annotation,
+                plan.record.as_ref().map(|text| (RECORD, text.as_deref())),
+            ),
+            taints: self.taints_after(&plan.changes, None).map_or_else(|| self.taints.clone(), Into::into),
+            conditions: self.conditions.clone(),
+        }
     }
 
     /// The whole list of taints after `changes`, or `None` if they touch no taint. Other taints keep their order

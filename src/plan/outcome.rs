@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::{Entry, Name, record::Unreadable};
+use super::{Entry, Name, record::Unreadable, rollout::Gate};
 use crate::policy::Until;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,11 +20,19 @@ pub struct Plan {
     /// Every policy that has to do with this node.
     pub standings: BTreeMap<Name, Standing>,
     pub notes: Vec<Note>,
+    /// The `NoExecute` taints that the node lacks, whether `changes` has them or they are kept back.
+    pub gates: Vec<Gate>,
+    /// One of them awaits a decision, and so does the write.
+    pub undecided: bool,
 }
 
 impl Plan {
+    pub fn selects(&self, policy: &str) -> bool {
+        self.standings.get(policy).is_some_and(|standing| standing.selected)
+    }
+
     pub fn needs_write(&self) -> bool {
-        !self.paused && (!self.changes.is_empty() || self.record.is_some())
+        !self.paused && !self.undecided && (!self.changes.is_empty() || self.record.is_some())
     }
 }
 
@@ -46,6 +54,9 @@ pub enum Why {
     EditedOut,
     Deselected,
     PolicyDeleted,
+    Waiting,
+    Closed,
+    TwinDone,
 }
 
 impl fmt::Display for Why {
@@ -58,6 +69,9 @@ impl fmt::Display for Why {
             Self::EditedOut => "the policy no longer declares it",
             Self::Deselected => "the policy no longer selects the node",
             Self::PolicyDeleted => "the policy was deleted",
+            Self::Waiting => "the node waits for its turn to drain",
+            Self::Closed => "the node is draining",
+            Self::TwinDone => "the drain no longer needs it",
         })
     }
 }
@@ -95,6 +109,8 @@ pub struct Standing {
     pub lingers: bool,
     pub blocked: bool,
     pub starting: bool,
+    /// One of its `NoExecute` taints is kept back.
+    pub gated: bool,
     /// The selector would match if it saw the labels that taintkeeper set.
     pub own_labels_only: bool,
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Entry, Kind, Name, select::Selector};
-use crate::policy::{DaemonSetRef, DeletionPolicy, Mode, Spec, Until};
+use crate::policy::{DaemonSetRef, DeletionPolicy, Mode, Rollout, Spec, Strategy, Until};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
@@ -13,6 +13,7 @@ pub struct Policy {
     pub priority: i32,
     pub frozen: Option<Freeze>,
     pub retain: bool,
+    pub rollout: Option<Rollout>,
 }
 
 /// What a policy asks of one entry.
@@ -100,7 +101,12 @@ impl Policy {
                 (spec.mode == Mode::Audit).then_some(Freeze::Audit)
             },
             retain: spec.deletion_policy == DeletionPolicy::Retain,
+            rollout: spec.rollout.clone(),
         }
+    }
+
+    pub fn strategy(&self) -> Option<Strategy> {
+        self.rollout.as_ref().map(|rollout| rollout.strategy)
     }
 
     /// The DaemonSets that its startup taints wait for.

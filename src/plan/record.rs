@@ -6,20 +6,46 @@
 //! startup example.com/agent-not-ready:NoSchedule by agent
 //! label tier=web by app,web(retain) was "db"
 //! annotation example.com/owner="team a" by app
+//! twin gpu:NoSchedule by gpu
+//! draining by gpu
 //! ```
 //!
 //! It is plain lines so that CEL can append to it at admission. CEL cannot look for an earlier line about the same
 //! entry, so the last one counts. A new kind of line or word needs a new version: an older release must leave
 //! such a node alone, not take its record for a damaged one.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+};
 
 use super::{Entry, Kind, Name, entry::quote};
 use crate::policy::{Effect, grammar};
 
 const VERSION: u64 = 1;
 
-pub type Record = BTreeMap<Entry, Claim>;
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub claims: BTreeMap<Entry, Claim>,
+    pub twins: BTreeMap<Entry, Twin>,
+    /// The policies for whose `Drain` the node is closed. A twin cannot tell, since it may be someone else's.
+    pub draining: BTreeSet<Name>,
+}
+
+impl Record {
+    /// Every policy that it names, some more than once.
+    pub fn policies(&self) -> impl Iterator<Item = &Name> {
+        let holders = self.claims.values().flat_map(|claim| claim.holders.keys());
+        holders.chain(self.twins.values().map(|twin| &twin.policy)).chain(&self.draining)
+    }
+}
+
+/// A taint that `Drain` put on in place of a `NoExecute` one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Twin {
+    pub value: String,
+    pub policy: Name,
+}
 
 /// That taintkeeper set an entry.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,11 +68,11 @@ pub enum Unreadable {
 
 pub fn parse(text: &str) -> Result<Record, Unreadable> {
     let mut lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
-    let Some((header, line)) = lines.next() else { return Ok(Record::new()) };
+    let Some((header, line)) = lines.next() else { return Ok(Record::default()) };
     match header.strip_prefix('v').and_then(|number| number.parse().ok()) {
-        Some(VERSION) => {
-            lines.map(|(text, line)| parse_line(text).ok_or(Unreadable::Damaged { line })).collect()
-        }
+        Some(VERSION) => lines.try_fold(Record::default(), |record, (text, line)| {
+            add_line(record, text).ok_or(Unreadable::Damaged { line })
+        }),
         Some(version) if version > VERSION => Err(Unreadable::Newer { version }),
         _ => Err(Unreadable::Damaged { line }),
     }
@@ -54,11 +80,11 @@ pub fn parse(text: &str) -> Result<Record, Unreadable> {
 
 /// The annotation's text. An empty record has none.
 pub fn format(record: &Record) -> Option<String> {
-    if record.is_empty() {
+    if *record == Record::default() {
         return None;
     }
     let mut text = format!("v{VERSION}");
-    for (entry, claim) in record {
+    for (entry, claim) in &record.claims {
         let word = if claim.startup { "startup" } else { entry.kind.noun() };
         let holder =
             |(name, retain): (&Name, &bool)| format!("{name}{}", if *retain { "(retain)" } else { "" });
@@ -68,11 +94,30 @@ pub fn format(record: &Record) -> Option<String> {
             let _ = write!(text, " was {}", quote(was));
         }
     }
+    for (entry, twin) in &record.twins {
+        let _ = write!(text, "\ntwin {} by {}", entry.spell(&twin.value), twin.policy);
+    }
+    for policy in &record.draining {
+        let _ = write!(text, "\ndraining by {policy}");
+    }
     Some(text)
 }
 
-fn parse_line(line: &str) -> Option<(Entry, Claim)> {
-    let (word, rest) = line.split_once(' ')?;
+fn add_line(mut record: Record, line: &str) -> Option<Record> {
+    match line.split_once(' ')? {
+        ("draining", rest) => drop(record.draining.insert(parse_holder(rest.strip_prefix("by ")?)?.0)),
+        ("twin", rest) => {
+            let (entry, Claim { value, holders, .. }) = parse_claim("taint", rest)?;
+            let policy =
+                holders.into_keys().next().filter(|_| entry.kind != Kind::Taint(Effect::NoExecute))?;
+            record.twins.insert(entry, Twin { value, policy });
+        }
+        (word, rest) => record.claims.extend([parse_claim(word, rest)?]),
+    }
+    Some(record)
+}
+
+fn parse_claim(word: &str, rest: &str) -> Option<(Entry, Claim)> {
     let (kind, key, value, rest) = match word {
         "taint" | "startup" => {
             let (taint, rest) = rest.split_once(" by ")?;

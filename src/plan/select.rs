@@ -30,7 +30,7 @@ impl<'a> View<'a> {
 
     pub fn new(node: &'a Node, record: &Record) -> Self {
         let mut view = Self::plain(node);
-        for (entry, claim) in record.iter().filter(|(entry, _)| entry.kind == Kind::Label) {
+        for (entry, claim) in record.claims.iter().filter(|(entry, _)| entry.kind == Kind::Label) {
             if node.value(entry) == Some(&claim.value) {
                 view.set(&entry.key, claim.was.as_deref());
             }
@@ -93,6 +93,19 @@ impl Selector {
             };
             Some(format!("node {name} has {}={found}, not {wanted}; {advice}", term.key))
         })
+    }
+
+    pub fn why_not(&self, name: &str, labels: &View) -> Vec<String> {
+        let word = |term: &Term| {
+            let found = match (labels.get(&term.key), labels.differences.contains_key(&term.key)) {
+                (Some(value), false) => format!("the node's is {value:?}"),
+                (None, false) => "the node lacks that label".into(),
+                (_, true) => "selectors do not see the value that taintkeeper set".into(),
+            };
+            format!("it needs {term}, but {found}")
+        };
+        let by_name = (!self.admits_name(name)).then(|| "nodeNames does not have the node's name".into());
+        self.failing(labels).map(word).chain(by_name).collect()
     }
 
     fn admits_name(&self, name: &str) -> bool {

@@ -6,9 +6,11 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::{Finding, Freeze, Name, Note, Plan, Standing, record::Unreadable};
-use crate::policy::{PAUSED, Problem, RECORD, Reason, Status};
+use crate::policy::{PAUSED, Problem, Progress, RECORD, Reason, Status};
 
-/// What holds for a node whichever policy asks.
+pub const ROLLOUT_REQUIRED: &str = "RolloutRequired";
+
+/// What the controller knows of a node beyond its plan.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Circumstances<'a> {
     pub paused: bool,
@@ -17,6 +19,18 @@ pub struct Circumstances<'a> {
     pub trouble: Option<Reason>,
     /// It joined so long ago that a startup taint should be gone.
     pub overdue: bool,
+    /// Something keeps the asking policy from draining it.
+    pub undrainable: bool,
+}
+
+/// Where a policy's `NoExecute` taints stand.
+#[derive(Default)]
+pub struct Evictions {
+    /// The hold's message.
+    pub held: Option<String>,
+    pub progress: Option<Progress>,
+    /// What a draining node waits for.
+    pub awaited: Option<String>,
 }
 
 /// One policy, summed over all nodes.
@@ -34,7 +48,7 @@ pub struct Tally {
 impl Tally {
     pub fn add(&mut self, node: &Name, standing: Standing, at: Circumstances) {
         let newer = matches!(at.unreadable_record, Some(Unreadable::Newer { .. }));
-        let behind = standing.pending || standing.lingers || standing.blocked;
+        let behind = standing.pending || standing.lingers || standing.blocked || standing.gated;
         let contested = at.trouble == Some(Reason::Contested) && standing.selected && !at.paused;
         self.selected += i64::from(standing.selected);
         let off = behind || standing.conflict || standing.differs || newer || contested;
@@ -46,6 +60,7 @@ impl Tally {
             (Reason::NewerRecord, standing.selected && newer),
             (Reason::Refused, standing.pending && !at.paused && at.trouble == Some(Reason::Refused)),
             (Reason::Contested, contested),
+            (Reason::EvictionRefused, at.undrainable),
             (Reason::Waiting, standing.blocked),
             (Reason::StartupStuck, standing.starting && at.overdue),
             (Reason::NodePaused, at.paused && (standing.selected || behind)),
@@ -71,6 +86,20 @@ impl Tally {
         };
         self.gravest.iter().map(problem).collect()
     }
+}
+
+/// Every problem that a node's plan shows by itself: the policy, the kind and the words.
+pub fn findings(plan: &Plan) -> impl Iterator<Item = (Name, Reason, String)> {
+    let at = Circumstances {
+        paused: plan.paused,
+        unreadable_record: plan.unreadable_record.as_ref(),
+        ..Circumstances::default()
+    };
+    plan.standings.iter().flat_map(move |(policy, standing)| {
+        let mut tally = Tally::default();
+        tally.add(&Name::default(), *standing, at);
+        tally.counts.into_keys().map(|reason| (policy.clone(), reason, describe(reason, policy, plan)))
+    })
 }
 
 /// Words a problem that a node's plan shows. Refusals and rivals are not in a plan.
@@ -145,17 +174,26 @@ impl Subject<'_> {
         frozen: Option<Freeze>,
         tally: &Tally,
         problems: Vec<Problem>,
+        evictions: Evictions,
         near_miss: impl FnOnce() -> Option<String>,
     ) -> Status {
-        let progress = format!("{} of {} selected nodes are in sync", tally.synced, tally.selected);
+        let mut progress = format!("{} of {} selected nodes are in sync", tally.synced, tally.selected);
+        if let Some(Progress { waiting_nodes, draining_nodes, blocked_nodes }) = evictions.progress {
+            progress +=
+                &format!(", {draining_nodes} draining, {waiting_nodes} waiting, {blocked_nodes} blocked");
+        }
         let gravest = problems.first().and_then(|problem| match problem.reason {
             Reason::Conflict | Reason::NewerRecord if frozen.is_none() => Some((State::Stalled, problem)),
-            Reason::Refused | Reason::Contested | Reason::Waiting if frozen.is_none() => {
+            Reason::Refused | Reason::Contested | Reason::EvictionRefused | Reason::Waiting
+                if frozen.is_none() =>
+            {
                 Some((State::Reconciling, problem))
             }
             _ => None,
         });
-        let (state, reason, message) = if let Some((state, Problem { node, reason, message })) = gravest {
+        let (state, reason, message) = if let Some(message) = evictions.held {
+            (State::Stalled, ROLLOUT_REQUIRED.into(), message)
+        } else if let Some((state, Problem { node, reason, message })) = gravest {
             (state, format!("{reason:?}"), format!("{progress}; node {node}: {message}"))
         } else if let Some(freeze) = frozen {
             (
@@ -163,6 +201,9 @@ impl Subject<'_> {
                 format!("{freeze:?}"),
                 format!("{progress}; the policy is frozen and changes nothing"),
             )
+        } else if evictions.progress.is_some() {
+            let awaited = evictions.awaited.map(|awaited| format!("; {awaited}")).unwrap_or_default();
+            (State::Reconciling, "Draining".into(), format!("{progress}{awaited}"))
         } else if tally.unfinished > 0 && !self.was_rolled_out() {
             (
                 State::Reconciling,
@@ -184,6 +225,7 @@ impl Subject<'_> {
             observed_generation: self.generation,
             selected_nodes: Some(tally.selected),
             synced_nodes: Some(tally.synced),
+            rollout: evictions.progress,
             problems,
             conditions: self.conditions(state, &reason, message),
         }

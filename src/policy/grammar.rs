@@ -88,10 +88,19 @@ syntax!(
 );
 syntax!(
     OBJECT_NAME,
-    "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$",
+    "^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$",
     "must be lower-case letters, digits, '-' or '.' that start and end with a letter or digit"
 );
 
+syntax!(
+    PERCENTAGE,
+    "^(100|[1-9][0-9]?)%$",
+    "must be a number from 1 to 100000 without quotes, or a percentage from 1% to 100%"
+);
+pub const MAX_UNAVAILABLE: i32 = 100_000;
+
+pub const UNKNOWN_FIELD: &str = "is not a field that this taintkeeper knows";
+pub const ONLY_WITH_DRAIN: &str = "needs strategy: Drain";
 pub const NO_SELECTION: &str =
     "needs a nodeSelector or nodeNames; check their spelling, or write nodeNames: ['*'] for all nodes";
 pub const EMPTY_SELECTOR: &str =

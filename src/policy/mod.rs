@@ -4,16 +4,24 @@
 //! that a policy stored under a laxer CRD is never acted on. Both take their limits and lists from [`grammar`].
 
 pub mod grammar;
+mod object;
+mod rollout;
 mod rules;
 mod selector;
 mod spec;
+pub mod spelling;
 mod status;
 mod validate;
 
+pub use object::decode_object;
+pub use rollout::{Rollout, Strategy};
 pub use selector::{NodeSelector, Operator, Term};
-pub use spec::{DaemonSetRef, DeletionPolicy, Effect, Mode, NodeTaintPolicy, Spec, Until};
-pub use status::{Problem, Reason, Status};
-pub use validate::decode;
+pub use spec::{
+    DaemonSetRef, DeletionPolicy, Effect, Mode, NodeTaintPolicy, RemovedTaint, Spec, StartupTaint, Taint,
+    Until,
+};
+pub use status::{Problem, Progress, Reason, Status};
+pub use validate::{Fault, decode};
 
 /// The name of the CustomResourceDefinition.
 pub const CRD_NAME: &str = "nodetaintpolicies.taintkeeper.dev";
@@ -22,7 +30,7 @@ pub const RECORD: &str = "taintkeeper.dev/applied";
 /// The annotation that freezes a Node or a policy while its value is `"true"`.
 pub const PAUSED: &str = "taintkeeper.dev/paused";
 
-/// Whether a policy carries the paused annotation.
+/// Whether an object carries the paused annotation.
 pub fn is_paused(metadata: &kube::api::ObjectMeta) -> bool {
     metadata.annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| value == "true")
 }

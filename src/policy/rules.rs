@@ -112,6 +112,15 @@ pub fn until() -> Value {
     on_self([("has(self.daemonSet) != has(self.nodeCondition)".into(), ONE_UNTIL)])
 }
 
+pub fn rollout() -> Value {
+    json!([at(".maxUnavailable", "self.strategy == 'Drain' || !has(self.maxUnavailable)", ONLY_WITH_DRAIN)])
+}
+
+pub fn max_unavailable() -> Value {
+    let (percentage, cause) = matches(&PERCENTAGE, "self");
+    on_self([(format!("type(self) == int ? self >= 1 && self <= {MAX_UNAVAILABLE} : {percentage}"), cause)])
+}
+
 pub fn spec() -> Value {
     let keeps_own = |list: &str| {
         let rule = format!(

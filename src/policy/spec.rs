@@ -9,10 +9,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeSelector, Status, grammar::*, rules};
+use super::{NodeSelector, Rollout, Status, grammar::*, rules};
 
 /// Which nodes the policy selects, and what it keeps on and off them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[allow(clippy::duplicated_attributes, reason = "each printer column has a type of its own")]
 #[kube(
     group = "taintkeeper.dev",
     version = "v1alpha1",
@@ -101,6 +102,9 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("default" = "Restore"))]
     pub deletion_policy: DeletionPolicy,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
 }
 
 /// A taint. Its key and effect identify it on a node.
@@ -268,6 +272,12 @@ impl Effect {
 
     pub fn parse(text: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|effect| effect.as_str() == text)
+    }
+}
+
+impl From<Taint> for StartupTaint {
+    fn from(Taint { key, value, effect }: Taint) -> Self {
+        Self { key, value, effect, until: None }
     }
 }
 

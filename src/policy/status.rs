@@ -22,6 +22,9 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub synced_nodes: Option<i64>,
 
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Progress>,
+
     /// The first 10 problems, gravest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = Status::MAX_PROBLEMS))]
@@ -31,6 +34,20 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// The nodes that a Drain has yet to taint. It is present only while there are any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// Nodes that wait for their turn.
+    pub waiting_nodes: i64,
+
+    /// Nodes that are closed, and whose pods are being evicted.
+    pub draining_nodes: i64,
+
+    /// Nodes on which every eviction was refused. They are tried again.
+    pub blocked_nodes: i64,
 }
 
 /// Something about one node that needs attention.
@@ -55,12 +72,20 @@ pub enum Reason {
     NewerRecord,
     Refused,
     Contested,
+    EvictionRefused,
     Waiting,
     StartupStuck,
     NodePaused,
     Differs,
     DamagedRecord,
     OwnLabelsOnly,
+}
+
+impl Reason {
+    /// Whether it takes more than a node and the policies to tell.
+    pub fn is_seen_by_controller_alone(self) -> bool {
+        matches!(self, Self::Refused | Self::Contested | Self::EvictionRefused | Self::StartupStuck)
+    }
 }
 
 fn unobserved() -> i64 {

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeSet, fmt};
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_ignored::Path;
 use serde_json::Value;
 
-use super::{Effect, NodeSelector, Operator, Spec, Until, grammar::*};
+use super::{Effect, NodeSelector, Operator, Rollout, Spec, Strategy, Until, grammar::*};
 
 /// One thing wrong with a policy.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,32 +26,47 @@ impl fmt::Display for Fault {
 /// rest safe.
 pub fn decode(spec: &Value) -> Result<Spec, Vec<Fault>> {
     let mut faults = Faults::default();
-    let mut unknown = |path: serde_ignored::Path| {
-        faults.add(&format!("spec.{path}").replace(".?", ""), "is not a field that this taintkeeper knows");
-    };
-    match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut unknown)) {
-        Ok(spec) => {
-            faults.spec(&spec);
-            if faults.0.is_empty() {
-                return Ok(spec);
-            }
-        }
-        Err(error) => {
-            faults.add(format!("spec.{}", error.path()).trim_end_matches('.'), &error.inner().to_string());
-        }
-    }
-    Err(faults.0)
+    let spec = faults.read("spec", spec).inspect(|spec| faults.spec(spec));
+    spec.filter(|_| faults.0.is_empty()).ok_or(faults.0)
 }
 
 #[derive(Default)]
-struct Faults(Vec<Fault>);
+pub(super) struct Faults(pub Vec<Fault>);
 
 impl Faults {
+    /// Reads the value of the field `root`, and notes each field in it that `T` does not have.
+    pub fn read<T: serde::de::DeserializeOwned>(&mut self, root: &str, value: &Value) -> Option<T> {
+        fn spell(path: &Path, root: &str) -> String {
+            match path {
+                Path::Root => root.into(),
+                Path::Seq { parent, index } => format!("{}[{index}]", spell(parent, root)),
+                Path::Map { parent, key } => format!("{}.{key}", spell(parent, root)),
+                Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => {
+                    spell(parent, root)
+                }
+            }
+        }
+        let mut unknown = |path: Path| self.add(&spell(&path, root), UNKNOWN_FIELD);
+        let read = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut unknown));
+        read.map_err(|error| {
+            let cause = error
+                .inner()
+                .to_string()
+                .replace("a sequence", "a list")
+                .replace("unknown variant", "unknown value");
+            let cause = cause
+                .split_once("expected struct")
+                .map_or(cause.clone(), |(found, _)| format!("{found}expected a map"));
+            self.add(format!("{root}.{}", error.path()).trim_end_matches('.'), &cause);
+        })
+        .ok()
+    }
+
     fn add(&mut self, path: &str, cause: &str) {
         self.0.push(Fault { path: path.into(), cause: cause.into() });
     }
 
-    fn require(&mut self, holds: bool, path: &str, cause: &str) {
+    pub fn require(&mut self, holds: bool, path: &str, cause: &str) {
         if !holds {
             self.add(path, cause);
         }
@@ -59,7 +76,7 @@ impl Faults {
         self.require(size <= max, path, &format!("has {size} {unit}; the limit is {max}"));
     }
 
-    fn text(&mut self, path: &str, text: &str, syntax: &Syntax, max: usize) {
+    pub fn text(&mut self, path: &str, text: &str, syntax: &Syntax, max: usize) {
         self.limit(path, text.chars().count(), max, "characters");
         self.require(syntax.allows(text), path, syntax.cause);
     }
@@ -113,6 +130,14 @@ impl Faults {
             self.limit(&path, value.chars().count(), MAX_ANNOTATION_VALUE, "characters");
         }
         self.remove(spec, &(&enforced | &startup));
+        if let Some(Rollout { strategy, max_unavailable: Some(limit) }) = &spec.rollout {
+            let fits = match limit {
+                IntOrString::Int(nodes) => (1..=MAX_UNAVAILABLE).contains(nodes),
+                IntOrString::String(share) => PERCENTAGE.allows(share),
+            };
+            self.require(fits, "spec.rollout.maxUnavailable", PERCENTAGE.cause);
+            self.require(*strategy == Strategy::Drain, "spec.rollout.maxUnavailable", ONLY_WITH_DRAIN);
+        }
     }
 
     fn selector(&mut self, selector: &NodeSelector) {

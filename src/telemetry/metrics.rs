@@ -27,6 +27,8 @@ pub struct Metrics {
     pub ready: Labelled<Gauge>,
     pub problems: Labelled<Gauge, 2>,
     pub startup_stuck: Labelled<Gauge, 3>,
+    pub rollout: Labelled<Gauge, 2>,
+    pub evictions: Labelled<Counter>,
     pub writes: Labelled<Counter>,
     pub drift_repairs: Counter,
     pub plans: Counter,
@@ -81,6 +83,8 @@ impl Metrics {
                 "Nodes on which a policy has a problem, such as Conflict",
             ),
             startup_stuck: add(r, "startup_stuck_nodes", "Nodes stuck behind a startup taint"),
+            rollout: add(r, "rollout_nodes", "Nodes that a NoExecute taint has yet to reach, by phase"),
+            evictions: add(r, "evictions", "Evictions that Drain asked for, by result"),
             writes: add(r, "node_writes", "Patches sent for Nodes, by result"),
             drift_repairs: add(r, "drift_repairs", "Entries put right after someone else changed them"),
             plans: add(r, "plans", "Times that a node was planned"),
@@ -95,6 +99,9 @@ impl Metrics {
         // `rate` misses the first step of a counter that starts at 1.
         for result in ["ok", "conflict", "gone", "refused", "error"] {
             metrics.writes.get_or_create(&[("result", result.into())]).inc_by(0);
+        }
+        for result in ["ok", "gone", "refused", "error"] {
+            metrics.evictions.get_or_create(&[("result", result.into())]).inc_by(0);
         }
         metrics
     }
@@ -113,6 +120,7 @@ impl Metrics {
     pub fn clear_policies(&self) {
         [&self.selected, &self.out_of_sync, &self.ready].into_iter().for_each(Family::clear);
         self.problems.clear();
+        self.rollout.clear();
         self.startup_stuck.clear();
     }
 

@@ -1,9 +1,8 @@
 //! Starting the control plane, and the ways to talk to it.
 
 use std::{
-    io::Write,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
     sync::{
         Mutex,
         atomic::{AtomicUsize, Ordering},
@@ -13,7 +12,7 @@ use std::{
 use kube::{Client, Config, config::Kubeconfig};
 use serde_json::json;
 
-use crate::{Process, Scratch, audit, command, eventually, free_port, programs};
+use crate::{Outcome, Process, Scratch, audit, command, eventually, free_port, programs};
 
 /// `admin` and `taintkeeper` may do anything, and `nobody` nothing. Each has a secret token.
 const USERS: [(&str, &str); 4] = [
@@ -189,18 +188,7 @@ impl Cluster {
 
     /// Runs kubectl or helm. Returns its standard output, or else its standard error.
     pub fn try_run(&self, program: &str, args: &[&str], input: &str) -> Result<String, String> {
-        let mut command = self.command(programs::path(program));
-        let mut child = command
-            .args(args)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-        let output = child.wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+        Outcome::of(self.command(programs::path(program)).args(args), input.as_bytes()).result()
     }
 
     pub fn run(&self, program: &str, args: &[&str]) -> String {

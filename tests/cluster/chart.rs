@@ -71,7 +71,7 @@ fn each_admission_mode_brings_only_its_own_objects_and_rights() {
             all.iter().filter(is_admission).map(|o| format!("{} {}", o["apiVersion"], o["kind"])).collect();
         let rules =
             json!(all.iter().filter_map(|object| object.get("rules")).collect::<Vec<_>>()).to_string();
-        assert!(!rules.contains("admissionpolicies") && !rules.contains("pods") && !rules.contains('*'));
+        assert!(!rules.contains("admissionpolicies") && !rules.contains('*'));
         assert_eq!(rules.contains("secrets"), kinds.concat().contains("Webhook"));
         kinds.concat().replace('"', "").replace("admissionregistration.k8s.io/", "")
     };
@@ -90,6 +90,7 @@ fn each_admission_mode_brings_only_its_own_objects_and_rights() {
         "v1 MutatingAdmissionPolicy"
     );
     assert_eq!(admission(&["--set=admission.mode=off"]), "");
+    assert!(!render("helm", &["--set=rollouts.enabled=false"]).unwrap().contains("resources: [pods"));
     let scratch = testbed::Scratch::default();
     assert_eq!(
         admission(&["--values", scratch.write("values.yaml", "admission: {mode: off}").to_str().unwrap()]),
@@ -163,6 +164,15 @@ async fn the_service_account_has_exactly_the_rights_that_the_controller_uses() {
     }
     cluster.label("n1", "group", None).await;
     cluster.await_taints("n1", &[]).await;
+    cluster.kubectl(&["create", "serviceaccount", "default"]);
+    cluster.pod("evicted", "nodeName: n1").await;
+    cluster
+        .declare(
+            "drain",
+            "{nodeNames: [n1], taints: [{key: k, effect: NoExecute}], rollout: {strategy: Drain}}",
+        )
+        .await;
+    cluster.await_taints("n1", &["k:NoExecute"]).await;
 
     let mut granted = BTreeSet::new();
     let roles = cluster.kubectl(&[
@@ -189,9 +199,8 @@ async fn the_service_account_has_exactly_the_rights_that_the_controller_uses() {
         }
     }
     let own = || cluster.requests().into_iter().filter(|request| request.user.ends_with(":taintkeeper"));
-    let used: BTreeSet<String> =
-        own().map(|request| format!("{} {}", request.verb, request.resource)).collect();
-    assert_eq!(used, granted);
+    let used = async || own().map(|request| format!("{} {}", request.verb, request.resource)).collect();
+    eventually(&format!("the use of just {granted:#?}"), used, |used: &BTreeSet<_>| *used == granted).await;
     assert_eq!((own().find(|request| request.code == 403), replica.logged("ERROR")), (None, vec![]));
 }
 

@@ -169,6 +169,14 @@ fn rules() -> Vec<(String, String, &'static str, &'static str)> {
     rule(&until(set), &until("daemonSet: {namespace: '', name: b}"), "daemonSet.namespace", "lower-case");
     rule(&until(condition), &until("nodeCondition: {type: Up, status: Up}"), "status", "Unsupported value");
 
+    let drain = |limit| format!("rollout: {{strategy: Drain, maxUnavailable: {limit}}}");
+    for (good, bad) in [("1", "0"), ("100000", "100001"), ("1%", "0%"), ("100%", "101%"), ("3", "'3'")] {
+        rule(&drain(good), &drain(bad), "rollout.maxUnavailable", "a percentage from 1%");
+    }
+    let immediate = "rollout: {strategy: Immediate}";
+    rule(immediate, &drain("1").replace("Drain", "Immediate"), "maxUnavailable", "needs strategy: Drain");
+    rule("rollout: {strategy: Drain}", "rollout: {}", "rollout.strategy", "Required");
+
     let taint_places = [
         "taints: [{key: @, effect: NoSchedule}]",
         "startupTaints: [{key: @, effect: NoSchedule}]",
@@ -270,6 +278,75 @@ async fn each_rule_accepts_and_refuses_and_names_the_field_and_the_cause() {
             "check their spelling",
         );
     }
+}
+
+#[tokio::test]
+async fn validate_gives_the_verdict_of_kubectl_and_the_api_server() {
+    let cluster = with_crd(Options::default()).await;
+    let validates = |text: &str| commands::feed(&cluster, "validate -", text).code == 0;
+    for spec in rules().into_iter().flat_map(|(good, bad, ..)| [good, bad]) {
+        let policy = case(&spec);
+        assert_eq!(validates(&policy.to_string()), cluster.try_policy(&policy).await.is_ok(), "{spec:.200}");
+    }
+
+    let (mut wrong, mut accepted) = (Vec::new(), 0);
+    let policy = "apiVersion: taintkeeper.dev/v1alpha1\nkind: NodeTaintPolicy\nmetadata:\n  name: p\nspec:\n  nodeNames: [a]\n";
+    let scalars = [
+        "yes",
+        "y",
+        "off",
+        "null",
+        "010",
+        "09",
+        "1.10",
+        "1e3",
+        "0x1f",
+        "0o17",
+        "1_000",
+        "2024-01-01",
+        "1.2.3",
+        "'1'",
+        "1e",
+    ];
+    let endings = [
+        "  priority: 1.0",
+        "  priority: '1'",
+        "  priority: 2147483648",
+        "  taints:",
+        "  taints: [null]",
+        "  mode:",
+        "  taints: [{key: a, value: null, effect: NoSchedule}]",
+        "  taints: {key: a}",
+        "  taints: [[a, b, NoSchedule]]",
+        "  labels: {1: a, on: b}",
+        "  remove: []",
+        "  mode: {Audit: null}",
+        "  rollout: {}",
+        "  typo: 1",
+        "typo: 1",
+        "status: {}",
+    ];
+    let metadata = [
+        "name: P",
+        "name: a..b",
+        "name: p\n  namespace: n1",
+        "name: p\n  lables: {}",
+        "name: p\n  annotations: {a: true}",
+        "name: p\n  labels: {a: b c}",
+        "labels: {}",
+    ];
+    let texts = (scalars.map(|scalar| format!("{policy}  labels: {{a: {scalar}}}")).into_iter())
+        .chain(endings.map(|ending| format!("{policy}{ending}")))
+        .chain(metadata.map(|metadata| policy.replace("name: p", metadata)))
+        .chain([policy.replace("v1alpha1", "v1"), policy.replace("Policy", "policy")]);
+    for text in texts {
+        let server = cluster.try_run("kubectl", &["create", "--dry-run=server", "--filename=-"], &text);
+        accepted += usize::from(server.is_ok());
+        wrong.extend(
+            (validates(&text) != server.is_ok()).then(|| format!("{}: {server:?}", text.replace(policy, ""))),
+        );
+    }
+    assert!(wrong.is_empty() && accepted > 5, "{wrong:#?}");
 }
 
 #[tokio::test]

@@ -2,11 +2,14 @@
 
 mod admission;
 mod chart;
+mod commands;
 mod crd;
+mod drain;
 mod entries;
 mod faults;
 mod gitops;
 mod guards;
+mod hold;
 mod knowledge;
 mod leadership;
 mod monitoring;
@@ -93,9 +96,7 @@ fn render(helm: &str, args: &[&str]) -> Result<String, String> {
     let mut command = testbed::command(testbed::programs::path(helm));
     command.env("HOME", scratch.path()).env("KUBECONFIG", scratch.write("kubeconfig", ""));
     command.args(["template", "taintkeeper", "--namespace=taintkeeper", "--kube-version=1.34.0"]);
-    let output = command.arg(repository("charts/taintkeeper")).args(args).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    testbed::Outcome::of(command.arg(repository("charts/taintkeeper")).args(args), b"").result()
 }
 
 fn documents(yaml: &str) -> Vec<serde_json::Value> {

@@ -82,7 +82,7 @@ async fn a_node_condition_takes_off_a_taint_from_the_kubelets_flag_and_a_stuck_n
     controller.await_metric(stuck, None).await;
     cluster.report("n1", "NetworkReady", "False").await;
     unwritten_for(1, &cluster).await;
-    assert_eq!(cluster.node_writes(), 2, "the registration and the removal");
+    assert_eq!(cluster.node_writes(), 1);
 }
 
 #[tokio::test]

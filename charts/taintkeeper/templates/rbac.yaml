@@ -19,6 +19,12 @@ kind: ServiceAccount
 {{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-events" "namespace" "default" "rules" `
 - {apiGroups: [""], resources: [events], verbs: [create]}
 `) }}
+{{- if .Values.rollouts.enabled }}
+{{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-rollouts" "rules" `
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+`) }}
+{{- end }}
 {{- range .Values.startupTaints.daemonSetNamespaces }}
 {{ include "taintkeeper.grant" (dict "root" $ "name" "taintkeeper-daemonsets" "namespace" . "rules" `
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}

@@ -2,6 +2,7 @@
 
 mod properties;
 mod records;
+mod rollouts;
 mod rules;
 mod time;
 
@@ -43,42 +44,35 @@ fn edit(node: &Node, entries: &str) -> Node {
         let after = (bare == text).then(|| value.into());
         Change { entry: Entry::new(kind, key), before: None, after, policy: "".into(), why: Why::Declared }
     };
-    write(node, &Plan { changes: entries.split_whitespace().map(change).collect(), ..Plan::default() })
+    node.after(&Plan { changes: entries.split_whitespace().map(change).collect(), ..Plan::default() })
 }
 
 fn annotate(node: &Node, key: &str, value: &str) -> Node {
     Node { annotations: node.annotations.iter().chain([(key, value)]).collect(), ..node.clone() }
 }
 
-/// The node after a plan is written to it.
-fn write(node: &Node, plan: &Plan) -> Node {
-    let merge = |pairs: &Pairs, kind, extra: Option<(&str, Option<&str>)>| {
-        let changes =
-            plan.changes.iter().filter(|c| c.entry.kind == kind).map(|c| (&*c.entry.key, c.after.as_deref()));
-        let all: BTreeMap<_, _> =
-            pairs.iter().map(|(key, value)| (key, Some(value))).chain(changes).chain(extra).collect();
-        all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
-    };
-    Node {
-        labels: merge(&node.labels, Kind::Label, None),
-        annotations: merge(
-            &node.annotations,
-            Kind::Annotation,
-            plan.record.as_ref().map(|text| (RECORD, text.as_deref())),
-        ),
-        taints: node.taints_after(&plan.changes, Some("now")).map_or_else(|| node.taints.clone(), Into::into),
-        ..node.clone()
-    }
+fn plan_of(policies: &Policies, node: &Node) -> Plan {
+    plan(policies, node, &Step::Go)
 }
 
-fn plan_of(policies: &Policies, node: &Node) -> Plan {
-    plan(policies, node, &|set| set.name == "ready")
+/// Every gate has this step, and only the DaemonSet named `ready` has a Ready pod.
+impl Facts for Step {
+    fn has_ready_pod(&self, set: &DaemonSetRef) -> bool {
+        set.name == "ready"
+    }
+
+    fn step(&self, _: &Name, _: Option<Strategy>, _: &pods::Evictor) -> Step {
+        *self
+    }
 }
 
 /// One pass of the controller.
 fn sync(policies: &Policies, node: &Node) -> Node {
-    let plan = plan_of(policies, node);
-    if plan.needs_write() { write(node, &plan) } else { node.clone() }
+    sync_at(Step::Go, policies, node)
+}
+
+fn sync_at(step: Step, policies: &Policies, node: &Node) -> Node {
+    node.after(&plan(policies, node, &step))
 }
 
 /// The taints, then the labels.
@@ -93,8 +87,9 @@ fn record_of(node: &Node) -> &str {
     node.annotations.get(RECORD).unwrap_or_default()
 }
 
-/// The same cases on every run.
-fn seeded(cases: u32) -> proptest::test_runner::Config {
+/// The same cases on every run. `FUZZ_TIMES=100` makes it a hundred times as many.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    let cases = cases * std::env::var("FUZZ_TIMES").map_or(1, |times| times.parse().unwrap());
     proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }

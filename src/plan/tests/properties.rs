@@ -1,6 +1,6 @@
 //! What must hold for any policies and any node. Few keys and values, so that they collide often.
 
-use proptest::{collection::vec, prelude::*, sample::select};
+use proptest::{collection::vec, prelude::*, sample::select, strategy::Strategy};
 use serde_json::{Value, json};
 
 use super::*;
@@ -75,7 +75,7 @@ fn any_node() -> impl Strategy<Value = Node> {
         for (i, (specs, edits)) in history.iter().enumerate() {
             let policies = only(named(specs));
             if i == 0 {
-                node = write(&node, &admit(&policies, &node));
+                node = node.after(&admit(&policies, &node));
             }
             node = edit(&sync(&policies, &node), edits);
         }
@@ -115,6 +115,23 @@ proptest! {
         prop_assert_eq!(again.unreadable_record, None);
     }
 
+    /// Whatever steps a drain goes through, each is one write, and the end is the same as with no drain.
+    #[test]
+    fn a_drain_leaves_no_trace(specs in any_specs(), node in any_node(), steps in vec(select(&[Step::Wait, Step::Close, Step::Undecided, Step::Hold][..]), 1..4)) {
+        let rollout = serde_json::from_value(json!({"strategy": "Drain"})).ok();
+        let specs: Vec<_> = specs.into_iter().map(|spec| policy::Spec { rollout: rollout.clone(), ..spec }).collect();
+        let (policies, mut drained) = (only(named(&specs)), node.clone());
+        for step in steps {
+            drained = sync_at(step, &policies, &drained);
+            prop_assert!(!plan(&policies, &drained, &step).needs_write());
+            let evictors = || all_entries().filter(|entry| entry.kind == Kind::Taint(Effect::NoExecute));
+            prop_assert!(evictors().all(|entry| drained.value(&entry).is_none() || drained.value(&entry) == node.value(&entry)));
+        }
+        let (direct, drained) = (sync(&policies, &node), sync(&policies, &drained));
+        prop_assert!(all_entries().all(|entry| direct.value(&entry) == drained.value(&entry)));
+        prop_assert!(!show(&drained).contains("Prefer") && record_of(&direct) == record_of(&drained));
+    }
+
     #[test]
     fn policies_that_select_by_each_others_labels_do_not_oscillate(specs in any_specs(), edits in any_edits()) {
         let mut specs = specs;
@@ -142,7 +159,7 @@ proptest! {
 
     #[test]
     fn what_no_policy_names_and_no_record_claims_is_untouched(specs in any_specs(), node in any_node()) {
-        let (policies, claimed) = (named(&specs), read_record(&node).0);
+        let (policies, claimed) = (named(&specs), read_record(&node).0.claims);
         let after = sync(&only(policies.clone()), &node);
         let is_theirs = |entry: &Entry| !claimed.contains_key(entry) && policies.iter().all(|p| !p.wants.contains_key(entry));
         prop_assert!(all_entries().filter(is_theirs).all(|entry| node.value(&entry) == after.value(&entry)));

@@ -18,11 +18,15 @@ fn a_version_1_record_opens_whole() {
         startup: false,
     };
     let owner = claim("team \"a\" by b was\nhere", &[("app", false)], Some("x by y"));
-    assert_eq!(record[&Entry::new(Kind::Annotation, "example.com/owner")], owner);
-    assert_eq!(record[&Entry::new(Kind::Label, "tier")], claim("web", &[("app", false)], Some("")));
+    assert_eq!(record.claims[&Entry::new(Kind::Annotation, "example.com/owner")], owner);
+    assert_eq!(record.claims[&Entry::new(Kind::Label, "tier")], claim("web", &[("app", false)], Some("")));
     let shared = claim("", &[("app", false), ("web", true)], None);
-    assert_eq!(record[&Entry::new(Kind::Taint(Effect::NoExecute), "frontend")], shared);
-    assert!(record[&Entry::new(Kind::Taint(Effect::NoSchedule), "example.com/agent-not-ready")].startup);
+    assert_eq!(record.claims[&Entry::new(Kind::Taint(Effect::NoExecute), "frontend")], shared);
+    assert!(
+        record.claims[&Entry::new(Kind::Taint(Effect::NoSchedule), "example.com/agent-not-ready")].startup
+    );
+    assert_eq!(&*record.twins[&Entry::new(Kind::Taint(Effect::NoSchedule), "gpu")].policy, "gpu");
+    assert!(record.draining.contains("gpu"));
 }
 
 #[test]
@@ -55,6 +59,8 @@ fn a_line_that_no_policy_could_cause_is_damage() {
         "label a=b by p was b",
         "annotation taintkeeper.dev/paused=\"true\" by p",
         "annotation a=\"open by p",
+        "twin a:NoExecute by p",
+        "draining",
         "cordon a by p",
     ] {
         assert_eq!(parse(&format!("v1\n{line}")), Err(Unreadable::Damaged { line: 2 }), "{line}");
@@ -69,7 +75,7 @@ proptest! {
     #[test]
     fn any_annotation_text_survives(value in "(?s).{0,20}( by | was |\"|\u{2028})?.{0,5}", was in any::<Option<String>>()) {
         let claim = Claim { value, holders: [("p".into(), false)].into(), was, startup: false };
-        let record = Record::from([(Entry::new(Kind::Annotation, "a"), claim)]);
+        let record = Record { claims: [(Entry::new(Kind::Annotation, "a"), claim)].into(), ..Record::default() };
         prop_assert_eq!(parse(&format(&record).unwrap()), Ok(record));
     }
 

@@ -226,7 +226,7 @@ fn other_taints_keep_their_place_their_time_and_fields_that_we_do_not_know() {
 fn a_startup_taint_goes_on_at_admission_and_at_no_other_time() {
     let policies = only([policy("a", "startupTaints: [{key: k, effect: NoSchedule}]")]);
     assert!(!plan_of(&policies, &node("")).needs_write());
-    let born = write(&node(""), &admit(&policies, &node("")));
+    let born = node("").after(&admit(&policies, &node("")));
     assert_eq!((&*show(&born), record_of(&born)), ("k:NoSchedule", "v1\nstartup k:NoSchedule by a"));
     assert_eq!(sync(&policies, &born), born);
     assert_eq!(sync(&policies, &edit(&born, "k:NoSchedule-")), node(""));

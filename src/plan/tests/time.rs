@@ -98,6 +98,7 @@ fn ready_waits_for_a_new_generation_but_not_for_a_scale_up_and_keeps_its_time() 
             None,
             &tally,
             vec![],
+            Default::default(),
             || None,
         )
     };

@@ -87,7 +87,7 @@ fn package(program: &str) -> Package {
             let url = format!("https://get.helm.sh/helm-v{version}-linux-{arch}.tar.gz");
             archive("kubernetes-helm", version, url.clone(), format!("{url}.sha256sum"))
         }
-        "prometheus" | "promtool" => {
+        "prometheus" => {
             let release = "https://github.com/prometheus/prometheus/releases/download/v2.34.0";
             let url = format!("{release}/prometheus-2.34.0.linux-{arch}.tar.gz");
             archive("prometheus", "2.34.0", url, format!("{release}/sha256sums.txt"))

@@ -1,0 +1,208 @@
+//! Whose taint is this, why does it keep coming back, and why does that policy not select the node?
+
+use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
+use kube::Api;
+use serde::Serialize;
+
+use crate::{
+    cli::{
+        cluster::{self, Cluster},
+        diff, keys,
+        output::{self, BOLD, Format, PLAIN, Page, Verdict, YELLOW},
+    },
+    controller::writer::owns,
+    plan::{self, Entry, Kind, Name, Node, Plan, Policies, Want, record::Record, status},
+    policy::{Effect, PAUSED, grammar::is_system_taint},
+    wire::{self, StoredPolicy},
+};
+
+#[derive(Serialize)]
+struct Origin {
+    kind: &'static str,
+    entry: String,
+    /// The policies that hold it or want it.
+    policies: Vec<Name>,
+    origin: String,
+}
+
+#[derive(Serialize)]
+struct Selection {
+    name: Name,
+    selects: bool,
+    why: String,
+}
+
+#[derive(Serialize)]
+struct Report {
+    node: Name,
+    paused: bool,
+    entries: Vec<Origin>,
+    policies: Vec<Selection>,
+    /// What taintkeeper has yet to change, or would if the node were not paused.
+    changes: Vec<diff::Change>,
+    problems: Vec<String>,
+}
+
+pub async fn run(cluster: &Cluster, name: &str, format: Format) -> anyhow::Result<Verdict> {
+    let missing = format!("the cluster has no node {name}, as kubectl get nodes shows");
+    let full: v1::Node = super::get(cluster, Api::all(cluster.client.clone()), name, missing).await?;
+    let node = serde_json::from_str::<wire::Node>(&serde_json::to_string(&full)?)?.node;
+    let stored = cluster.list::<StoredPolicy>().await?;
+    let survey = cluster.survey(cluster::policies(&stored)).await;
+    let (plan, record) = (survey.plan(&node), plan::read_record(&node).0);
+    let managers = full.metadata.managed_fields.unwrap_or_default();
+    let known =
+        Known { node: &node, plan: &plan, record: &record, policies: &survey.policies, managers: &managers };
+
+    let taints = node
+        .taints
+        .iter()
+        .filter_map(|it| Some(Entry::new(Kind::Taint(Effect::parse(&it.effect)?), &it.key)));
+    let labels = node.labels.iter().map(|(key, _)| Entry::new(Kind::Label, key));
+    let annotations = record.claims.keys().filter(|entry| entry.kind == Kind::Annotation).cloned();
+    let selection = |stored: &StoredPolicy| {
+        let name = wire::name(&stored.metadata);
+        let (selects, why) = (
+            plan.selects(&name),
+            match stored.decode() {
+                Err(faults) => format!("cannot be read: {faults}"),
+                Ok(policy) if plan.selects(&name) => match policy.frozen {
+                    Some(plan::Freeze::Audit) => "selects it, but is in Audit mode".into(),
+                    Some(plan::Freeze::Paused) => "selects it, but is paused".into(),
+                    None => "selects it".into(),
+                },
+                Ok(policy) => format!("does not select it: {}", plan::why_not(&policy, &node).join("; ")),
+            },
+        );
+        Selection { name, selects, why }
+    };
+    let mut problems: Vec<_> =
+        status::findings(&plan).map(|(policy, _, text)| format!("{policy}: {text}")).collect();
+    for (policy, status) in stored.iter().map(|it| (wire::name(&it.metadata), it.status())) {
+        let here =
+            status.problems.iter().filter(|it| it.node == name && it.reason.is_seen_by_controller_alone());
+        problems.extend(here.map(|problem| format!("{policy}: {}", problem.message)));
+        let unready = status
+            .condition("Ready")
+            .filter(|it| it.status != "True" && plan.gates.iter().any(|gate| gate.policy == policy));
+        problems.extend(unready.map(|ready| format!("{policy}: {}", ready.message)));
+    }
+    let report = Report {
+        node: node.name.clone(),
+        paused: plan.paused,
+        entries: taints.chain(labels).chain(annotations).filter_map(|entry| known.origin(&entry)).collect(),
+        policies: stored.iter().map(selection).collect(),
+        changes: plan.changes.iter().map(Into::into).collect(),
+        problems,
+    };
+    output::report(format, &report, page)?;
+    Ok(Verdict::of(plan.needs_write()))
+}
+
+struct Known<'a> {
+    node: &'a Node,
+    plan: &'a Plan,
+    record: &'a Record,
+    policies: &'a Policies,
+    managers: &'a [ManagedFieldsEntry],
+}
+
+impl Known<'_> {
+    fn origin(&self, entry: &Entry) -> Option<Origin> {
+        let value = self.node.value(entry)?;
+        let selected = self.policies.live.values().filter(|policy| self.plan.selects(&policy.name));
+        let wishes: Vec<(&Name, &Want)> =
+            selected.filter_map(|it| Some((&it.name, it.wants.get(entry)?))).collect();
+        let startup = wishes.iter().find(|(_, want)| matches!(want, Want::Startup { .. }));
+        let agreeing = wishes.iter().filter(|(_, want)| **want == Want::Set(value.into()));
+        let agreeing: Vec<Name> = agreeing.map(|(name, _)| (*name).clone()).collect();
+
+        let (policies, origin) =
+            if let Some(twin) = self.record.twins.get(entry).filter(|twin| twin.value == value) {
+                (
+                    vec![twin.policy.clone()],
+                    "stands in for its NoExecute taint while the node waits or drains".into(),
+                )
+            } else if let Some((policy, want)) = startup {
+                (
+                    vec![(*policy).clone()],
+                    format!("a startup taint, which waits for {}", status::awaited(want.until())),
+                )
+            } else if let Some(claim) = self.record.claims.get(entry).filter(|claim| claim.value == value) {
+                let was = claim.was.as_ref().map(|was| format!(", in place of {was:?}")).unwrap_or_default();
+                (claim.holders.keys().cloned().collect(), format!("set by taintkeeper{was}"))
+            } else if !agreeing.is_empty() {
+                (agreeing, "was already there, so it stays if the policy goes".into())
+            } else {
+                (Vec::new(), self.outsider(entry))
+            };
+        Some(Origin { kind: entry.kind.noun(), entry: entry.spell(value), policies, origin })
+    }
+
+    fn outsider(&self, entry: &Entry) -> String {
+        let manager = self.managers.iter().filter(|it| owns(it, entry)).find_map(|it| it.manager.as_deref());
+        match (entry.kind, keys::agent(&entry.key), manager) {
+            (Kind::Taint(_), ..) if is_system_taint(&entry.key) => {
+                "Kubernetes or an autoscaler runs it".into()
+            }
+            (Kind::Taint(_), Some(agent), _) => format!("{agent} takes it off once it is ready"),
+            // Kubernetes notes one writer for the whole list of taints.
+            (Kind::Taint(_), _, Some(manager)) if manager != "taintkeeper" => {
+                format!("not from a policy; {manager} last wrote the node's taints")
+            }
+            (Kind::Label, _, Some(manager)) => format!("written by {manager}"),
+            _ => "not from a policy".into(),
+        }
+    }
+}
+
+fn page(Report { node, paused, entries, policies, changes, problems }: &Report) -> Page {
+    let mut page = Page::default();
+    page.line(BOLD, format!("Node {node}{}", if *paused { " is paused" } else { "" }));
+    for (kind, title) in [("taint", "Taints"), ("label", "Labels"), ("annotation", "Annotations")] {
+        let row = |it: &Origin| {
+            let owner = if it.policies.is_empty() {
+                String::new()
+            } else {
+                format!("policy {}: ", it.policies.join(", "))
+            };
+            [it.entry.clone(), owner + &it.origin]
+        };
+        let rows: Vec<_> = entries.iter().filter(|it| it.kind == kind).map(row).collect();
+        if !rows.is_empty() {
+            page.heading(title);
+            page.table("  ", rows);
+        }
+    }
+    if !policies.is_empty() {
+        page.heading("Policies");
+        page.table("  ", policies.iter().map(|it| [it.name.to_string(), it.why.clone()]));
+    }
+    if !changes.is_empty() {
+        page.heading(if *paused { "To change once it is resumed" } else { "Still to change" });
+        diff::show_changes(&mut page, changes);
+    }
+    if !problems.is_empty() {
+        page.heading("Problems");
+        problems.iter().for_each(|problem| page.line(YELLOW, format!("  {problem}")));
+    }
+    let selecting: Vec<&str> = policies.iter().filter(|it| it.selects).map(|it| &*it.name).collect();
+    if *paused {
+        page.heading("To resume");
+        page.line(PLAIN, format!("  kubectl annotate node {node} {PAUSED}-"));
+    } else if !selecting.is_empty() {
+        page.heading(
+            "What a policy declares comes back if it is changed by hand. To pause this node, or a policy",
+        );
+        page.line(PLAIN, format!("  kubectl annotate node {node} {PAUSED}=true"));
+        for policy in selecting {
+            page.line(
+                PLAIN,
+                format!(
+                    "  kubectl annotate ntp {policy} {PAUSED}=true --field-manager=flux-client-side-apply"
+                ),
+            );
+        }
+    }
+    page
+}

@@ -1,0 +1,198 @@
+//! Why is this pod Pending, and what would fix it?
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use kube::Api;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    cli::{
+        cluster::{self, Cluster},
+        keys,
+        output::{self, BOLD, Format, GREEN, PLAIN, Page, Verdict},
+    },
+    plan::{
+        self, Entry, Kind, Name, Node, NodeTaint, Policies, Want,
+        fit::{self, Obstacle},
+        pods::Toleration,
+    },
+    policy::{Effect, grammar::is_system_taint},
+};
+
+const NOT_JUDGED: &str = "resources, volumes, ports, pod affinity, topology spread and scheduling gates";
+const SHOWN: usize = 10;
+
+/// Nodes that keep the pod off for the same reasons.
+#[derive(Serialize)]
+struct Group {
+    nodes: Vec<Name>,
+    obstacles: Vec<String>,
+    /// What to add to the pod's spec, if that is all it takes.
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    pod: String,
+    node: Option<String>,
+    scheduler: Option<String>,
+    /// Those that the pod is closest to fitting come first.
+    groups: Vec<Group>,
+    advice: Vec<String>,
+    not_judged: &'static str,
+}
+
+pub async fn run(cluster: &Cluster, namespace: &str, name: &str, format: Format) -> anyhow::Result<Verdict> {
+    let missing = format!("namespace {namespace} has no pod {name}; give its namespace with -n");
+    let pod: Pod =
+        super::get(cluster, Api::namespaced(cluster.client.clone(), namespace), name, missing).await?;
+    let spec = pod.spec.unwrap_or_default();
+    let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
+    let mut report = Report {
+        pod: format!("{namespace}/{name}"),
+        node: spec.node_name.clone(),
+        scheduler: conditions.into_iter().find(|it| it.type_ == "PodScheduled").and_then(|it| it.message),
+        groups: Vec::new(),
+        advice: Vec::new(),
+        not_judged: NOT_JUDGED,
+    };
+    if report.node.is_none() {
+        let (nodes, policies) = (cluster.nodes().await?, cluster::policies(&cluster.list().await?));
+        report.groups = groups(&spec, &nodes, &policies);
+        report.advice = advice(&spec, &nodes, &policies);
+    }
+    output::report(format, &report, page)?;
+    Ok(Verdict::of(report.node.is_none()))
+}
+
+fn groups(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<Group> {
+    let mut groups = BTreeMap::new();
+    for node in nodes {
+        let (mut words, mut tolerations, mut misses) = (Vec::new(), Vec::new(), 0);
+        for obstacle in fit::obstacles(pod, node) {
+            misses += usize::from(!matches!(obstacle, Obstacle::Taint(_)));
+            words.push(match obstacle {
+                Obstacle::Taint(taint) => {
+                    let (note, lasts) = about(taint, node, policies);
+                    tolerations
+                        .extend(lasts.then(|| Toleration::of(&taint.key, &taint.value, &taint.effect)));
+                    format!("it does not tolerate {taint}{note}")
+                }
+                Obstacle::Label { key, value } => format!("its nodeSelector needs {key}={value}"),
+                Obstacle::Affinity(test) => format!("its node affinity needs {test}"),
+            });
+        }
+        if tolerations.len() < words.len() {
+            tolerations.clear();
+        }
+        let group = || Group { nodes: Vec::new(), obstacles: words.clone(), tolerations };
+        groups
+            .entry((misses, words.len(), words.clone()))
+            .or_insert_with(group)
+            .nodes
+            .push(node.name.clone());
+    }
+    groups.into_values().collect()
+}
+
+/// Whose taint it is, and whether it is there to stay, so that tolerating it is the right fix.
+fn about(taint: &NodeTaint, node: &Node, policies: &Policies) -> (String, bool) {
+    let Some(effect) = Effect::parse(&taint.effect) else { return (String::new(), true) };
+    let entry = Entry::new(Kind::Taint(effect), &taint.key);
+    let selecting = policies.live.values().filter(|policy| plan::why_not(policy, node).is_empty());
+    let wish = selecting.filter_map(|policy| Some((&policy.name, policy.wants.get(&entry)?))).next();
+    match (wish, plan::read_record(node).0.twins.get(&entry), keys::agent(&taint.key)) {
+        _ if is_system_taint(&taint.key) => {
+            (", which Kubernetes or an autoscaler sets on a node that is not in service".into(), false)
+        }
+        (_, Some(twin), _) => (format!(", while policy {} drains the node", twin.policy), false),
+        (Some((policy, want @ Want::Startup { .. })), ..) => (
+            format!(
+                ", a startup taint of policy {policy} that waits for {}",
+                plan::status::awaited(want.until())
+            ),
+            false,
+        ),
+        (.., Some(agent)) => (format!(", which {agent} takes off once it is ready"), false),
+        (Some((policy, Want::Set(_))), ..) => (format!(", from policy {policy}"), true),
+        _ => (String::new(), true),
+    }
+}
+
+/// On the labels that the pod asks for and no node has.
+fn advice(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<String> {
+    let required = pod.affinity.iter().filter_map(|it| {
+        it.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+    });
+    let tests = required
+        .flat_map(|it| &it.node_selector_terms)
+        .flat_map(|term| term.match_expressions.iter().flatten());
+    let affinity = tests
+        .filter(|test| test.operator == "In")
+        .map(|test| ("node affinity", &test.key, test.values.clone().unwrap_or_default()));
+    let selector =
+        pod.node_selector.iter().flatten().map(|(key, value)| ("nodeSelector", key, vec![value.clone()]));
+    let advise = |(field, key, wanted): (&str, &String, Vec<String>)| {
+        let found: BTreeSet<&str> = nodes.iter().filter_map(|node| node.labels.get(key)).collect();
+        let value = wanted.first().filter(|_| !wanted.iter().any(|value| found.contains(&**value)))?;
+        let sets = |policy: &&std::sync::Arc<plan::Policy>| {
+            policy.wants.get(&Entry::new(Kind::Label, key)) == Some(&Want::Set(value.clone()))
+        };
+        let fix = if let Some(policy) = policies.live.values().find(sets) {
+            format!("Policy {0} sets it, so see: taintkeeper status {0}", policy.name)
+        } else if found.is_empty() {
+            let keys: BTreeSet<&str> =
+                nodes.iter().flat_map(|node| node.labels.iter().map(|(key, _)| key)).collect();
+            format!(
+                "Take it out of the pod's {field}, or let a policy set it{}",
+                output::suggestion(key, keys)
+            )
+        } else {
+            format!(
+                "In the pod's {field}, use a value that nodes have: {}",
+                output::some(&Vec::from_iter(found))
+            )
+        };
+        Some(format!("No node has {key}={}. {fix}", wanted.join(" or ")))
+    };
+    selector.chain(affinity).filter_map(advise).collect()
+}
+
+fn page(Report { pod, node, scheduler, groups, advice, not_judged }: &Report) -> Page {
+    let mut page = Page::default();
+    if let Some(node) = node {
+        page.line(
+            BOLD,
+            format!("Pod {pod} is placed on node {node}, so no taint or label keeps it waiting."),
+        );
+        page.line(PLAIN, "If it does not start, kubectl describe pod has the kubelet's reasons.");
+        return page;
+    }
+    page.line(BOLD, format!("Pod {pod} is Pending."));
+    page.line(PLAIN, format!("The scheduler says: {}", scheduler.as_deref().unwrap_or("nothing yet")));
+    for Group { nodes, obstacles, tolerations } in groups.iter().take(SHOWN) {
+        page.heading(output::nodes(nodes));
+        if obstacles.is_empty() {
+            page.line(GREEN, "  taints and labels allow it here, so the cause is another");
+        }
+        obstacles.iter().for_each(|obstacle| page.line(PLAIN, format!("  {obstacle}")));
+        if !tolerations.is_empty() {
+            page.line(PLAIN, "  To let it run here, add to its spec:");
+            let snippet = serde_saphyr::to_string(&BTreeMap::from([("tolerations", tolerations)]));
+            snippet
+                .unwrap_or_else(|_| json!(tolerations).to_string())
+                .lines()
+                .for_each(|line| page.line(GREEN, format!("    {line}")));
+        }
+    }
+    if groups.len() > SHOWN {
+        page.heading(format!("{} more groups of nodes; -o json has them all", groups.len() - SHOWN));
+    }
+    page.gap();
+    advice.iter().for_each(|line| page.line(PLAIN, line));
+    page.line(PLAIN, format!("Not judged: {not_judged}."));
+    page
+}

@@ -1,0 +1,85 @@
+//! What the API server would accept, but is probably a mistake.
+
+use super::policies::Declared;
+use crate::{
+    cli::keys,
+    plan::Kind,
+    policy::{Fault, NodeSelector, Operator, Spec, Term},
+};
+
+/// Advice on a policy, given those that were read before it.
+pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
+    let mut advice = Vec::new();
+    for (i, taint) in new.spec.taints.iter().enumerate() {
+        advice.extend(keys::agent(&taint.key).map(|agent| Fault {
+            path: format!("spec.taints[{i}].key"),
+            cause: format!("{agent} takes this taint off when it is ready, and taintkeeper would put it back; move it to startupTaints"),
+        }));
+    }
+    let is_negation = |term: &Term| matches!(term.operator, Operator::NotIn | Operator::DoesNotExist);
+    let any_name = new.spec.node_names.is_empty() || new.spec.node_names.iter().any(|name| name == "*");
+    if new.spec.node_selector.is_some() && any_name && terms(&new.spec).iter().all(is_negation) {
+        advice.push(Fault {
+            path: "spec.nodeSelector".into(),
+            cause: "has only negations, so it also selects the control plane and every future group; add a term that the nodes must have".into(),
+        });
+    }
+    let enforcing = |it: &Declared| it.policy.frozen.is_none();
+    for old in earlier
+        .iter()
+        .filter(|old| old.policy.priority == new.policy.priority && enforcing(old) && enforcing(new))
+    {
+        let mut wants = new.policy.wants.iter();
+        let tie =
+            wants.find(|(entry, want)| old.policy.wants.get(entry).is_some_and(|other| !other.agrees(want)));
+        if let Some((entry, _)) = tie.filter(|_| !are_disjoint(&new.spec, &old.spec)) {
+            let path = match entry.kind {
+                Kind::Taint(_) => "spec.taints".into(),
+                kind => format!("spec.{}s[{}]", kind.noun(), entry.key),
+            };
+            let cause = format!(
+                "disagrees on {entry} with policy {} ({}) at the same priority, so {} would be Stalled if a node is in both; give one a higher priority",
+                old.policy.name,
+                old.place,
+                (&old.policy.name).max(&new.policy.name),
+            );
+            advice.push(Fault { path, cause });
+        }
+    }
+    advice
+}
+
+fn terms(spec: &Spec) -> Vec<Term> {
+    spec.node_selector.iter().flat_map(NodeSelector::terms).collect()
+}
+
+/// Whether it is plain that no node can be selected by both.
+fn are_disjoint(a: &Spec, b: &Spec) -> bool {
+    let excludes = |x: &Term, y: &Term| match (x.operator, y.operator) {
+        (Operator::In | Operator::Matches, Operator::In | Operator::Matches) => {
+            !overlap(&x.values, &y.values)
+        }
+        (Operator::In, Operator::NotIn) => x.values.iter().all(|value| y.values.contains(value)),
+        (Operator::In | Operator::Matches | Operator::Exists, Operator::DoesNotExist) => true,
+        _ => false,
+    };
+    let clash = |x: &Term| terms(b).iter().any(|y| x.key == y.key && (excludes(x, y) || excludes(y, x)));
+    terms(a).iter().any(clash)
+        || !a.node_names.is_empty() && !b.node_names.is_empty() && !overlap(&a.node_names, &b.node_names)
+}
+
+/// Whether some text fits a pattern of each list.
+fn overlap(these: &[String], those: &[String]) -> bool {
+    fn ends(pattern: &str) -> Option<(&str, &str)> {
+        Some((pattern.split_once('*')?.0, pattern.rsplit_once('*')?.1))
+    }
+    let meet = |x: &str, y: &str| match (ends(x), ends(y)) {
+        (Some((a, b)), Some((c, d))) => {
+            (a.starts_with(c) || c.starts_with(a)) && (b.ends_with(d) || d.ends_with(b))
+        }
+        (Some(_), None) => wildmatch::WildMatch::new(x).matches(y),
+        (None, Some(_)) => wildmatch::WildMatch::new(y).matches(x),
+        (None, None) => x == y,
+    };
+    these.iter().any(|x| those.iter().any(|y| meet(x, y)))
+}

@@ -1,0 +1,64 @@
+//! Reading users' files.
+
+pub mod advice;
+pub mod nodes;
+pub mod policies;
+pub mod yaml;
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use walkdir::WalkDir;
+
+/// The most that one file of policies or node groups may hold, in MiB.
+pub const MAX_MIB: u64 = 16;
+pub const YAML: &[&str] = &["yaml", "yml", "json"];
+
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+/// Reads files, `-`, and the files with one of these extensions in folders and below.
+pub fn read(paths: &[PathBuf], extensions: &[&str], max_mib: u64) -> anyhow::Result<Vec<Source>> {
+    let mut files: Vec<PathBuf> = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let is_shown = |entry: &walkdir::DirEntry| {
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        };
+        for entry in
+            WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown)
+        {
+            let path = entry.with_context(|| format!("cannot read folder {}", path.display()))?.into_path();
+            let is_wanted =
+                |found: &std::ffi::OsStr| extensions.iter().any(|it| found.eq_ignore_ascii_case(it));
+            files.extend((path.extension().is_some_and(is_wanted) && path.is_file()).then_some(path));
+        }
+    }
+    let mut seen = std::collections::BTreeSet::new();
+    files.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+    files.iter().map(|path| read_one(path, max_mib)).collect()
+}
+
+fn read_one(path: &Path, max_mib: u64) -> anyhow::Result<Source> {
+    let (name, bytes): (String, Box<dyn Read>) = if path == Path::new("-") {
+        ("<stdin>".into(), Box::new(std::io::stdin()))
+    } else {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        (path.display().to_string(), Box::new(file))
+    };
+    let mut limited = bytes.take((max_mib << 20) + 1);
+    let mut text = String::new();
+    let result = encoding_rs_io::DecodeReaderBytes::new(&mut limited).read_to_string(&mut text);
+    ensure!(limited.limit() > 0, "{name} is larger than the limit of {max_mib} MiB; split it");
+    result.with_context(|| format!("cannot read {name}; save it as UTF-8 text"))?;
+    Ok(Source { name, text })
+}

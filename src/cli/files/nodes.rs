@@ -1,0 +1,44 @@
+//! Nodes from `kubectl get nodes -o yaml` or `-o json`. Such a file is large, so most of it is skipped unbuilt.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::{bail, ensure};
+use serde::Deserialize;
+
+use crate::{
+    plan::Node,
+    wire::{self, Conditions, FullNode, NodeMeta, NodeSpec},
+};
+
+const MAX_MIB: u64 = 512;
+
+/// A Node, a list, or something else.
+#[derive(Deserialize)]
+struct Object {
+    kind: Option<String>,
+    items: Option<Vec<Object>>,
+    metadata: Option<NodeMeta>,
+    spec: Option<NodeSpec>,
+    status: Option<Conditions>,
+}
+
+pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Node>> {
+    let mut nodes = BTreeMap::new();
+    for source in super::read(paths, super::YAML, MAX_MIB)? {
+        let mut objects = source.parse::<Object>()?;
+        while let Some(Object { kind, items, metadata, spec, status }) = objects.pop() {
+            // The items of a `NodeList` need not say what they are.
+            let implied = kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
+            let typed = |item: Object| Object { kind: item.kind.or(implied.map(Into::into)), ..item };
+            objects.extend(items.into_iter().flatten().map(typed));
+            let Some(metadata) = metadata.filter(|_| kind.as_deref() == Some("Node")) else { continue };
+            let node = wire::Node::from(FullNode { metadata, spec, status }).node;
+            ensure!(!node.name.is_empty(), "{}: a Node has no metadata.name", source.name);
+            if let Some(twice) = nodes.insert(node.name.clone(), node) {
+                bail!("{}: node {} is given twice; drop one of the two", source.name, twice.name);
+            }
+        }
+    }
+    ensure!(!nodes.is_empty(), "--nodes has no Node; make the file with: kubectl get nodes -o yaml");
+    Ok(nodes.into_values().collect())
+}

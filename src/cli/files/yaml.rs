@@ -1,0 +1,215 @@
+//! YAML or JSON documents that remember where each part was written.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{MapAccess, SeqAccess, Visitor},
+};
+use serde_json::Value;
+use serde_saphyr::{Location, Spanned};
+
+use super::Source;
+
+const MAX_DEPTH: usize = 64;
+/// How many values aliases may expand to.
+const MAX_ALIASED: usize = 500_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Place {
+    pub file: String,
+    pub line: u64,
+    pub column: u64,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}
+
+impl Source {
+    fn place(&self, location: Location) -> Place {
+        Place { file: self.name.clone(), line: location.line().max(1), column: location.column().max(1) }
+    }
+
+    /// Every document that is not empty.
+    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<Vec<T>, Unparsed> {
+        // The file's size is limited already, so only what can grow beyond it needs a budget.
+        let options = serde_saphyr::options! {
+            with_snippet: false,
+            emit_comments: false,
+            non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED },
+            budget: serde_saphyr::budget! {
+                max_depth: MAX_DEPTH,
+                max_events: usize::MAX,
+                max_nodes: usize::MAX,
+                max_documents: usize::MAX,
+                max_total_scalar_bytes: self.text.len() + (64 << 20),
+                enforce_alias_anchor_ratio: false,
+            },
+        };
+        serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
+            let place = self.place(error.location().unwrap_or(Location::UNKNOWN));
+            let text = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let is_too_large = ["limit", "budget", "too large or too complex"].iter().any(|word| text.contains(word));
+            let cause = if is_too_large {
+                format!("nests deeper than {MAX_DEPTH} levels, or has aliases for more than {MAX_ALIASED} values; simplify it")
+            } else {
+                format!("cannot be read as YAML: {}", text.split(" at line ").next().unwrap_or_default())
+            };
+            Unparsed { place, cause, is_too_large }
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Unparsed {
+    pub place: Place,
+    pub cause: String,
+    pub is_too_large: bool,
+}
+
+impl fmt::Display for Unparsed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place, self.cause)
+    }
+}
+
+impl std::error::Error for Unparsed {}
+
+pub type Tree = Spanned<Shape>;
+
+pub enum Shape {
+    Scalar(Value),
+    List(Vec<Tree>),
+    Map(Vec<(Spanned<String>, Tree)>),
+}
+
+/// One part of a document.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    source: &'a Source,
+    tree: &'a Tree,
+    /// Where its key is, if it has one.
+    key: Option<Location>,
+}
+
+/// The objects in some documents, with every `List` unwrapped.
+pub fn objects<'a>(source: &'a Source, documents: &'a [Tree]) -> Vec<Part<'a>> {
+    fn unwrap(part: Part) -> Vec<Part> {
+        let is_list = part.string("kind").is_some_and(|kind| kind.ends_with("List"));
+        match part.get("items").filter(|_| is_list).unwrap_or(part) {
+            list @ Part { tree: Spanned { value: Shape::List(_), .. }, .. } => {
+                list.items().flat_map(unwrap).collect()
+            }
+            _ => vec![part],
+        }
+    }
+    documents.iter().flat_map(|tree| unwrap(Part { source, tree, key: None })).collect()
+}
+
+impl<'a> Part<'a> {
+    pub fn shape(self) -> &'a Shape {
+        &self.tree.value
+    }
+
+    pub fn items(self) -> impl Iterator<Item = Self> {
+        let items = if let Shape::List(items) = self.shape() { &items[..] } else { &[] };
+        items.iter().map(move |tree| Self { tree, key: None, ..self })
+    }
+
+    pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
+        let entries = if let Shape::Map(entries) = self.shape() { &entries[..] } else { &[] };
+        entries.iter().map(move |(key, tree)| (&*key.value, Self { tree, key: Some(key.referenced), ..self }))
+    }
+
+    /// The part at a path such as `spec.taints`, unless it is missing or null.
+    pub fn get(self, path: &str) -> Option<Self> {
+        let found = path
+            .split('.')
+            .try_fold(self, |part, step| Some(part.entries().find(|(key, _)| *key == step)?.1));
+        found.filter(|part| !matches!(part.shape(), Shape::Scalar(Value::Null)))
+    }
+
+    pub fn string(self, path: &str) -> Option<&'a str> {
+        self.get(path)?.text()
+    }
+
+    /// A scalar as it was typed, so that `1.10` and `010` stay so.
+    pub fn text(self) -> Option<&'a str> {
+        match self.shape() {
+            Shape::Scalar(Value::String(text)) => Some(text),
+            Shape::Scalar(Value::Null) => Some(""),
+            Shape::Scalar(_) => {
+                let span = self.tree.defined.span();
+                let start = usize::try_from(span.byte_offset()?).ok()?;
+                self.source.text.get(start..start + usize::try_from(span.byte_len()?).ok()?)
+            }
+            _ => None,
+        }
+    }
+
+    /// Where a scalar is, or the key of anything else.
+    pub fn place(self) -> Place {
+        match self.shape() {
+            Shape::Scalar(value) if !value.is_null() => self.source.place(self.tree.referenced),
+            _ => self.key_place(),
+        }
+    }
+
+    pub fn key_place(self) -> Place {
+        self.source.place(self.key.unwrap_or(self.tree.referenced))
+    }
+
+    pub fn json(self) -> Value {
+        match self.shape() {
+            Shape::Scalar(value) => value.clone(),
+            Shape::List(_) => self.items().map(Self::json).collect(),
+            Shape::Map(_) => self.entries().map(|(key, part)| (key, part.json())).collect(),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Shape {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Any;
+
+        macro_rules! scalars {
+            ($($visit:ident: $type:ty),*) => {$(
+                fn $visit<E>(self, value: $type) -> Result<Shape, E> {
+                    Ok(Shape::Scalar(value.into()))
+                }
+            )*};
+        }
+
+        impl<'de> Visitor<'de> for Any {
+            type Value = Shape;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("any YAML value")
+            }
+
+            scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+            fn visit_unit<E>(self) -> Result<Shape, E> {
+                Ok(Shape::Scalar(Value::Null))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Shape, A::Error> {
+                std::iter::from_fn(|| items.next_element().transpose())
+                    .collect::<Result<_, _>>()
+                    .map(Shape::List)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Shape, A::Error> {
+                std::iter::from_fn(|| entries.next_entry().transpose())
+                    .collect::<Result<_, _>>()
+                    .map(Shape::Map)
+            }
+        }
+
+        deserializer.deserialize_any(Any)
+    }
+}

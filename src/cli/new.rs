@@ -1,0 +1,115 @@
+//! `taintkeeper new`
+
+use anyhow::{anyhow, bail};
+use serde::Serialize;
+
+use super::{
+    keys,
+    output::{self, Verdict, tell},
+};
+use crate::policy::{
+    self, Mode, NodeSelector, NodeTaintPolicy, RemovedTaint, Rollout, Spec, StartupTaint, Strategy, Taint,
+    spelling,
+};
+
+/// Print a policy, from kubectl's spelling
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  taintkeeper new frontend -l eks.amazonaws.com/nodegroup=frontend --taint frontend=true:NoSchedule
+  taintkeeper new gpu -l 'pool=gpu-*' --taint nvidia.com/gpu:NoExecute --drain | taintkeeper plan -f -
+  taintkeeper new open --node 'master-*' --taint node-role.kubernetes.io/control-plane-")]
+pub struct Args {
+    /// The policy's name
+    name: String,
+
+    /// Select nodes by label, as kubectl -l does. A value may have * as a wildcard
+    #[arg(long, short = 'l', value_parser = spelling::selector, required_unless_present = "node")]
+    selector: Option<NodeSelector>,
+
+    /// Select nodes by name. * is a wildcard
+    #[arg(long, value_name = "NAME")]
+    node: Vec<String>,
+
+    /// key=value:Effect to keep on, or key- or key:Effect- to keep off
+    #[arg(long, value_delimiter = ',')]
+    taint: Vec<String>,
+
+    /// key=value:Effect to put on once, as a node joins
+    #[arg(long, value_name = "TAINT", value_delimiter = ',', value_parser = spelling::taint)]
+    startup_taint: Vec<Taint>,
+
+    /// key=value to keep on, or key- to keep off
+    #[arg(long, value_delimiter = ',')]
+    label: Vec<String>,
+
+    /// Report what differs, and change nothing
+    #[arg(long)]
+    audit: bool,
+
+    /// Roll NoExecute taints out within disruption budgets
+    #[arg(long)]
+    drain: bool,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<Verdict> {
+        let mut spec = Spec {
+            node_selector: self.selector,
+            node_names: self.node,
+            startup_taints: self.startup_taint.into_iter().map(StartupTaint::from).collect(),
+            mode: if self.audit { Mode::Audit } else { Mode::Enforce },
+            rollout: self.drain.then_some(Rollout { strategy: Strategy::Drain, max_unavailable: None }),
+            ..Spec::default()
+        };
+        let bad_taint = |cause| anyhow!("--taint: {cause}");
+        for text in &self.taint {
+            match text.strip_suffix('-') {
+                None => spec.taints.push(spelling::taint(text).map_err(bad_taint)?),
+                Some(key) if !key.contains(':') => {
+                    spec.remove.taints.push(RemovedTaint { key: key.into(), effect: None })
+                }
+                Some(taint) => {
+                    let Taint { key, effect, .. } = spelling::taint(taint).map_err(bad_taint)?;
+                    spec.remove.taints.push(RemovedTaint { key, effect: Some(effect) });
+                }
+            }
+        }
+        for text in &self.label {
+            match (text.split_once('='), text.strip_suffix('-')) {
+                (Some((key, _)), _) if spec.labels.contains_key(key) => {
+                    bail!("--label: {key} is given twice; drop one")
+                }
+                (Some((key, value)), _) => drop(spec.labels.insert(key.into(), value.into())),
+                (None, Some(key)) => spec.remove.labels.push(key.into()),
+                (None, None) => {
+                    bail!("--label: {text:?} has no value; write {text}=value, or {text}= for an empty one")
+                }
+            }
+        }
+        for (agent, taint) in spec.taints.iter().filter_map(|taint| Some((keys::agent(&taint.key)?, taint))) {
+            tell(format!("warning: {agent} takes {} off when it is ready; use --startup-taint", taint.key));
+        }
+        output::print(&manifest(&self.name, &spec)?)?;
+        Ok(Verdict::Fine)
+    }
+}
+
+/// A policy as YAML, if it is valid.
+pub fn manifest(name: &str, spec: &Spec) -> anyhow::Result<String> {
+    let policy = NodeTaintPolicy::new(name, spec.clone());
+    if let Err(faults) = policy::decode_object(&serde_json::json!(policy)) {
+        bail!(
+            "policy {name} would be refused: {}",
+            faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+        );
+    }
+    yaml(&policy)
+}
+
+pub fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
+    Ok(serde_saphyr::to_string_with_options(
+        value,
+        serde_saphyr::ser_options! { prefer_block_scalars: false },
+    )?)
+}

@@ -1,0 +1,134 @@
+//! What commands print. Names and messages come from files and clusters, so none may carry a control character.
+
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+pub const RED: Style = AnsiColor::Red.on_default();
+
+/// How many names a list shows before it only counts.
+const SHOWN: usize = 5;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// How a command that could do its job ends.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Fine,
+    Findings,
+}
+
+impl Verdict {
+    pub fn of(has_findings: bool) -> Self {
+        if has_findings { Self::Findings } else { Self::Fine }
+    }
+}
+
+/// Lines of text, coloured if they go to a terminal and `NO_COLOR` is not set.
+#[derive(Default)]
+pub struct Page(Vec<(Style, String)>);
+
+impl Page {
+    pub fn line(&mut self, style: Style, text: impl AsRef<str>) {
+        self.0.push((style, printable(text.as_ref())));
+    }
+
+    /// Begins a section.
+    pub fn heading(&mut self, text: impl AsRef<str>) {
+        self.gap();
+        self.line(BOLD, text);
+    }
+
+    pub fn gap(&mut self) {
+        if !self.0.is_empty() {
+            self.line(PLAIN, "");
+        }
+    }
+
+    pub fn table<const N: usize>(&mut self, indent: &str, rows: impl IntoIterator<Item = [String; N]>) {
+        let mut table = tabwriter::TabWriter::new(Vec::new());
+        for row in rows {
+            // Writing to memory cannot fail.
+            let _ = writeln!(table, "{indent}{}", row.map(|cell| printable(&cell)).join("\t"));
+        }
+        let text = table.into_inner().unwrap_or_default();
+        String::from_utf8_lossy(&text).lines().for_each(|line| self.line(PLAIN, line.trim_end()));
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(_, text)| &**text)
+    }
+
+    pub fn print(&self) -> anyhow::Result<()> {
+        let text: String = self.0.iter().map(|(style, text)| format!("{style}{text}{style:#}\n")).collect();
+        print(&text)
+    }
+}
+
+/// Prints a report in the format asked for.
+pub fn report<R: Serialize>(format: Format, report: &R, page: impl FnOnce(&R) -> Page) -> anyhow::Result<()> {
+    match format {
+        Format::Text => page(report).print(),
+        Format::Json => print(&(serde_json::to_string_pretty(report)? + "\n")),
+    }
+}
+
+/// A reader that has seen enough, as `head` does, is no error and does not change the exit status.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match anstream::stdout().lock().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write to standard output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Tells the user something on standard error.
+pub fn tell(text: impl AsRef<str>) {
+    for line in text.as_ref().lines() {
+        let _ = writeln!(std::io::stderr(), "{}", printable(line));
+    }
+}
+
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    match (number, noun) {
+        (1, _) => format!("1 {noun}"),
+        (_, "policy") => format!("{number} policies"),
+        _ => format!("{number} {noun}s"),
+    }
+}
+
+/// `a, b, c, d, e and 4995 more`.
+pub fn some(names: &[impl AsRef<str>]) -> String {
+    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}
+
+/// `2 nodes (a, b)`.
+pub fn nodes(names: &[impl AsRef<str>]) -> String {
+    format!("{} ({})", count(names.len(), "node"), some(names))
+}
+
+/// ` Did you mean "x"?`, if a candidate is close.
+pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let fold = |text: &str| text.to_lowercase().replace(['_', '-'], "");
+    let scored =
+        candidates.into_iter().map(|it| (strsim::normalized_damerau_levenshtein(&fold(word), &fold(it)), it));
+    let best =
+        scored.filter(|(score, _)| word.len() < 400 && *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, candidate)| format!(". Did you mean {candidate:?}?")).unwrap_or_default()
+}

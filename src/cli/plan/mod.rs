@@ -1,0 +1,166 @@
+//! `taintkeeper plan`
+
+mod evictions;
+mod render;
+mod warnings;
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+
+use anyhow::ensure;
+use serde::Serialize;
+
+use super::{
+    cluster::{self, Cluster, Survey},
+    connection, diff, files,
+    output::{self, Verdict},
+};
+use crate::{
+    plan::{Freeze, Missing, Name, Node, Plan, Policies, Policy},
+    wire::StoredPolicy,
+};
+
+/// Show what applying or deleting policies would change on each node, and which pods it would evict
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  taintkeeper plan -f policies/
+  taintkeeper plan -f renamed.yaml --delete old-name -o markdown
+  kubectl get nodes -o yaml > nodes.yaml && taintkeeper plan -f policies/ --nodes nodes.yaml
+
+It only reads. Exit status: 0 nothing would change, 1 something would, 2 could not plan.")]
+pub struct Args {
+    /// Policies to apply over the cluster's: files, folders, or - for standard input
+    #[arg(long, short, value_name = "FILE", num_args = 1.., required_unless_present = "delete")]
+    filename: Vec<PathBuf>,
+
+    /// A policy to delete
+    #[arg(long, value_name = "POLICY")]
+    delete: Vec<String>,
+
+    /// Plan these nodes, from kubectl get nodes -o yaml, and use no cluster
+    #[arg(long, value_name = "FILE")]
+    nodes: Vec<PathBuf>,
+
+    /// The form of the report
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    summary: String,
+    total_nodes: usize,
+    changed_nodes: usize,
+    groups: Vec<diff::Group>,
+    #[serde(flatten)]
+    evictions: evictions::Forecast,
+    warnings: Vec<String>,
+}
+
+/// The cluster before and after.
+struct Preview {
+    nodes: Vec<Node>,
+    /// The policies that are in force now.
+    before: Policies,
+    after: Survey,
+    /// The policies from files.
+    declared: BTreeSet<Name>,
+    /// For each node, were nothing held.
+    plans: Vec<Plan>,
+}
+
+impl Args {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
+        let declared =
+            if self.filename.is_empty() { Vec::new() } else { files::policies::load_valid(&self.filename)? };
+        let cluster = if self.nodes.is_empty() { Some(Cluster::connect(connection).await?) } else { None };
+        let (nodes, stored) = match &cluster {
+            Some(cluster) => (cluster.nodes().await?, cluster.list::<StoredPolicy>().await?),
+            None => (files::nodes::read(&self.nodes)?, Vec::new()),
+        };
+        let before = cluster::policies(&stored);
+        let names = declared.iter().map(|it| it.policy.name.clone()).collect();
+        let policies =
+            self.overlay(before.clone(), declared.into_iter().map(|it| it.policy), &stored, &nodes)?;
+        let after = match &cluster {
+            Some(cluster) => cluster.survey(policies).await,
+            None => Survey { policies, ready: BTreeSet::new() },
+        };
+        let plans = nodes.iter().map(|node| after.plan(node)).collect();
+        let preview = Preview { nodes, before, after, declared: names, plans };
+
+        let mut warnings = warnings::on(&preview);
+        let (evictions, hold) = evictions::forecast(cluster.as_ref(), &preview, &mut warnings).await;
+        if let Some(cluster) = &cluster {
+            warnings.extend(warnings::on_daemon_sets(cluster, &preview).await);
+        }
+        let plans: Vec<Plan> =
+            preview.nodes.iter().map(|node| preview.after.plan_under(Some(&hold), node)).collect();
+        let groups = diff::groups(preview.nodes.iter().map(|node| &node.name).zip(&plans));
+        let changed_nodes = groups.iter().map(|group| group.nodes.len()).sum();
+        let mut report = Report {
+            summary: String::new(),
+            total_nodes: plans.len(),
+            changed_nodes,
+            groups,
+            evictions,
+            warnings,
+        };
+        report.summary = render::summary(&report);
+        match self.output {
+            Format::Text => output::report(output::Format::Text, &report, render::text),
+            Format::Json => output::report(output::Format::Json, &report, render::text),
+            Format::Markdown => output::print(&render::markdown(&report)),
+        }?;
+        Ok(Verdict::of(changed_nodes > 0 || !report.evictions.held.is_empty()))
+    }
+
+    fn overlay(
+        &self,
+        mut policies: Policies,
+        declared: impl Iterator<Item = Policy>,
+        stored: &[StoredPolicy],
+        nodes: &[Node],
+    ) -> anyhow::Result<Policies> {
+        let is_offline = !self.nodes.is_empty();
+        for name in &self.delete {
+            if is_offline {
+                let is_named =
+                    |node: &Node| crate::plan::read_record(node).0.policies().any(|it| **it == **name);
+                ensure!(
+                    nodes.iter().any(is_named),
+                    "no node's record names policy {name}; check the spelling"
+                );
+            } else {
+                cluster::find(stored, name)?;
+            }
+            let retain = policies.live.remove(&**name).map(|policy| policy.retain);
+            policies.missing.insert((**name).into(), Missing::Deleted { retain });
+        }
+        for mut policy in declared {
+            ensure!(
+                !self.delete.iter().any(|it| **it == *policy.name),
+                "policy {} is both applied and deleted",
+                policy.name
+            );
+            // Applying a file does not take off an annotation that was put on by hand.
+            if policies.live.get(&policy.name).is_some_and(|live| live.frozen == Some(Freeze::Paused)) {
+                policy.frozen = Some(Freeze::Paused);
+            }
+            policies.missing.remove(&policy.name);
+            policies.live.insert(policy.name.clone(), Arc::new(policy));
+        }
+        if is_offline {
+            policies.strangers = Missing::Unreadable;
+        }
+        Ok(policies)
+    }
+}

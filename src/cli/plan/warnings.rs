@@ -1,0 +1,145 @@
+//! What a reviewer should know besides the diff.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::ResourceExt;
+
+use super::Preview;
+use crate::{
+    cli::{cluster::Cluster, keys, output},
+    plan::{self, Freeze, Kind, Missing, Name, Node, Plan, Want, fit, status},
+    policy::grammar::is_system_taint,
+};
+
+impl Preview {
+    fn each(&self) -> impl Iterator<Item = (&Node, &Plan)> {
+        self.nodes.iter().zip(&self.plans)
+    }
+
+    pub fn selected(&self, policy: &Name) -> impl Iterator<Item = &Node> {
+        self.each().filter(move |(_, plan)| plan.selects(policy)).map(|(node, _)| node)
+    }
+}
+
+pub fn on(preview: &Preview) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for name in &preview.declared {
+        let Ok(policy) = preview.after.policies.get(name) else { continue };
+        if preview.selected(name).next().is_none() {
+            let near = preview.nodes.iter().find_map(|node| plan::near_miss(policy, node));
+            warnings.push(format!(
+                "policy {name} selects no node{}",
+                near.map(|it| format!("; {it}")).unwrap_or_default()
+            ));
+        }
+        match policy.frozen {
+            Some(Freeze::Paused) => warnings.push(format!("policy {name} is paused, so it changes nothing")),
+            Some(Freeze::Audit) => {
+                warnings.push(format!("policy {name} is in Audit mode, so it changes nothing"))
+            }
+            None => {}
+        }
+    }
+
+    let mut by_node = BTreeMap::<String, Vec<&Name>>::new();
+    for (node, plan) in preview.each() {
+        let mut texts: Vec<String> =
+            status::findings(plan).map(|(policy, _, text)| format!("policy {policy}: {text}")).collect();
+        texts.extend(left_behind(preview, node, plan));
+        texts.extend(unknown_to_karpenter(node, plan));
+        let strangers =
+            plan.standings.keys().filter(|name| preview.after.policies.get(name) == Err(Missing::Unreadable));
+        texts.extend(strangers.map(|name| {
+            format!("policy {name} was not given or cannot be read, so its entries are taken to stay")
+        }));
+        texts.dedup();
+        texts.into_iter().for_each(|text| by_node.entry(text).or_default().push(&node.name));
+    }
+    warnings.extend(by_node.into_iter().map(|(text, nodes)| format!("{}: {text}", output::nodes(&nodes))));
+
+    let is_open =
+        |node: &Node| !node.taints.iter().any(|taint| taint.repels() && !is_system_taint(&taint.key));
+    if preview.nodes.iter().any(is_open) && !preview.each().any(|(node, plan)| is_open(&node.after(plan))) {
+        warnings.push(
+            "the last untainted node would be tainted, so a pod without tolerations could start nowhere"
+                .into(),
+        );
+    }
+    warnings
+}
+
+/// Entries that a policy lets go of, but that stay because they were there before it.
+fn left_behind(preview: &Preview, node: &Node, plan: &Plan) -> Vec<String> {
+    let (policies, claims) = (&preview.after.policies, plan::read_record(node).0.claims);
+    let is_edited = |old: &&std::sync::Arc<plan::Policy>| policies.live.get(&old.name) != Some(old);
+    let is_wanted =
+        |entry| policies.live.values().any(|new| plan.selects(&new.name) && new.wants.contains_key(entry));
+    let mut texts = Vec::new();
+    for old in preview
+        .before
+        .live
+        .values()
+        .filter(is_edited)
+        .filter(|old| old.frozen.is_none() && plan::why_not(old, node).is_empty())
+    {
+        for (entry, want) in old.wants.iter().filter(|(entry, _)| !is_wanted(entry)) {
+            let Want::Set(value) = want else { continue };
+            let is_kept =
+                node.value(entry) == Some(value) && plan.changes.iter().all(|change| change.entry != *entry);
+            if is_kept && claims.get(entry).is_none_or(|claim| claim.was.is_some() && !old.retain) {
+                let how = if entry.kind == Kind::Annotation { "by hand" } else { "with remove in a policy" };
+                texts.push(format!(
+                    "{} stays, since it was there before policy {}; take it off {how}",
+                    entry.describe(Some(value)),
+                    old.name
+                ));
+            }
+        }
+    }
+    texts
+}
+
+fn unknown_to_karpenter(node: &Node, plan: &Plan) -> Option<String> {
+    let pool = node.labels.get(keys::KARPENTER)?;
+    let policy =
+        &plan.changes.iter().find(|it| it.after.is_some() && it.entry.kind != Kind::Annotation)?.policy;
+    Some(format!(
+        "Karpenter plans by NodePool {pool}, and may launch nodes in vain unless that has the same taints and labels; \
+         see: taintkeeper export {policy} --for karpenter"
+    ))
+}
+
+pub async fn on_daemon_sets(cluster: &Cluster, preview: &Preview) -> Vec<String> {
+    let changed: Vec<_> = preview
+        .each()
+        .filter(|(_, plan)| plan.needs_write())
+        .map(|(it, plan)| (it, it.after(plan)))
+        .collect();
+    if changed.is_empty() {
+        return Vec::new();
+    }
+    let sets = match cluster.list::<DaemonSet>().await {
+        Ok(sets) => sets,
+        Err(error) => return vec![format!("DaemonSets were not checked: {error}")],
+    };
+    let loses = |set: &DaemonSet| {
+        let pod = set.spec.as_ref()?.template.spec.as_ref()?;
+        // The DaemonSet controller adds tolerations for Kubernetes' own taints.
+        let fits = |node| {
+            fit::obstacles(pod, node)
+                .iter()
+                .all(|it| matches!(it, fit::Obstacle::Taint(it) if is_system_taint(&it.key)))
+        };
+        let lost: Vec<_> =
+            changed.iter().filter(|(old, new)| fits(old) && !fits(new)).map(|(old, _)| &old.name).collect();
+        let name = format!("{}/{}", set.namespace().unwrap_or_default(), set.name_any());
+        (!lost.is_empty()).then(|| {
+            format!(
+                "DaemonSet {name} could no longer start pods on {}; check its tolerations and selector",
+                output::nodes(&lost)
+            )
+        })
+    };
+    sets.iter().filter_map(loses).collect()
+}

@@ -1,0 +1,200 @@
+//! `taintkeeper release`
+
+use std::{io::Write as _, time::Duration};
+
+use anyhow::{bail, ensure};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, ResourceExt, api::ListParams};
+use serde::Serialize;
+
+use super::{
+    cluster::{Cluster, Survey},
+    connection, diff,
+    output::{self, Format, Page, Verdict, YELLOW, count, tell},
+    status::progress_bar,
+};
+use crate::{
+    controller::writer::{Outcome, Write},
+    plan::{Missing, Name, Plan, Policies},
+    wire,
+};
+
+const WRITERS: usize = 16;
+const ATTEMPTS: usize = 5;
+
+/// Take back everything that taintkeeper did, once the controller is gone
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  taintkeeper release --dry-run
+  helm uninstall taintkeeper -n taintkeeper && taintkeeper release
+
+It also takes back the entries of policies with deletionPolicy: Retain.
+Exit status: 0 nothing is left, 1 something is, 2 could not do it.")]
+pub struct Args {
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+
+    /// The controller's Lease, which is looked for in every namespace
+    #[arg(long, value_name = "NAME", default_value = "taintkeeper")]
+    lease_name: String,
+
+    /// The form of the report
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Serialize)]
+struct Left {
+    node: Name,
+    why: String,
+}
+
+#[derive(Serialize)]
+struct Report {
+    groups: Vec<diff::Group>,
+    released: usize,
+    left: Vec<Left>,
+}
+
+impl Args {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
+        let cluster = Cluster::connect(connection).await?;
+        if !self.dry_run {
+            self.check_lease(&cluster).await?;
+        }
+        let policies = Policies {
+            strangers: Missing::Deleted { retain: Some(false) },
+            complete: true,
+            ..Policies::default()
+        };
+        let (survey, nodes) =
+            (Survey { policies, ready: Default::default() }, cluster.list::<wire::Node>().await?);
+        let plans: Vec<Plan> = nodes.iter().map(|it| survey.plan(&it.node)).collect();
+        let each = || nodes.iter().zip(&plans);
+        let mut report = Report {
+            groups: diff::groups(each().map(|(it, plan)| (&it.node.name, plan))),
+            released: 0,
+            left: each()
+                .filter_map(|(it, plan)| {
+                    Some(Left { node: it.node.name.clone(), why: obstacle(plan)?.into() })
+                })
+                .collect(),
+        };
+        let due: Vec<&wire::Node> = each().filter(|(_, plan)| plan.needs_write()).map(|(it, _)| it).collect();
+        if self.output == Format::Text {
+            let mut page = Page::default();
+            diff::show(&mut page, &report.groups);
+            page.gap();
+            page.print()?;
+        }
+        if !self.dry_run && !due.is_empty() {
+            if !self.yes {
+                ask(&format!("Change {} of the cluster at {}?", count(due.len(), "node"), cluster.server))?;
+                self.check_lease(&cluster).await?;
+            }
+            let bar = progress_bar(due.len());
+            let release =
+                async |it: &wire::Node| (it.node.name.clone(), release(&cluster, &survey, it.clone()).await);
+            let mut results = stream::iter(due.iter().copied()).map(release).buffered(WRITERS);
+            while let Some((node, result)) = results.next().await {
+                match result {
+                    Ok(()) => report.released += 1,
+                    Err(why) => report.left.push(Left { node, why }),
+                }
+                bar.inc(1);
+                if bar.is_hidden() && bar.position().is_multiple_of(500) {
+                    tell(format!("{} of {} nodes done", bar.position(), due.len()));
+                }
+            }
+        }
+        output::report(self.output, &report, |report| {
+            let mut page = Page::default();
+            report
+                .left
+                .iter()
+                .for_each(|it| page.line(YELLOW, format!("! node {} is left as it is: {}", it.node, it.why)));
+            let (verb, nodes) =
+                if self.dry_run { ("Would release", due.len()) } else { ("Released", report.released) };
+            page.heading(format!("{verb} {}.", count(nodes, "node")));
+            page
+        })?;
+        Ok(Verdict::of(report.released < due.len() || !report.left.is_empty()))
+    }
+
+    /// A lease that looks expired is watched for one renewal, in case this machine's clock is wrong.
+    async fn check_lease(&self, cluster: &Cluster) -> anyhow::Result<()> {
+        let held = async || {
+            let by_name = ListParams::default().fields(&format!("metadata.name={}", self.lease_name));
+            let leases = Api::<Lease>::all(cluster.client.clone()).list(&by_name).await;
+            let mut leases = leases.map_err(|error| cluster.fault("list leases", &error))?.items;
+            leases.retain(|it| {
+                it.spec.iter().flat_map(|spec| &spec.holder_identity).any(|holder| !holder.is_empty())
+            });
+            anyhow::Ok(leases)
+        };
+        let is_fresh = |lease: &Lease| {
+            let spec = lease.spec.as_ref()?;
+            let age = jiff::Timestamp::now().duration_since(spec.renew_time.as_ref()?.0);
+            Some(age.as_secs() < spec.lease_duration_seconds?.into())
+        };
+        let mut leases = held().await?;
+        if !leases.is_empty() && leases.iter().all(|lease| is_fresh(lease) != Some(true)) {
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            leases = held().await?.into_iter().filter(|lease| !leases.contains(lease)).collect();
+        }
+        if let Some(lease) = leases.first() {
+            bail!(
+                "a controller holds lease {}/{}, and would put everything back; stop it first, as with helm uninstall, \
+                 or delete the policies and let it take their entries back",
+                lease.namespace().unwrap_or_default(),
+                self.lease_name,
+            );
+        }
+        Ok(())
+    }
+}
+
+fn obstacle(plan: &Plan) -> Option<&'static str> {
+    if plan.unreadable_record.is_some() {
+        return Some("its record is damaged, or from a newer taintkeeper");
+    }
+    (plan.paused && plan.record.is_some())
+        .then_some("it is paused; remove its taintkeeper.dev/paused annotation")
+}
+
+fn ask(question: &str) -> anyhow::Result<()> {
+    let _ = write!(std::io::stderr(), "{question} [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    ensure!(
+        matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
+        "nothing was changed; answer y, or pass --yes"
+    );
+    Ok(())
+}
+
+async fn release(cluster: &Cluster, survey: &Survey, mut node: wire::Node) -> Result<(), String> {
+    for _ in 0..ATTEMPTS {
+        let plan = survey.plan(&node.node);
+        if !plan.needs_write() {
+            return obstacle(&plan).map_or(Ok(()), |why| Err(why.into()));
+        }
+        let (uid, version) = (node.uid().unwrap_or_default(), node.resource_version().unwrap_or_default());
+        match Write::new(&node.node, &uid, &version, plan).send(cluster.client.clone()).await {
+            Outcome::Written | Outcome::Gone => return Ok(()),
+            Outcome::Refused(why) | Outcome::Failed(why) => return Err(why),
+            Outcome::Conflict => {
+                let again = Api::all(cluster.client.clone()).get(&node.node.name).await;
+                node = again.map_err(|error| cluster.fault("get nodes", &error).to_string())?;
+            }
+        }
+    }
+    Err("it keeps changing; try again".into())
+}

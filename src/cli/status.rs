@@ -1,0 +1,229 @@
+//! `taintkeeper status`
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+use super::{
+    cluster::{self, Cluster},
+    connection, diff,
+    output::{self, Format, PLAIN, Page, Verdict, YELLOW, tell},
+};
+use crate::{
+    plan::{Name, Plan, status},
+    policy::{self, Progress, Reason, Status},
+    wire::{self, StoredPolicy},
+};
+
+/// Show the policies, with drift, conflicts, pauses and the nodes in no group
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  taintkeeper status
+  taintkeeper status gpu --wait --timeout 1h
+
+Exit status: 0 every policy is Ready and no node is due a change, 1 otherwise, 2 could not tell.")]
+pub struct Args {
+    /// Only this policy
+    policy: Option<String>,
+
+    /// First wait until every policy is Ready, or one is Stalled
+    #[arg(long)]
+    wait: bool,
+
+    /// Give up waiting after this long, such as 10m [default: never]
+    #[arg(long, value_name = "DURATION", requires = "wait", value_parser = super::duration)]
+    timeout: Option<Duration>,
+
+    /// The form of the report
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+/// What the controller last said of a policy.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    name: Name,
+    paused: bool,
+    selected_nodes: i64,
+    synced_nodes: i64,
+    ready: bool,
+    stalled: bool,
+    reason: String,
+    message: String,
+    rollout: Option<Progress>,
+}
+
+#[derive(Serialize)]
+struct Problem {
+    policy: Name,
+    reason: Reason,
+    message: String,
+    nodes: Vec<Name>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    policies: Vec<Row>,
+    /// Worked out here, so that it is right even while the controller is down.
+    drift: Vec<diff::Group>,
+    problems: Vec<Problem>,
+    nodes_in_no_group: Vec<Name>,
+}
+
+impl Args {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
+        let cluster = Cluster::connect(connection).await?;
+        if self.wait {
+            self.wait(&cluster).await?;
+        }
+        let stored = cluster.list::<StoredPolicy>().await?;
+        let policies = self.rows(&stored)?;
+        let (nodes, survey) = (cluster.nodes().await?, cluster.survey(cluster::policies(&stored)).await);
+        let plans: Vec<(&Name, Plan)> = nodes.iter().map(|node| (&node.name, survey.plan(node))).collect();
+        let is_asked = |policy: &Name| self.policy.as_deref().is_none_or(|asked| *asked == **policy);
+
+        let mut problems = BTreeMap::<_, Vec<Name>>::new();
+        for (node, plan) in &plans {
+            status::findings(plan).for_each(|found| problems.entry(found).or_default().push((*node).clone()));
+        }
+        for (policy, status) in stored.iter().map(|it| (wire::name(&it.metadata), it.status())) {
+            for it in status.problems.into_iter().filter(|it| it.reason.is_seen_by_controller_alone()) {
+                problems.entry((policy.clone(), it.reason, it.message)).or_default().push(it.node.into());
+            }
+        }
+        let is_due = |plan: &Plan| plan.standings.iter().any(|(policy, it)| it.pending && is_asked(policy));
+        let is_alone = |plan: &Plan| self.policy.is_none() && plan.standings.values().all(|it| !it.selected);
+        let report = Report {
+            policies,
+            drift: diff::groups(
+                plans.iter().filter(|(_, plan)| is_due(plan)).map(|(node, plan)| (*node, plan)),
+            ),
+            problems: (problems.into_iter().filter(|((policy, ..), _)| is_asked(policy)))
+                .map(|((policy, reason, message), nodes)| Problem { policy, reason, message, nodes })
+                .collect(),
+            nodes_in_no_group: plans
+                .iter()
+                .filter(|(_, plan)| is_alone(plan))
+                .map(|(node, _)| (*node).clone())
+                .collect(),
+        };
+        output::report(self.output, &report, page)?;
+        Ok(Verdict::of(!report.drift.is_empty() || report.policies.iter().any(|row| !row.ready)))
+    }
+
+    fn rows(&self, stored: &[StoredPolicy]) -> anyhow::Result<Vec<Row>> {
+        Ok(match &self.policy {
+            Some(name) => vec![row(cluster::find(stored, name)?)],
+            None => stored.iter().map(row).collect(),
+        })
+    }
+
+    async fn wait(&self, cluster: &Cluster) -> anyhow::Result<()> {
+        let (bar, began, mut last) = (progress_bar(0), Instant::now(), String::new());
+        loop {
+            let rows = self.rows(&cluster.list().await?)?;
+            let unready = rows.iter().find(|row| !row.ready).filter(|_| rows.iter().all(|row| !row.stalled));
+            let Some(unready) = unready else { return Ok(()) };
+            if self.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+                bar.suspend(|| tell("gave up waiting"));
+                return Ok(());
+            }
+            let message = format!("{}: {}", unready.name, unready.message).replace(char::is_control, " ");
+            if bar.is_hidden() && message != last {
+                tell(&message);
+            }
+            bar.set_length(rows.iter().map(|row| row.selected_nodes.unsigned_abs()).sum());
+            bar.set_position(rows.iter().map(|row| row.synced_nodes.unsigned_abs()).sum());
+            bar.set_message(message.clone());
+            last = message;
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+}
+
+/// A bar of nodes on standard error, if that is a terminal. It goes when it is dropped.
+pub fn progress_bar(nodes: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}");
+    ProgressBar::new(nodes as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+fn row(stored: &StoredPolicy) -> Row {
+    let (status, paused) = (stored.status(), policy::is_paused(&stored.metadata));
+    let Status { selected_nodes, synced_nodes, rollout, .. } = status;
+    // Pausing and resuming start no new generation.
+    let ready = status.condition("Ready").filter(|ready| {
+        ready.observed_generation == stored.metadata.generation
+            && (ready.reason == "Invalid" || paused == (ready.reason == "Paused"))
+    });
+    let unseen = "no controller has seen this version of it; check that taintkeeper is running";
+    Row {
+        name: wire::name(&stored.metadata),
+        paused,
+        selected_nodes: selected_nodes.unwrap_or_default(),
+        synced_nodes: synced_nodes.unwrap_or_default(),
+        ready: ready.is_some_and(|ready| ready.status == "True"),
+        stalled: ready.is_some() && status.condition("Stalled").is_some(),
+        reason: ready.map_or("Unobserved", |ready| &ready.reason).into(),
+        message: ready.map_or(unseen, |ready| &ready.message).into(),
+        rollout,
+    }
+}
+
+fn page(Report { policies, drift, problems, nodes_in_no_group }: &Report) -> Page {
+    let mut page = Page::default();
+    if policies.is_empty() {
+        page.line(
+            PLAIN,
+            "The cluster has no policies. To propose some, run: taintkeeper import --from-cluster",
+        );
+    } else {
+        let cells = |row: &Row| {
+            let ready = if row.ready { "True" } else { "False" };
+            [
+                row.name.to_string(),
+                row.selected_nodes.to_string(),
+                row.synced_nodes.to_string(),
+                ready.into(),
+                row.reason.clone(),
+            ]
+        };
+        page.table(
+            "",
+            [["POLICY", "SELECTED", "SYNCED", "READY", "REASON"].map(String::from)]
+                .into_iter()
+                .chain(policies.iter().map(cells)),
+        );
+    }
+    let has_problem = |row: &Row| {
+        problems.iter().any(|it| it.policy == row.name && format!("{:?}", it.reason) == row.reason)
+    };
+    let notes = policies
+        .iter()
+        .filter(|row| row.reason != "Synced" && !has_problem(row))
+        .map(|row| format!("{}: {}", row.name, row.message));
+    let problems = problems
+        .iter()
+        .map(|it| format!("{}: {:?} on {}: {}", it.policy, it.reason, output::nodes(&it.nodes), it.message));
+    for (i, line) in notes.chain(problems).enumerate() {
+        if i == 0 {
+            page.gap();
+        }
+        page.line(YELLOW, line);
+    }
+    if !drift.is_empty() {
+        page.heading("Still to change:");
+        diff::show(&mut page, drift);
+    }
+    if !nodes_in_no_group.is_empty() {
+        page.gap();
+        page.line(PLAIN, format!("In no group: {}", output::nodes(nodes_in_no_group)));
+    }
+    page
+}

@@ -1,0 +1,61 @@
+//! `taintkeeper validate`
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::{
+    files::policies::{self, Finding, Severity},
+    output::{self, BOLD, Format, Page, RED, Verdict, YELLOW, count},
+};
+
+/// Check policy files as the API server would, without a cluster
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  taintkeeper validate policies/
+  kustomize build clusters/prod | taintkeeper validate --strict -
+
+Exit status: 0 valid, 1 errors, 2 could not read the files.")]
+pub struct Args {
+    /// Files, folders, or - for standard input. Other kinds of object are skipped
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Exit with 1 for warnings too
+    #[arg(long)]
+    strict: bool,
+
+    /// The form of the report
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Serialize)]
+struct Report {
+    policies: usize,
+    errors: usize,
+    warnings: usize,
+    findings: Vec<Finding>,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<Verdict> {
+        let policies::Loaded { total, findings, .. } = policies::load(&self.files)?;
+        let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+        let report = Report { policies: total, errors, warnings: findings.len() - errors, findings };
+        output::report(self.output, &report, |Report { policies, errors, warnings, findings }| {
+            let mut page = Page::default();
+            for finding in findings {
+                page.line(
+                    if finding.severity == Severity::Error { RED } else { YELLOW },
+                    finding.to_string(),
+                );
+            }
+            let (errors, warnings) = (count(*errors, "error"), count(*warnings, "warning"));
+            page.line(BOLD, format!("{}: {errors}, {warnings}.", count(*policies, "policy")));
+            page
+        })?;
+        Ok(Verdict::of(errors > 0 || self.strict && report.warnings > 0))
+    }
+}

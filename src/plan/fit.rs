@@ -1,0 +1,66 @@
+//! Whether a node's taints and labels let a pod be scheduled there. Resources, volumes and the rest are not judged.
+
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+
+use super::{Node, NodeTaint, pods::Toleration};
+
+/// One reason why a pod cannot go on a node.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle<'a> {
+    Taint(&'a NodeTaint),
+    /// The node lacks this pair of the pod's `nodeSelector`.
+    Label {
+        key: &'a str,
+        value: &'a str,
+    },
+    /// What fails in the term of the required node affinity that comes closest.
+    Affinity(String),
+}
+
+pub fn obstacles<'a>(pod: &'a PodSpec, node: &'a Node) -> Vec<Obstacle<'a>> {
+    let is_tolerated = |taint: &NodeTaint| {
+        let mut tolerations = pod.tolerations.iter().flatten().map(Toleration::from);
+        tolerations.any(|toleration| toleration.matches(&taint.key, &taint.value, &taint.effect))
+    };
+    let taints = node.taints.iter().filter(|taint| taint.repels() && !is_tolerated(taint));
+    let labels =
+        pod.node_selector.iter().flatten().filter(|(key, value)| node.labels.get(key) != Some(value));
+    let required = pod.affinity.as_ref().and_then(|affinity| {
+        affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+    });
+    let terms = required.into_iter().flat_map(|required| &required.node_selector_terms);
+    let closest = terms.map(|term| failing(term, node)).min_by_key(Vec::len);
+    (taints.map(Obstacle::Taint))
+        .chain(labels.map(|(key, value)| Obstacle::Label { key, value }))
+        .chain(closest.into_iter().flatten().map(Obstacle::Affinity))
+        .collect()
+}
+
+fn failing(term: &NodeSelectorTerm, node: &Node) -> Vec<String> {
+    let labels = term.match_expressions.iter().flatten().map(|test| (test, node.labels.get(&test.key)));
+    let tests: Vec<_> =
+        labels.chain(term.match_fields.iter().flatten().map(|test| (test, Some(&*node.name)))).collect();
+    if tests.is_empty() {
+        return vec!["an empty term, which matches no node".into()];
+    }
+    let spell = |test: &NodeSelectorRequirement| {
+        let values = test.values.as_ref().map(|values| format!(" ({})", values.join(", ")));
+        format!("{} {}{}", test.key, test.operator, values.unwrap_or_default())
+    };
+    tests.into_iter().filter(|(test, found)| !holds(test, *found)).map(|(test, _)| spell(test)).collect()
+}
+
+fn holds(test: &NodeSelectorRequirement, found: Option<&str>) -> bool {
+    let values = test.values.as_deref().unwrap_or_default();
+    let is_listed = values.iter().any(|value| Some(&**value) == found);
+    let numbers = || Some((found?.parse::<i64>().ok()?, values.first()?.parse::<i64>().ok()?));
+    match &*test.operator {
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => found.is_some(),
+        "DoesNotExist" => found.is_none(),
+        "Gt" => numbers().is_some_and(|(found, bound)| found > bound),
+        "Lt" => numbers().is_some_and(|(found, bound)| found < bound),
+        _ => false,
+    }
+}

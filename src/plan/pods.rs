@@ -1,0 +1,117 @@
+//! Which pods a taint keeps off a node or evicts, by Kubernetes' own rules.
+
+use std::fmt;
+
+use k8s_openapi::api::core::v1;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Kind, Name};
+use crate::policy::{DaemonSetRef, Effect};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Toleration {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub key: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub operator: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toleration_seconds: Option<i64>,
+}
+
+impl From<&v1::Toleration> for Toleration {
+    fn from(other: &v1::Toleration) -> Self {
+        let [key, operator, value, effect] = [&other.key, &other.operator, &other.value, &other.effect]
+            .map(|text| text.clone().unwrap_or_default());
+        Self { key, operator, value, effect, toleration_seconds: other.toleration_seconds }
+    }
+}
+
+impl Toleration {
+    /// The toleration of just this taint.
+    pub fn of(key: &str, value: &str, effect: &str) -> Self {
+        let operator = if value.is_empty() { "Exists" } else { "Equal" }.into();
+        Self {
+            key: key.into(),
+            operator,
+            value: value.into(),
+            effect: effect.into(),
+            toleration_seconds: None,
+        }
+    }
+
+    /// An empty key or effect matches any.
+    pub fn matches(&self, key: &str, value: &str, effect: &str) -> bool {
+        (self.effect.is_empty() || self.effect == effect)
+            && (self.key.is_empty() || self.key == key)
+            && match &*self.operator {
+                "" | "Equal" => self.value == value,
+                operator => operator == "Exists",
+            }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub node: Name,
+    pub tolerations: Vec<Toleration>,
+    /// The name of the DaemonSet that owns it.
+    pub daemon_set: Option<String>,
+    /// It stands for a static pod, which the kubelet keeps running whatever happens to this object.
+    pub mirror: bool,
+    pub finished: bool,
+    pub terminating: bool,
+    pub ready: bool,
+}
+
+/// A `NoExecute` taint.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Evictor {
+    pub key: String,
+    pub value: String,
+}
+
+impl fmt::Display for Evictor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Entry::new(Kind::Taint(Effect::NoExecute), &self.key).spell(&self.value))
+    }
+}
+
+impl Pod {
+    /// Whether it is a Ready pod of this DaemonSet.
+    pub fn is_ready_for(&self, set: &DaemonSetRef) -> bool {
+        self.daemon_set.as_ref() == Some(&set.name) && self.ready && !self.terminating
+    }
+
+    pub fn tolerates(&self, key: &str, value: &str, effect: Effect) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.matches(key, value, effect.as_str()))
+    }
+
+    /// After how many seconds the taint evicts it, if it does. The first matching toleration decides.
+    pub fn evicted_after(&self, Evictor { key, value }: &Evictor) -> Option<i64> {
+        if self.mirror || self.finished {
+            return None;
+        }
+        let first = self.tolerations.iter().find(|it| it.matches(key, value, Effect::NoExecute.as_str()));
+        first.map_or(Some(0), |toleration| Some(toleration.toleration_seconds?.max(0)))
+    }
+
+    /// Whether `Drain` must see it off first. A DaemonSet would put its pod back, so that is left to the real
+    /// taint, and serves the node's other pods to their end.
+    pub fn is_drained_by(&self, taints: &[Evictor]) -> bool {
+        self.daemon_set.is_none() && taints.iter().any(|taint| self.evicted_after(taint).is_some())
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

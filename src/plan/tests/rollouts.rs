@@ -1,0 +1,184 @@
+//! Twins, the hold and `Drain`, without a cluster.
+
+use std::time::{Duration, Instant};
+
+use super::*;
+use crate::plan::{
+    pods::{Evictor, Pod},
+    rollout::{Gate, census::Census, drain::Drain, hold::Hold, visit::Sight},
+};
+
+const DRAIN: &str = "taints: [{key: k, value: v, effect: NoExecute}], rollout: {strategy: Drain}";
+
+fn taint() -> Evictor {
+    Evictor { key: "k".into(), value: "v".into() }
+}
+
+fn pod(node: &str, tolerations: &str) -> Pod {
+    Pod { node: node.into(), tolerations: serde_saphyr::from_str(tolerations).unwrap(), ..Pod::default() }
+}
+
+fn gate(policy: &str, strategy: Option<Strategy>) -> Gate {
+    Gate {
+        policy: policy.into(),
+        strategy,
+        taints: vec![taint()],
+        repair: false,
+        closed: false,
+        paused: false,
+    }
+}
+
+fn names(range: std::ops::Range<usize>) -> Vec<Name> {
+    range.map(|i| format!("n{i}").into()).collect()
+}
+
+#[test]
+fn the_first_matching_toleration_decides() {
+    for (tolerations, expected) in [
+        ("[]", Some(0)),
+        ("[{key: k, value: v}]", None),
+        ("[{key: k, operator: Equal, value: other}]", Some(0)),
+        ("[{key: k}]", Some(0)),
+        ("[{key: k, operator: Exists}]", None),
+        ("[{operator: Exists}]", None),
+        ("[{operator: Exists, effect: NoSchedule}]", Some(0)),
+        ("[{key: k, value: v, effect: NoExecute, tolerationSeconds: 30}, {operator: Exists}]", Some(30)),
+        ("[{operator: Exists}, {key: k, value: v, effect: NoExecute, tolerationSeconds: 30}]", None),
+        ("[{key: k, operator: Exists, effect: NoExecute, tolerationSeconds: -1}]", Some(0)),
+    ] {
+        assert_eq!(pod("n", tolerations).evicted_after(&taint()), expected, "{tolerations}");
+    }
+    assert_eq!(Pod { mirror: true, ..pod("n", "[]") }.evicted_after(&taint()), None);
+    assert_eq!(Pod { finished: true, ..pod("n", "[]") }.evicted_after(&taint()), None);
+}
+
+#[test]
+fn a_node_waits_is_closed_and_gets_the_real_taint() {
+    let policies = only([policy("p", &format!("{DRAIN}, labels: {{a: b}}"))]);
+    assert_eq!(show(&sync_at(Step::Undecided, &policies, &node(""))), "");
+    let waiting = sync_at(Step::Wait, &policies, &node(""));
+    assert_eq!(show(&waiting), "k=v:PreferNoSchedule a=b");
+    let closed = sync_at(Step::Close, &policies, &waiting);
+    assert_eq!(show(&closed), "k=v:PreferNoSchedule k=v:NoSchedule a=b");
+    assert!(plan(&policies, &closed, &Step::Undecided).gates[0].closed);
+    assert_eq!(sync_at(Step::Wait, &policies, &closed), waiting);
+    assert_eq!(show(&sync(&policies, &closed)), "k=v:NoExecute a=b");
+}
+
+#[test]
+fn a_twin_that_was_there_before_stays() {
+    let policies = only([policy("p", DRAIN)]);
+    let closed = sync_at(Step::Close, &policies, &node("k=theirs:NoSchedule"));
+    assert_eq!(record_of(&closed), "v1\ntwin k=v:PreferNoSchedule by p\ndraining by p");
+    assert_eq!(show(&sync(&policies, &closed)), "k=theirs:NoSchedule k=v:NoExecute");
+}
+
+#[test]
+fn twins_freeze_with_their_policy_and_go_with_it_even_if_it_retains() {
+    let drain = || policy("p", &format!("{DRAIN}, deletionPolicy: Retain"));
+    let closed = sync_at(Step::Close, &only([drain()]), &node(""));
+    assert_eq!(sync(&only([Policy { frozen: Some(Freeze::Paused), ..drain() }]), &closed), closed);
+    assert_eq!(sync(&Policies { strangers: Missing::Waiting, ..only([]) }, &closed), closed);
+    assert_eq!(sync(&Policies { complete: false, ..only([]) }, &closed), closed);
+    assert!(plan_of(&only([]), &closed).releases);
+    assert_eq!(sync(&only([]), &closed), node(""));
+    assert_eq!(sync(&only([policy("p", "")]), &closed), node(""));
+}
+
+#[test]
+fn a_held_value_stays_and_drain_outranks_a_policy_that_shares_the_taint() {
+    let spec = |value, rest| format!("taints: [{{key: k, value: {value}, effect: NoExecute}}]{rest}");
+    let old = sync(&only([policy("p", &spec("old", ""))]), &node(""));
+    assert_eq!(sync_at(Step::Hold, &only([policy("p", &spec("v", ""))]), &old), old);
+    let immediate = || policy("a", &spec("v", ", rollout: {strategy: Immediate}"));
+    assert_eq!(show(&sync_at(Step::Hold, &only([immediate()]), &old)), "k=v:NoExecute");
+    let shared = sync_at(Step::Wait, &only([immediate(), policy("b", DRAIN)]), &node(""));
+    assert_eq!(show(&shared), "k=v:PreferNoSchedule");
+}
+
+/// Tracks a gate of each policy on its nodes, of which the first `occupied` of the cluster have a pod.
+fn decide(hold: &mut Hold, cluster: usize, policies: &[(&str, std::ops::Range<usize>)], occupied: usize) {
+    let (mut census, now) = (Census::default(), Instant::now());
+    for (policy, nodes) in policies {
+        names(nodes.clone()).iter().for_each(|node| hold.track(node, &[gate(policy, None)], false, now));
+    }
+    hold.advance(cluster, &mut census, now + Duration::from_secs(1));
+    names(0..occupied).iter().for_each(|node| census.count(&pod(node, "[]")));
+    hold.judge(cluster, &census, None);
+}
+
+#[test]
+fn the_hold_needs_more_than_five_nodes_and_more_than_half() {
+    for (cluster, selected, occupied, step) in [
+        (5, 5, 5, Step::Go),
+        (6, 6, 6, Step::Hold),
+        (12, 6, 12, Step::Go),
+        (12, 7, 12, Step::Hold),
+        (12, 12, 6, Step::Go),
+    ] {
+        let mut hold = Hold::default();
+        decide(&mut hold, cluster, &[("p", 0..selected)], occupied);
+        assert_eq!(hold.step("n0", &"p".into(), &taint()), step, "{selected} of {cluster}");
+    }
+}
+
+#[test]
+fn policies_are_counted_together_and_a_held_one_holds_up_no_other() {
+    let mut hold = Hold::default();
+    decide(&mut hold, 10, &[("a", 0..4), ("b", 4..8)], 10);
+    let message = hold.held(&"a".into()).unwrap().0.message();
+    assert!(message.contains("4 pods on 4 nodes, and with other policies on 8"), "{message}");
+    decide(&mut hold, 10, &[("c", 8..9), ("b", 9..10)], 10);
+    assert_eq!(hold.step("n8", &"c".into(), &taint()), Step::Go);
+    assert_eq!(hold.step("n9", &"b".into(), &taint()), Step::Hold);
+
+    let mut next_leader = Hold::default();
+    next_leader.inherited.insert("a".into());
+    decide(&mut next_leader, 10, &[("a", 0..4)], 10);
+    assert_eq!(next_leader.step("n0", &"a".into(), &taint()), Step::Hold);
+}
+
+#[test]
+fn max_unavailable_rounds_down_to_at_least_one() {
+    for (limit, selected, expected) in [("null", 50, 1), ("3", 50, 3), ("10%", 59, 5), ("10%", 3, 1)] {
+        let rollout = policy("p", &format!("rollout: {{strategy: Drain, maxUnavailable: {limit}}}")).rollout;
+        assert_eq!(rollout.unwrap().limit(selected), expected);
+    }
+}
+
+#[test]
+fn a_refused_node_gives_up_its_place_and_one_with_a_leaving_pod_does_not() {
+    let (mut drain, mut census, mut now) = (Drain::default(), Census::default(), Instant::now());
+    let (open, policy) = (gate("p", Some(Strategy::Drain)), Name::from("p"));
+    drain.track(&"n0".into(), &[Gate { closed: true, ..open.clone() }], false, now);
+    names(1..3).iter().for_each(|node| drain.track(node, std::slice::from_ref(&open), false, now));
+    drain.ask(&mut census, false);
+    census.count(&pod("n1", "[]"));
+    drain.judge(&census, None, now);
+    let steps =
+        |drain: &Drain| names(0..3).iter().map(|n| drain.step(n, &policy, &taint())).collect::<Vec<_>>();
+    assert_eq!(steps(&drain), [Step::Close, Step::Wait, Step::Go]);
+    drain.track(&"n2".into(), &[], false, now);
+
+    let refused = Sight { obstacle: Some("a budget".into()), ..Sight::default() };
+    for (sight, step) in
+        [(Sight { leaving: Some("a".into()), ..refused.clone() }, Step::Close), (refused, Step::Wait)]
+    {
+        now += Duration::from_secs(60);
+        let [visit] = &drain.advance(|_| 1, now).0[..] else { panic!("one visit") };
+        assert_eq!((&*visit.node, visit.dry_run), ("n0", false));
+        drain.saw(visit, sight, now);
+        assert_eq!(steps(&drain)[0], step);
+    }
+    assert_eq!(drain.advance(|_| 1, now).0, [], "n0 has its place until it is seen open");
+    drain.track(&"n0".into(), &[open], false, now);
+    let [visit] = &drain.advance(|_| 1, now).0[..] else { panic!("one visit") };
+    assert_eq!((&*visit.node, visit.dry_run), ("n1", true));
+    assert_eq!(drain.obstacle(&policy, "n0"), Some("a budget"));
+
+    let newcomer = |ready| Pod { ready, ..pod("n1", "[{key: k, value: v, effect: NoSchedule}]") };
+    let closed = rollout::visit::Visit { residents: Some(["earlier".into()].into()), ..visit.clone() };
+    assert!(closed.look(&[newcomer(false)]).0.is_clear() && closed.look(&[newcomer(true)]).1.is_empty());
+    assert!(closed.look(&[newcomer(true)]).0.obstacle.is_some());
+}

@@ -1,0 +1,103 @@
+//! Deployments whose pods start and stop without a kubelet, and every version of an object as it was stored.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use futures::StreamExt;
+use kube::core::WatchEvent;
+use serde_json::{Value, json};
+
+use crate::{Cluster, objects::yaml};
+
+const PODS: &str = "/api/v1/namespaces/default/pods";
+
+/// One version of an object.
+pub struct Version {
+    pub object: Value,
+    pub deleted: bool,
+}
+
+impl Cluster {
+    /// Creates a Deployment in `default` whose pods have the label `app: name` and these extra `spec` fields.
+    pub async fn deployment(&self, name: &str, replicas: usize, pod: &str) {
+        let (mut pod, labels) = (yaml(pod), json!({"app": name}));
+        pod["containers"] = json!([{"name": "app", "image": "app"}]);
+        let template = json!({"metadata": {"labels": labels}, "spec": pod});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+        self.create(
+            "/apis/apps/v1/namespaces/default/deployments",
+            &json!({"metadata": {"name": name}, "spec": spec}),
+        )
+        .await;
+    }
+
+    /// Creates or changes the disruption budget of the pods with the label `app: name`.
+    pub async fn budget(&self, name: &str, max_unavailable: usize) {
+        let spec = json!({"maxUnavailable": max_unavailable, "selector": {"matchLabels": {"app": name}}});
+        let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
+        let path = format!("/apis/policy/v1/namespaces/default/poddisruptionbudgets/{name}");
+        self.patch(&format!("{path}?fieldManager=git&force=true"), &budget).await;
+    }
+
+    /// Does the kubelets' part while `story` runs: a pod in `default` takes `delay` to get Ready, and to stop.
+    pub async fn with_kubelets<T>(&self, delay: Duration, story: impl Future<Output = T>) -> T {
+        let kubelets = async {
+            let mut since = HashMap::new();
+            loop {
+                for pod in self.list(PODS).await.iter().filter(|pod| pod["spec"]["nodeName"].is_string()) {
+                    let (meta, stopping) =
+                        (&pod["metadata"], pod["metadata"]["deletionTimestamp"].is_string());
+                    let path = format!("{PODS}/{}", meta["name"].as_str().unwrap());
+                    let began =
+                        *since.entry((meta["uid"].to_string(), stopping)).or_insert_with(Instant::now);
+                    // A pod may be gone by the time it is dealt with.
+                    if began.elapsed() >= delay && stopping {
+                        let _ = self.send(None, "DELETE", &path, &json!({"gracePeriodSeconds": 0})).await;
+                    } else if began.elapsed() >= delay && pod["status"]["phase"] == "Pending" {
+                        let status =
+                            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+                        let _ = self
+                            .send(None, "PATCH", &format!("{path}/status"), &json!({"status": status}))
+                            .await;
+                    }
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        tokio::select! {
+            result = story => result,
+            () = kubelets => unreachable!(),
+        }
+    }
+
+    /// Calls `each` with the objects that exist and then with every change, in order and with no gap, for as long
+    /// as it is awaited. It panics if the API server can no longer tell what happened in a break.
+    pub async fn follow(&self, path: &str, mut each: impl FnMut(Version)) {
+        let version = |object: &Value| object["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
+        let list = self.get(path).await;
+        let mut last = version(&list);
+        for object in list["items"].as_array().unwrap() {
+            each(Version { object: object.clone(), deleted: false });
+        }
+        loop {
+            let request =
+                http::Request::get(format!("{path}?watch=true&resourceVersion={last}")).body(Vec::new());
+            if let Ok(events) = self.client.request_events::<Value>(request.unwrap()).await {
+                let mut events = std::pin::pin!(events);
+                while let Some(Ok(event)) = events.next().await {
+                    let (object, deleted) = match event {
+                        WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
+                        WatchEvent::Deleted(object) => (object, true),
+                        WatchEvent::Error(status) if status.code == 410 => panic!("missed changes to {path}"),
+                        _ => break,
+                    };
+                    last = version(&object);
+                    each(Version { object, deleted });
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The commands that need no cluster. After a wanted change of output, run with `INSTA_UPDATE=always`.
+
+use std::process::Stdio;
+
+use insta::assert_snapshot;
+use serde_json::{Value, json};
+use testbed::{Outcome, Scratch, command};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_taintkeeper");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/cli");
+const POLICIES: &str = include_str!("../fixtures/cli/policies.yaml");
+
+fn taintkeeper() -> std::process::Command {
+    let mut command = command(BINARY);
+    command.current_dir(FIXTURES).env("KUBECONFIG", "no-such-kubeconfig");
+    command
+}
+
+fn feed(line: &str, input: impl AsRef<[u8]>) -> Outcome {
+    Outcome::of(taintkeeper().args(line.split(' ')), input.as_ref())
+}
+
+fn run(line: &str) -> Outcome {
+    feed(line, "")
+}
+
+fn transcript(lines: &[&str]) -> String {
+    lines.iter().map(|line| format!("$ taintkeeper {line}\n{}\n", run(line))).collect()
+}
+
+#[test]
+fn validate_says_where_and_suggests() {
+    let lines = [
+        "validate faulty.yaml",
+        "validate policies.yaml ../../../examples",
+        "validate nodes.yaml",
+        "validate gone.yaml",
+    ];
+    assert_snapshot!(transcript(&lines));
+    let report = run("validate faulty.yaml -o json").json();
+    let first = report["findings"][0].as_object().unwrap();
+    assert_eq!(first.keys().collect::<Vec<_>>(), ["column", "field", "file", "line", "message", "severity"]);
+
+    let cilium = POLICIES.replace("key: batch", "key: node.cilium.io/agent-not-ready");
+    assert_eq!((feed("validate -", &cilium).code, feed("validate --strict -", &cilium).code), (0, 1));
+    assert_eq!(feed("validate - policies.yaml", POLICIES).code, 1);
+}
+
+#[test]
+fn plan_works_offline() {
+    let plan = "plan -f policies.yaml --nodes nodes.yaml";
+    let lines =
+        [plan, &format!("{plan} --delete old -o markdown"), "plan --delete old --nodes nodes.yaml -o json"];
+    assert_snapshot!(transcript(&lines));
+    assert_eq!(run("plan -f faulty.yaml --nodes nodes.yaml").code, 2);
+    assert_eq!(run("plan -f ../../../examples/frontend.yaml --nodes nodes.yaml").code, 0);
+
+    let mut coloured = taintkeeper();
+    coloured.args(plan.split(' ')).env("CLICOLOR_FORCE", "1");
+    assert!(Outcome::of(&mut coloured, b"").out.contains("\x1b[32m+ taint"));
+    assert!(!Outcome::of(coloured.env("NO_COLOR", "1"), b"").out.contains('\x1b'));
+}
+
+#[test]
+fn import_reads_every_format_and_its_output_is_valid() {
+    assert_snapshot!(transcript(&["import groups.yaml", "import user-data.txt", "import nodes.yaml"]));
+    let imported = run("import groups.yaml user-data.txt").out;
+    assert_eq!(feed("validate --strict -", imported).out, "6 policies: 0 errors, 0 warnings.\n");
+
+    let kops = "{apiVersion: kops.k8s.io/v1alpha2, kind: InstanceGroup, metadata: {name: g}, spec: {taints: ['a=b:c']}}";
+    let refused = feed("import -", kops);
+    assert!(
+        refused.code == 2 && refused.out.is_empty() && refused.err.contains(r#"group g: "c" is no effect"#),
+        "{refused}"
+    );
+    let flags = "kubelet --register-with-taints=a:NoSchedule";
+    assert!(feed("import -", flags).err.contains("pass -l"));
+    assert!(feed("import - -l pool=a", flags).out.contains("pool: a"));
+}
+
+#[test]
+fn new_and_export_speak_the_other_sides_language() {
+    assert_snapshot!(transcript(&[
+        "new gpu -l pool=gpu-*,!spot,os=yes --taint gpu=010:NoExecute,old- --label role=,legacy- --drain",
+        "new Bad --node a --taint a=b:NoSchedule --taint a=c:NoSchedule",
+        "export web --for pod -f policies.yaml",
+        "export web --for cluster-autoscaler -f policies.yaml",
+        "export web --for karpenter -f policies.yaml",
+        "export web --for kubelet -f policies.yaml",
+        "export dedicated --for pod -f ../../../examples",
+        "export gpu --for pod -f ../../../examples",
+    ]));
+}
+
+#[test]
+fn files_as_people_save_them_read_like_clean_ones() {
+    let documents: Vec<Value> = serde_saphyr::from_multiple(POLICIES).unwrap();
+    let utf16 =
+        |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let anchored = POLICIES.replace("name: web", "name: &n web").replace("group: web", "group: *n");
+    let variants = [
+        POLICIES.replace('\n', "\r\n").into_bytes(),
+        format!("\u{feff}{POLICIES}").into(),
+        utf16(POLICIES),
+        POLICIES.replace('\n', "  # é\n\n").into(),
+        anchored.into(),
+        format!("---\n---\n# nothing\n---\n{POLICIES}...\n---\n").into(),
+        format!("apiVersion: v1\nkind: ConfigMap\ndata: {{a: .inf}}\n---\n{POLICIES}").into(),
+        format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": documents}))
+            .replace("  ", "\t")
+            .into(),
+        POLICIES.replace("web: \"\"", "web:").replace("spec:\n", "spec:\n  remove:\n").into(),
+    ];
+    let clean = run("plan -f policies.yaml --nodes nodes.yaml");
+    for variant in variants {
+        assert_eq!(
+            feed("plan -f - --nodes nodes.yaml", &variant),
+            clean,
+            "{}",
+            String::from_utf8_lossy(&variant)
+        );
+    }
+    let windows =
+        |name| utf16(&std::fs::read_to_string(format!("{FIXTURES}/{name}")).unwrap().replace('\n', "\r\n"));
+    assert_eq!(feed("plan -f policies.yaml --nodes -", windows("nodes.yaml")), clean);
+    for name in ["groups.yaml", "user-data.txt"] {
+        assert_eq!(feed("import -", windows(name)).out, run(&format!("import {name}")).out);
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused_and_no_text_reaches_the_terminal_raw() {
+    let bomb: String = (0..30).map(|i| format!("a{}: &a{} [*a{i}, *a{i}]\n", i + 1, i + 1)).collect();
+    for (input, says) in [
+        (" ".repeat(17 << 20), "limit of 16 MiB"),
+        ("[".repeat(100_000), "deeper than 64"),
+        ((0..100).map(|i| " ".repeat(i) + "a:\n").collect(), "deeper than 64"),
+        (format!("a0: &a0 [x]\n{bomb}"), "aliases for more than"),
+    ] {
+        for line in ["validate -", "import -"] {
+            let refused = feed(line, &input);
+            assert!(refused.code == 2 && refused.err.contains(says), "{refused}");
+        }
+    }
+    assert!(feed("validate -", b"a: \xe9").err.contains("UTF-8"));
+    let escaped = feed("validate -", POLICIES.replace("version:", r#""\e]0;x\a\n":"#));
+    assert!(escaped.out.contains(r"\u{1b}]0;x\u{7}\n"), "{escaped}");
+}
+
+#[test]
+fn five_thousand_nodes_read_as_well_as_five() {
+    let node = |i| {
+        format!(
+            "- {{kind: Node, metadata: {{name: n{i:04}, labels: {{group: batch}}}}, status: {{images: [{}]}}}}\n",
+            "a,".repeat(60)
+        )
+    };
+    let plan = feed(
+        "plan -f policies.yaml --nodes -",
+        format!("kind: List\nitems:\n{}", (0..5000).map(node).collect::<String>()),
+    );
+    assert!(
+        plan.out.starts_with("5000 nodes (n0000, n0001, n0002, n0003, n0004 and 4995 more)\n+ taint batch:"),
+        "{plan}"
+    );
+    assert!(plan.out.lines().count() < 10, "{plan}");
+}
+
+#[test]
+fn every_help_has_examples_and_a_closed_pipe_is_no_panic() {
+    let help = run("--help").out;
+    let commands = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
+    let names: Vec<&str> = commands
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .filter(|it| !["", "help"].contains(it))
+        .collect();
+    assert_eq!(names.len(), 11);
+    for name in names {
+        assert!(run(&format!("{name} --help")).out.contains("\nExamples:\n  "), "{name}");
+    }
+    for (line, code) in [
+        ("crd", 0),
+        ("completions zsh", 0),
+        ("import groups.yaml", 0),
+        ("validate faulty.yaml", 1),
+        ("status", 2),
+    ] {
+        let closed = std::io::pipe().unwrap().1;
+        let status = taintkeeper().args(line.split(' ')).stdout(closed).stderr(Stdio::null()).status();
+        assert_eq!(status.unwrap().code(), Some(code), "{line}");
+    }
+}
+
+#[test]
+fn it_works_as_a_kubectl_plugin() {
+    let scratch = Scratch::default();
+    std::os::unix::fs::symlink(BINARY, scratch.join("kubectl-taintkeeper")).unwrap();
+    let mut kubectl = command(testbed::programs::path("kubectl"));
+    kubectl.env("PATH", scratch.path()).env("KUBECONFIG", scratch.write("kubeconfig", "")).args([
+        "taintkeeper",
+        "validate",
+        "-",
+    ]);
+    assert_eq!(Outcome::of(&mut kubectl, POLICIES.as_bytes()), run("validate policies.yaml"));
+}

@@ -1,0 +1,115 @@
+//! The hold on sweeping evictions, with the real taint manager.
+
+use testbed::{Fault, stays};
+
+use crate::*;
+
+const PODS: &str = "/api/v1/namespaces/default/pods";
+
+fn no_execute(names: &str, key: &str, rest: &str) -> String {
+    format!("{{nodeNames: [{names}], taints: [{{key: {key}, effect: NoExecute}}], {rest}}}")
+}
+
+/// Nodes `a-0` to `a-3` and `b-0` to `b-3`, with one pod on each.
+async fn eight_nodes(options: Options) -> Cluster {
+    let cluster = with_crd(options).await;
+    if !options.workloads {
+        cluster.kubectl(&["create", "serviceaccount", "default"]);
+    }
+    for node in [cluster.join_many("a", 4, "").await, cluster.join_many("b", 4, "").await].concat() {
+        let tolerations = "[{key: mild, operator: Exists}, {key: k, value: old}, \
+                           {key: k, operator: Exists, effect: NoExecute, tolerationSeconds: 1}]";
+        cluster.pod(node.name(), &format!("{{nodeName: {}, tolerations: {tolerations}}}", node.name())).await;
+    }
+    cluster
+}
+
+#[tokio::test]
+async fn a_sweeping_taint_evicts_nothing_while_small_ones_and_joining_nodes_go_ahead() {
+    let cluster = eight_nodes(Options { workloads: true, ..Options::default() }).await;
+    let first = controller(&cluster, &[]).await;
+    let spec = |value: &str, rest: &str| {
+        format!(
+            "{{nodeNames: ['*'], taints: [{{key: k, value: {value}, effect: NoExecute}}, {rest}], \
+             labels: {{is: {value}}}}}"
+        )
+    };
+    let harmless = "{key: mild, effect: NoSchedule}";
+    cluster.declare("all", &spec("old", harmless)).await;
+    cluster.await_synced("all", 8).await;
+    assert_eq!(
+        cluster.writes().iter().filter(|it| it.resource == "nodes").count(),
+        8,
+        "one write for each node"
+    );
+
+    cluster.declare("all", &spec("new", &format!("{harmless}, {{key: mild, effect: NoExecute}}"))).await;
+    let policy = cluster.await_reason("all", "RolloutRequired").await;
+    assert!(policy.condition("Stalled").is_some());
+    assert_contains(policy.ready("message"), "would evict 8 pods on 8 nodes");
+    assert_contains(policy.ready("message"), "rollout: {strategy: Drain}");
+    assert_eq!(first.metric(r#"rollout_nodes{policy="all",phase="held"}"#).await, Some(8.0));
+    let held = cluster.await_taints("a-0", &["mild:NoSchedule", "k=old:NoExecute", "mild:NoExecute"]).await;
+    assert_eq!(held.label("is"), Some("new"));
+    cluster.join("joins", "").await;
+    cluster.await_taints("joins", &["mild:NoSchedule", "k=new:NoExecute", "mild:NoExecute"]).await;
+
+    cluster.declare("small", &no_execute("'a-*'", "small", "")).await;
+    cluster.await_synced("small", 4).await;
+    for i in 0..4 {
+        cluster.await_pod(&format!("a-{i}"), "Gone").await;
+    }
+    // It is no longer sweeping, but only a change of spec ends the hold, whoever leads.
+    drop(first);
+    let second = controller(&cluster, &[]).await;
+    second.await_metric(r#"rollout_nodes{policy="all",phase="held"}"#, Some(8.0)).await;
+    stays(3, "the pods", async || cluster.list(PODS).await.len()).await;
+    assert_eq!(
+        (cluster.list(PODS).await.len(), cluster.policy("all").await.ready("reason")),
+        (4, "RolloutRequired")
+    );
+
+    cluster
+        .declare("all", &spec("new", harmless).replacen('{', "{rollout: {strategy: Immediate}, ", 1))
+        .await;
+    cluster.await_synced("all", 9).await;
+    cluster.await_pod("b-0", "Gone").await;
+}
+
+#[tokio::test]
+async fn policies_applied_together_and_nodes_relabelled_together_are_counted_together() {
+    let cluster = eight_nodes(Options::default()).await;
+    let _controller = controller(&cluster, &[]).await;
+    for group in ["a", "b"] {
+        cluster.declare(group, &no_execute(&format!("'{group}-*'"), group, "")).await;
+    }
+    for group in ["a", "b"] {
+        let policy = cluster.await_reason(group, "RolloutRequired").await;
+        assert_contains(policy.ready("message"), "4 pods on 4 nodes, and with other policies on 8");
+    }
+
+    cluster.declare("web", &WEB.replace("NoSchedule", "NoExecute")).await;
+    cluster.await_reason("web", "NoNodesSelected").await;
+    cluster.kubectl(&["label", "nodes", "--all", "group=web"]);
+    cluster.await_reason("web", "RolloutRequired").await;
+    assert!(cluster.nodes().await.iter().all(|node| node.taints().is_empty()));
+}
+
+#[tokio::test]
+async fn a_large_change_is_held_while_pods_cannot_be_listed_and_a_small_one_reads_none() {
+    let cluster = eight_nodes(Options::default()).await;
+    let proxy = Proxy::start(&cluster, &cluster.kubeconfig_of("taintkeeper")).await;
+    proxy.fail("GET /api/v1/pods", Fault::Answer(403));
+    let _controller = cluster.spawn_controller(BINARY, &proxy.kubeconfig, &[]).ready().await;
+    cluster.declare("small", &no_execute("'a-*'", "small", "")).await;
+    cluster.await_synced("small", 4).await;
+    assert_eq!(proxy.count("GET /api/v1/pods"), 0);
+
+    cluster.declare("all", &no_execute("'*'", "mild", "")).await;
+    let policy = cluster.await_reason("all", "RolloutRequired").await;
+    assert_contains(policy.ready("message"), "Pods cannot be listed: not allowed to list pods");
+    assert_eq!(cluster.node("b-0").await.taints(), [""; 0]);
+    proxy.heal();
+    cluster.await_synced("all", 8).await;
+    stays(2, "the reading of pods", async || proxy.count("GET /api/v1/pods")).await;
+}
