@@ -2,7 +2,7 @@
 apiVersion: taintkeeper.dev/v1alpha1
 kind: NodeTaintPolicy
 metadata:
-  name: gpu
+  name: gpu-only
 spec:
   nodeSelector:
     matchExpressions:

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     controller::writer::{Outcome, Write},
-    plan::{Missing, Name, Plan, Policies},
+    plan::{Missing, Name, Plan, Policies, Why},
     wire,
 };
 
@@ -76,7 +76,9 @@ impl Args {
         };
         let (survey, nodes) =
             (Survey { policies, ready: Default::default() }, cluster.list::<wire::Node>().await?);
-        let plans: Vec<Plan> = nodes.iter().map(|it| survey.plan(&it.node)).collect();
+        let mut plans: Vec<Plan> = nodes.iter().map(|it| survey.plan(&it.node)).collect();
+        // The policies may well exist still.
+        plans.iter_mut().flat_map(|plan| &mut plan.changes).for_each(|change| change.why = Why::Released);
         let each = || nodes.iter().zip(&plans);
         let mut report = Report {
             groups: diff::groups(each().map(|(it, plan)| (&it.node.name, plan))),

@@ -1,6 +1,7 @@
 //! The live read that must agree with the cache before anything is taken back.
 //!
 //! A cache can lag: behind a silent watch, behind admission naming a new policy, or behind the CRD's deletion.
+//! A newly elected leader's may lag behind what the last leader wrote, so it writes nothing before such a read.
 
 use std::{
     collections::BTreeMap,
@@ -48,6 +49,8 @@ pub struct Confirmation {
     reading_since: Option<Instant>,
     /// When the last read that agreed began and ended.
     agreed: Option<(Instant, Instant)>,
+    /// No read has agreed since this replica was elected.
+    pub is_unproven: bool,
     failures: u32,
     retry_at: Option<Instant>,
 }
@@ -75,12 +78,14 @@ impl Confirmation {
 
     pub fn end(&mut self, agreed: bool, now: Instant) {
         self.agreed = self.reading_since.take().filter(|_| agreed).map(|began| (began, now));
+        self.is_unproven &= !agreed;
         self.failures = if agreed { 0 } else { self.failures.saturating_add(1) };
         self.retry_at = (!agreed)
             .then(|| now + backoff(self.failures, Duration::from_millis(200), Duration::from_secs(10)));
         if self.failures == PATIENCE {
             tracing::warn!(
-                "a live read does not confirm the cached policies, so nothing is taken back until one does"
+                "a live read does not confirm the cached policies, so nothing is {} until one does",
+                if self.is_unproven { "written" } else { "taken back" }
             );
         }
     }

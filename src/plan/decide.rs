@@ -232,7 +232,8 @@ impl<'a> Case<'a> {
         if let ([only], Some(claim)) = (bids, self.claim) {
             let wants =
                 |policy: &&Policy| policy.name == *only.policy && policy.wants.contains_key(self.entry);
-            if only.frozen && self.is_intact() && !self.selected.iter().any(wants) {
+            if only.frozen && only.priority.is_some() && self.is_intact() && !self.selected.iter().any(wants)
+            {
                 let finding = Finding::Differs { found: decision.value.clone(), wanted: claim.was.clone() };
                 self.note(decision, only.policy, finding);
             }

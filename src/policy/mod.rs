@@ -13,7 +13,7 @@ pub mod spelling;
 mod status;
 mod validate;
 
-pub use object::decode_object;
+pub use object::{SCHEMA, decode_object};
 pub use rollout::{Rollout, Strategy};
 pub use selector::{NodeSelector, Operator, Term};
 pub use spec::{

@@ -1,6 +1,8 @@
 //! A whole policy as a user wrote it, judged as `kubectl apply` and the API server would.
 
-use kube::{Resource, api::ObjectMeta};
+use std::sync::LazyLock;
+
+use kube::{CustomResourceExt, Resource, api::ObjectMeta};
 use serde_json::{Value, json};
 
 use super::{
@@ -8,6 +10,11 @@ use super::{
     grammar::*,
     validate::{Fault, Faults},
 };
+
+/// The CRD's OpenAPI schema.
+pub static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+    json!(NodeTaintPolicy::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take()
+});
 
 pub fn decode_object(object: &Value) -> Result<(ObjectMeta, Spec), Vec<Fault>> {
     let (mut faults, object) = (Faults::default(), as_stored(object, ""));
@@ -36,11 +43,34 @@ pub fn decode_object(object: &Value) -> Result<(ObjectMeta, Spec), Vec<Fault>> {
             faults.text(&format!("metadata.annotations[{key}]"), key, &ANNOTATION_KEY, MAX_KEY);
         }
     }
-    let spec = decode(object.get("spec").unwrap_or(&nothing)).map_err(|more| faults.0.extend(more));
+    let lists = lists_for_maps("spec", &object["spec"], &SCHEMA["properties"]["spec"]);
+    let spec = if lists.is_empty() { decode(object.get("spec").unwrap_or(&nothing)) } else { Err(lists) };
+    let spec = spec.map_err(|more| faults.0.extend(more));
     metadata.zip(spec.ok()).filter(|_| faults.0.is_empty()).ok_or(faults.0)
 }
 
-/// The API server drops a field that is null, but takes a null label or annotation as empty.
+/// serde would fill a struct from a list, field by field.
+fn lists_for_maps(path: &str, value: &Value, schema: &Value) -> Vec<Fault> {
+    match value {
+        Value::Array(_) if schema["type"] == "object" => {
+            vec![Fault {
+                path: path.into(),
+                cause: "is a list, but must be a map, as in {key: value}".into(),
+            }]
+        }
+        Value::Array(items) => (items.iter().enumerate())
+            .flat_map(|(i, item)| lists_for_maps(&format!("{path}[{i}]"), item, &schema["items"]))
+            .collect(),
+        Value::Object(fields) => (fields.iter())
+            .flat_map(|(key, value)| {
+                lists_for_maps(&format!("{path}.{key}"), value, &schema["properties"][key])
+            })
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The API server drops a field that is null, but takes a null label or annotation as empty, and 1.0 as 1.
 fn as_stored(value: &Value, field: &str) -> Value {
     match value {
         Value::Array(items) => items.iter().map(|item| as_stored(item, "")).collect(),
@@ -50,6 +80,10 @@ fn as_stored(value: &Value, field: &str) -> Value {
                 if value.is_null() { empty.clone() } else { Some(as_stored(value, key)) }
             };
             fields.iter().filter_map(|(key, value)| Some((key, stored(key, value)?))).collect()
+        }
+        Value::Number(number) if ["priority", "maxUnavailable"].contains(&field) => {
+            let whole = number.as_f64().filter(|float| number.is_f64() && float.fract() == 0.0);
+            whole.map_or_else(|| value.clone(), |whole| json!(whole as i64))
         }
         _ => value.clone(),
     }

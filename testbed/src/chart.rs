@@ -44,7 +44,7 @@ impl Cluster {
 
     /// A kubeconfig with the chart's service account.
     pub fn chart_kubeconfig(&self) -> std::path::PathBuf {
-        self.kubeconfig_of_account("taintkeeper", "taintkeeper")
+        self.kubeconfig_of_account(&self.api_server, "taintkeeper", "taintkeeper")
     }
 
     /// Starts a replica with the chart's service account, and waits until it is ready.

@@ -3,16 +3,13 @@
 use std::{
     path::{Path, PathBuf},
     process::Command,
-    sync::{
-        Mutex,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::atomic::{AtomicUsize, Ordering},
 };
 
 use kube::{Client, Config, config::Kubeconfig};
 use serde_json::json;
 
-use crate::{Outcome, Process, Scratch, audit, command, eventually, free_port, programs};
+use crate::{ApiServer, Outcome, Process, Scratch, audit, command, eventually, free_port, programs};
 
 /// `admin` and `taintkeeper` may do anything, and `nobody` nothing. Each has a secret token.
 const USERS: [(&str, &str); 4] = [
@@ -34,10 +31,9 @@ pub struct Options {
 
 pub struct Cluster {
     pub client: Client,
-    pub url: String,
+    pub api_server: ApiServer,
+    flags: Vec<String>,
     secret: String,
-    kubeconfig: PathBuf,
-    api_server: Mutex<(Command, Option<Process>)>,
     others: Vec<Process>,
     /// Last, so that it goes after the processes that write to it.
     pub scratch: Scratch,
@@ -69,56 +65,43 @@ impl Cluster {
         scratch.write("tokens.csv", USERS.map(token_line).concat());
         scratch.write("sa.key", key.serialize_pem());
         scratch.write("sa.pub", key.public_key_pem());
-        let port = free_port();
-        let mut api_server = command(programs::path("kube-apiserver"));
-        api_server.current_dir(scratch.path()).args([
-            &format!("--etcd-servers={etcd_url}"),
-            &format!("--secure-port={port}"),
-            "--cert-dir=certs",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            // A Service's address is then on loopback, where a local process can serve a webhook.
-            "--service-cluster-ip-range=127.10.0.0/16",
-            "--token-auth-file=tokens.csv",
-            "--authorization-mode=Node,RBAC",
-            "--enable-admission-plugins=NodeRestriction",
-            "--service-account-key-file=sa.pub",
-            "--service-account-signing-key-file=sa.key",
-            "--service-account-issuer=https://testbed.invalid",
-        ]);
-        if !options.unaudited {
-            api_server.args(audit::flags(&scratch));
-        }
+        let mut flags = vec![format!("--etcd-servers={etcd_url}")];
+        flags.extend(
+            [
+                "--cert-dir=certs",
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                // A Service's address is then on loopback, where a local process can serve a webhook.
+                "--service-cluster-ip-range=127.10.0.0/16",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=Node,RBAC",
+                "--enable-admission-plugins=NodeRestriction",
+                "--service-account-key-file=sa.pub",
+                "--service-account-signing-key-file=sa.key",
+                "--service-account-issuer=https://testbed.invalid",
+            ]
+            .map(String::from),
+        );
         if options.mutating_policies {
-            api_server.arg("--feature-gates=MutatingAdmissionPolicy=true");
-            api_server.arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+            flags.push("--feature-gates=MutatingAdmissionPolicy=true".into());
+            flags.push("--runtime-config=admissionregistration.k8s.io/v1beta1=true".into());
         }
-        let mut process = Process::spawn(&mut api_server, scratch.join("kube-apiserver.log"));
-        // The key is written after the certificate.
-        let has_certificate = async || running(&mut process) && scratch.join("certs/apiserver.key").exists();
-        eventually("the API server's certificate", has_certificate, |has| *has).await;
-
-        let url = format!("https://127.0.0.1:{port}");
-        let kubeconfig = write_kubeconfig(&scratch, &url, &format!("{secret}-admin"));
-        let client = client(&kubeconfig).await;
-        let api_server = Mutex::new((api_server, None));
-        let mut cluster = Self { client, url, secret, kubeconfig, api_server, others: vec![etcd], scratch };
-        cluster.await_api_server(process).await;
+        let audit =
+            if options.unaudited { Vec::new() } else { audit::flags(&scratch).map(String::from).into() };
+        let api_server =
+            ApiServer::start(&scratch, &[flags.clone(), audit].concat(), &format!("{secret}-admin")).await;
+        let client = api_server.client.clone();
+        let mut cluster = Self { client, api_server, flags, secret, others: vec![etcd], scratch };
         if options.workloads {
             cluster.start_workload_controllers().await;
         }
         cluster
     }
 
-    async fn await_api_server(&self, mut process: Process) {
-        let ready = async || {
-            running(&mut process);
-            self.client.request_text(http::Request::get("/readyz").body(Vec::new()).unwrap()).await?;
-            self.try_get("/api/v1/namespaces/default").await
-        };
-        eventually("the API server", ready, Result::is_ok).await.unwrap();
-        self.api_server.lock().unwrap().1 = Some(process);
+    /// Another API server on the same etcd, as in a highly available control plane. It keeps no audit log.
+    pub async fn second_api_server(&self) -> ApiServer {
+        ApiServer::start(&self.scratch, &self.flags, &format!("{}-admin", self.secret)).await
     }
 
     async fn start_workload_controllers(&mut self) {
@@ -130,7 +113,7 @@ impl Cluster {
         ];
         for (program, flags) in [("kube-scheduler", &[][..]), ("kube-controller-manager", &manager)] {
             let mut command = command(programs::path(program));
-            command.current_dir(self.scratch.path()).arg("--kubeconfig").arg(&self.kubeconfig).args(flags);
+            command.current_dir(self.scratch.path()).arg("--kubeconfig").arg(self.kubeconfig()).args(flags);
             command.args([
                 "--leader-elect=false",
                 "--secure-port=0",
@@ -143,46 +126,31 @@ impl Cluster {
             self.others.push(Process::spawn(&mut command, self.scratch.join(&format!("{program}.log"))));
         }
         let account = async || {
-            assert!(self.others.iter_mut().all(running));
+            self.others.iter_mut().for_each(Process::assert_running);
             self.try_get("/api/v1/namespaces/default/serviceaccounts/default").await
         };
         eventually("kube-controller-manager", account, Result::is_ok).await.unwrap();
     }
 
-    pub fn kill_api_server(&self) {
-        self.api_server.lock().unwrap().1 = None;
-    }
-
-    pub async fn restart_api_server(&self) {
-        self.kill_api_server();
-        let process =
-            Process::spawn(&mut self.api_server.lock().unwrap().0, self.scratch.join("kube-apiserver.log"));
-        self.await_api_server(process).await;
-    }
-
-    pub fn api_server_id(&self) -> u32 {
-        self.api_server.lock().unwrap().1.as_ref().expect("the API server runs").id()
-    }
-
     /// The administrator's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
-        &self.kubeconfig
+        &self.api_server.kubeconfig
     }
 
     /// A kubeconfig for `taintkeeper`, `nobody` or `system:node:real`.
     pub fn kubeconfig_of(&self, user: &str) -> PathBuf {
-        write_kubeconfig(&self.scratch, &self.url, &format!("{}-{user}", self.secret))
+        write_kubeconfig(&self.scratch, &self.api_server.url, &format!("{}-{user}", self.secret))
     }
 
-    pub fn kubeconfig_of_account(&self, namespace: &str, account: &str) -> PathBuf {
+    pub fn kubeconfig_of_account(&self, server: &ApiServer, namespace: &str, account: &str) -> PathBuf {
         let token = self.kubectl(&["create", "token", account, "--namespace", namespace]);
-        write_kubeconfig(&self.scratch, &self.url, token.trim())
+        write_kubeconfig(&self.scratch, &server.url, token.trim())
     }
 
     /// A command that talks to this cluster as the administrator, and keeps its files in the scratch folder.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = command(program.as_ref());
-        command.env("KUBECONFIG", &self.kubeconfig).env("HOME", self.scratch.path());
+        command.env("KUBECONFIG", self.kubeconfig()).env("HOME", self.scratch.path());
         command
     }
 
@@ -204,11 +172,6 @@ impl Cluster {
         self.try_run("kubectl", &["apply", "--filename=-"], yaml)
             .unwrap_or_else(|error| panic!("{error}\n{yaml}"));
     }
-}
-
-fn running(process: &mut Process) -> bool {
-    assert_eq!(process.status(), None, "a control plane process ended:\n{}", process.tail());
-    true
 }
 
 pub(crate) fn write_kubeconfig(scratch: &Scratch, server: &str, token: &str) -> PathBuf {

@@ -2,6 +2,7 @@
 //!
 //! Helpers panic when they cannot do their job, as a test should. Nothing here reads an ambient kubeconfig.
 
+mod api_server;
 mod audit;
 mod balancer;
 mod chart;
@@ -16,6 +17,7 @@ mod proxy;
 mod wait;
 mod workloads;
 
+pub use api_server::ApiServer;
 pub use audit::Request;
 pub use balancer::Balancer;
 pub use chart::Replica;

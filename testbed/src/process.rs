@@ -108,9 +108,13 @@ impl Process {
         status
     }
 
+    pub fn assert_running(&mut self) {
+        assert_eq!(self.status(), None, "a process has ended:\n{}", self.tail());
+    }
+
     /// Sends a signal such as `TERM`, and waits for the process to end.
     pub async fn stop(&mut self, signal: &str) -> ExitStatus {
-        assert_eq!(self.status(), None, "it had already ended:\n{}", self.tail());
+        self.assert_running();
         let kill =
             Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &self.id().to_string()]).status();
         assert!(kill.expect("sh starts").success());

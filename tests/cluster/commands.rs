@@ -95,7 +95,8 @@ async fn plan_names_exactly_the_writes_and_evictions_that_then_happen() {
     let ready = async || cluster.list(PODS).await.iter().all(|pod| pod["status"]["phase"] == "Running");
     cluster.with_kubelets(Duration::ZERO, eventually("Ready pods", ready, |all| *all)).await;
     let _controller = controller(&cluster, &[]).await;
-    cluster.declare("db", "{nodeSelector: {matchLabels: {group: db}}, labels: {disk: ssd, role: db}}").await;
+    cluster
+        .apply(&file(&[("db", "{nodeSelector: {matchLabels: {group: db}}, labels: {disk: ssd, role: db}}")]));
     cluster.await_synced("db", 1).await;
 
     let web = WEB.replace("NoSchedule", "NoExecute").replacen('{', "{labels: {tier: web}, ", 1);
@@ -127,6 +128,10 @@ async fn plan_foresees_a_hold_and_a_drain_and_needs_only_read_rights() {
         cluster.pod(node.name(), &format!("nodeName: {}", node.name())).await;
     }
     startup::declare_agent(&cluster).await;
+    cluster.apply(
+        "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: logs}, spec: {selector: {matchLabels: {app: logs}},
+          template: {metadata: {labels: {app: logs}}, spec: {containers: [{name: a, image: a}]}}}}",
+    );
     let spec = "{nodeNames: ['*'], taints: [{key: k, effect: NoExecute}], labels: {a: b}}";
     let drain = spec.replacen('{', "{rollout: {strategy: Drain, maxUnavailable: 50%}, ", 1);
     let mut texts = [spec, &drain]
@@ -234,7 +239,8 @@ async fn importing_a_cluster_gives_policies_that_change_nothing() {
             &format!("eks.amazonaws.com/nodegroup=gpu,on=yes,release=1.10,rack=010,n=1e3,{system}"),
         )
         .await;
-    cluster.join("gke", "cloud.google.com/gke-nodepool=GPU,node-role.kubernetes.io/gpu=").await;
+    cluster.join("gke", "cloud.google.com/gke-nodepool=GPU").await;
+    cluster.label("gke", "node-role.kubernetes.io/gpu", Some("")).await;
     cluster.join("aks", "kubernetes.azure.com/agentpool=bare,agentpool=bare").await;
     cluster.join("alone", "").await;
     cluster.label("gpu-0", "debug", Some("me")).await;

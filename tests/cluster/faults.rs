@@ -25,13 +25,13 @@ async fn a_missing_crd_missing_rights_and_an_unreachable_server_each_get_one_mes
     cluster.install_crd().await;
     tainted_node(&cluster).await;
 
-    cluster.kill_api_server();
+    cluster.api_server.kill();
     once("cannot reach the API server at https://127.0.0.1").await;
-    cluster.restart_api_server().await;
+    cluster.api_server.restart().await;
     cluster.join("n2", "group=web").await;
     cluster.await_taints("n2", &[WEB_TAINT]).await;
 
-    cluster.kill_api_server();
+    cluster.api_server.kill();
     assert!(controller.process.stop("TERM").await.success());
     assert_contains(&controller.process.tail(), "stopped");
 }

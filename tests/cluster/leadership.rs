@@ -73,3 +73,27 @@ async fn a_leader_that_is_cut_off_stops_writing_before_another_begins() {
     cluster.await_synced("web", 3).await;
     assert_eq!((proxy.count("PATCH"), both().await), (sent, (false, true)));
 }
+
+#[tokio::test]
+async fn a_new_leader_with_a_stale_cache_does_not_undo_the_last_leaders_work() {
+    let cluster = with_chart(Options::default(), &["admission.mode=off"]).await;
+    let mut old = cluster.replica(BINARY, &[]).await;
+    tainted_node(&cluster).await;
+    let proxy = Proxy::start(&cluster, &cluster.chart_kubeconfig()).await;
+    let new = cluster.spawn_replica(BINARY, &proxy.kubeconfig, &[]).await.controller.ready().await;
+    new.await_metric("policy_selected_nodes{policy=\"web\"}", Some(1.0)).await;
+
+    let is_policy_watch =
+        |request: &str| request.contains("/nodetaintpolicies?") && request.contains("watch=true");
+    proxy.inject(move |request| is_policy_watch(request).then_some(Fault::Hold));
+    cluster.declare("web", &WEB.replace("value: a", "value: b")).await;
+    cluster.await_taints("n1", &["web=b:NoSchedule"]).await;
+    old.controller.process.stop("TERM").await;
+    new.await_log("nothing is written").await;
+    assert_eq!(proxy.count("PATCH /api/v1/nodes"), 0);
+
+    proxy.heal();
+    cluster.join("n2", "group=web").await;
+    cluster.await_taints("n2", &["web=b:NoSchedule"]).await;
+    assert_eq!(proxy.count("PATCH /api/v1/nodes/n1"), 0);
+}

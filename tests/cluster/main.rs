@@ -1,6 +1,7 @@
 //! The real binary against real control planes. Each test starts its own.
 
 mod admission;
+mod chaos;
 mod chart;
 mod commands;
 mod crd;

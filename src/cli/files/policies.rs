@@ -1,9 +1,9 @@
 //! Policies from files, judged as the API server would judge them, with the place of each fault.
 
-use std::{fmt, path::PathBuf, sync::LazyLock};
+use std::{fmt, path::PathBuf};
 
 use anyhow::{bail, ensure};
-use kube::{CustomResourceExt, Resource};
+use kube::Resource;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -11,12 +11,8 @@ use super::yaml::{self, Part, Place, Tree};
 use crate::{
     cli::output::{count, suggestion, tell},
     plan::Policy,
-    policy::{self, Fault, NodeTaintPolicy, Spec, grammar::UNKNOWN_FIELD},
+    policy::{self, Fault, NodeTaintPolicy, SCHEMA, Spec, grammar::UNKNOWN_FIELD},
 };
-
-static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
-    serde_json::json!(NodeTaintPolicy::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take()
-});
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]

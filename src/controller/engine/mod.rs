@@ -180,6 +180,7 @@ impl Engine {
         self.link.metrics.leader.set(leading.into());
         if leading {
             tracing::info!("leading: this replica writes");
+            self.confirmation.is_unproven = self.mandate.borrow().ends().is_some();
             self.state.hold.inherited = self.state.policies.held();
             let unfinished: Vec<(Name, Lane)> = (self.state.nodes.nodes.iter())
                 .filter(|(_, tracked)| tracked.summary.needs_write || tracked.summary.has_gates)

@@ -28,7 +28,8 @@ impl Engine {
         };
         // A node that is known to wait for a live read is not worth planning yet.
         let confirmed = self.confirmation.covers(tracked.summary.planned_at, now);
-        let plan = (confirmed || !tracked.summary.releases).then(|| self.state.plan(&tracked.node));
+        let may_go = confirmed || !tracked.summary.releases && !self.confirmation.is_unproven;
+        let plan = may_go.then(|| self.state.plan(&tracked.node));
         let Some(plan) = plan.filter(|plan| confirmed || !plan.releases) else {
             self.confirmation.waiting.insert(name.clone(), lane);
             return;

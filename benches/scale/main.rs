@@ -1,0 +1,55 @@
+//! The release binary against a real control plane, beside a bare writer and kubectl. docs/performance.md has the method.
+//!
+//! `cargo bench -- rollout quiet policies large` runs only the parts named. `BENCH_NODES` and `BENCH_ROUNDS` set the size.
+
+mod chart;
+mod fleet;
+mod growth;
+mod latency;
+mod rollout;
+mod table;
+mod usage;
+
+use fleet::Fleet;
+use table::Table;
+
+const PARTS: [&str; 4] = ["rollout", "quiet", "policies", "large"];
+
+#[tokio::main]
+async fn main() {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
+    let (nodes, rounds) = (number("BENCH_NODES", 5000), number("BENCH_ROUNDS", 5));
+    let named: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    assert!(named.iter().all(|name| PARTS.contains(&&**name)), "the parts are {PARTS:?}");
+    let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
+
+    let mut table = Table::default();
+    if PARTS[..3].iter().any(|part| wants(part)) {
+        let fleet = Fleet::start(nodes, fleet::large_node).await;
+        table.add(
+            "Size of a node as JSON, kB",
+            fleet.cluster.node("n-0").await.0.to_string().len() as f64 / 1e3,
+        );
+        if wants("rollout") {
+            for round in 0..rounds {
+                rollout::round(&fleet, round, &mut table).await;
+            }
+            let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
+            chart::draw(&table, nodes, path).expect("the chart");
+            println!("The chart is in {path}.");
+        }
+        if wants("quiet") {
+            growth::quiet(&fleet, rounds, &mut table).await;
+        }
+        if wants("policies") {
+            growth::policies(&fleet, rounds, &mut table).await;
+        }
+    }
+    if wants("large") {
+        growth::large(nodes, rounds, &mut table).await;
+    }
+    println!(
+        "\n{nodes} nodes, {rounds} rounds, Kubernetes {}\n\n{table}",
+        testbed::programs::kubernetes_version()
+    );
+}

@@ -1,0 +1,169 @@
+//! Judges every version of every node. It shares no code with the planner, and never reads the record.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::{Value, json};
+use testbed::Version;
+
+use crate::RECORD;
+
+/// Every writer but the controller changes this annotation.
+pub const STAMP: &str = "chaos/step";
+/// The key of the startup taint.
+pub const BOOT: &str = "startup/boot";
+
+/// Values by `key` for a label, and by `key:Effect` for a taint.
+type Entries = BTreeMap<String, String>;
+
+/// A set of policies, and a range of etcd's revisions that is sure to cover the time in which it held.
+struct Era {
+    from: u64,
+    until: u64,
+    specs: BTreeMap<String, Value>,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    eras: Vec<Era>,
+    nodes: HashMap<String, Value>,
+    /// The latest value that the controller gave each entry of each node, by uid.
+    newest: HashMap<(String, String), u64>,
+    pub versions: usize,
+    pub writes: usize,
+    pub removals: usize,
+    pub startups: usize,
+}
+
+impl Checker {
+    pub fn begin_era(&mut self, from: u64, specs: BTreeMap<String, Value>) {
+        self.eras.push(Era { from, until: u64::MAX, specs });
+    }
+
+    /// Ends the era before the one that has just begun.
+    pub fn end_last_era(&mut self, until: u64) {
+        self.eras.iter_mut().rev().skip(1).take(1).for_each(|era| era.until = until);
+    }
+
+    pub fn stamp(&self, node: &str) -> Option<String> {
+        self.nodes.get(node).map(|node| text(&node["metadata"]["annotations"][STAMP]))
+    }
+
+    pub fn see(&mut self, Version { object: new, deleted }: Version) {
+        self.versions += 1;
+        let name = text(&new["metadata"]["name"]);
+        let (stamp, old) = (self.stamp(&name), self.nodes.remove(&name));
+        if deleted {
+            return;
+        }
+        self.nodes.insert(name.clone(), new.clone());
+        match old {
+            None => self.startups += usize::from(ours(&new).keys().any(|entry| is_startup(entry))),
+            Some(old) if stamp == self.stamp(&name) => self.judge(&old, &new),
+            Some(_) => {}
+        }
+    }
+
+    /// Judges one write by the controller.
+    fn judge(&mut self, old: &Value, new: &Value) {
+        self.writes += 1;
+        let require = |holds: bool, what: &str| {
+            let show =
+                |node: &Value| format!("{} {} {}", version(node), node["metadata"]["labels"], node["spec"]);
+            assert!(
+                holds,
+                "violation on {}: {what}\nbefore {}\nafter  {}",
+                new["metadata"]["name"],
+                show(old),
+                show(new)
+            );
+        };
+        require(theirs(old) == theirs(new), "another writer's entry was lost or brought back");
+        let (before, after) = (ours(old), ours(new));
+        for entry in before.keys().filter(|entry| !after.contains_key(*entry)) {
+            self.removals += 1;
+            let mut eras =
+                self.eras.iter().filter(|era| era.until >= version(old) && era.from <= version(new));
+            let was_unwanted = eras.any(|era| !era.wants(old).contains_key(entry));
+            require(was_unwanted, &format!("{entry} was wanted throughout, and was removed"));
+        }
+        for (entry, value) in after.iter().filter(|(entry, value)| before.get(*entry) != Some(value)) {
+            require(!is_startup(entry), "a startup taint was put on a running node");
+            if let Ok(value) = value.parse() {
+                let last = self.newest.insert((text(&new["metadata"]["uid"]), entry.clone()), value);
+                require(last <= Some(value), &format!("{entry} went back to an older value"));
+            }
+        }
+    }
+
+    /// How the nodes differ from what the latest policies want. With no policy, nothing of ours may be left.
+    pub fn differences(&self) -> Vec<String> {
+        let era = self.eras.last().unwrap();
+        let differs = |(name, node): (&String, &Value)| {
+            let (mut wanted, found) = (era.wants(node), ours(node));
+            wanted.retain(|entry, _| !is_startup(entry) || found.contains_key(entry));
+            let record = &node["metadata"]["annotations"][RECORD];
+            let is_right = wanted == found
+                && node["metadata"]["labels"]["tier"].is_string()
+                && record.is_null() == wanted.is_empty();
+            (!is_right)
+                .then(|| format!("{name} has {found:?} and record {record}, but should have {wanted:?}"))
+        };
+        self.nodes.iter().filter_map(differs).collect()
+    }
+}
+
+impl Era {
+    fn wants(&self, node: &Value) -> Entries {
+        let selects = |spec: &&Value| {
+            let groups = spec["nodeSelector"]["matchExpressions"][0]["values"].as_array();
+            groups.is_none_or(|groups| groups.contains(&node["metadata"]["labels"]["group"]))
+        };
+        // The winner comes last.
+        let mut specs: Vec<&Value> = self.specs.values().rev().filter(selects).collect();
+        specs.sort_by_key(|spec| spec["priority"].as_u64());
+        let all = |spec: &Value| {
+            [entries(&spec["labels"], &spec["taints"]), entries(&Value::Null, &spec["startupTaints"])]
+        };
+        specs.into_iter().flat_map(all).flatten().collect()
+    }
+}
+
+fn entries(labels: &Value, taints: &Value) -> Entries {
+    let labels = labels.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value)));
+    let taint = |it: &Value| (format!("{}:{}", text(&it["key"]), text(&it["effect"])), text(&it["value"]));
+    labels.chain(taints.as_array().into_iter().flatten().map(taint)).collect()
+}
+
+fn is_startup(entry: &str) -> bool {
+    entry.starts_with(BOOT)
+}
+
+fn is_ours(entry: &str) -> bool {
+    entry.starts_with("ours/") || entry == "tier" || is_startup(entry)
+}
+
+/// Every node is born with `tier=born`, which policies replace.
+fn ours(node: &Value) -> Entries {
+    let mut all = entries(&node["metadata"]["labels"], &node["spec"]["taints"]);
+    all.retain(|entry, value| is_ours(entry) && value != "born");
+    all
+}
+
+/// The whole node, less what the controller and the API server may change.
+fn theirs(node: &Value) -> Value {
+    let mut node = json!({"metadata": node["metadata"], "spec": node["spec"], "status": node["status"]});
+    let metadata = node["metadata"].as_object_mut().unwrap();
+    metadata.retain(|field, _| !["resourceVersion", "managedFields"].contains(&&**field));
+    metadata["labels"].as_object_mut().unwrap().retain(|key, _| !is_ours(key));
+    metadata["annotations"].as_object_mut().unwrap().remove(RECORD);
+    node["spec"]["taints"].as_array_mut().unwrap().retain(|taint| !is_ours(&text(&taint["key"])));
+    node
+}
+
+pub fn version(object: &Value) -> u64 {
+    text(&object["metadata"]["resourceVersion"]).parse().unwrap()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}

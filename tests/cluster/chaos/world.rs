@@ -1,0 +1,163 @@
+//! Everyone but the controller: kubelets, agents, other controllers, and people who edit policies and nodes.
+
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use testbed::{Cluster, eventually, node_json};
+
+use super::checker::{BOOT, Checker, STAMP, version};
+
+const POLICIES: &str = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
+const NODES: usize = 24;
+const GROUPS: [&str; 3] = ["a", "b", "c"];
+
+pub struct World<'a> {
+    cluster: &'a Cluster,
+    checker: &'a RefCell<Checker>,
+    rng: Rng,
+    /// Counts steps. Values in policies are readings of it, so a later one is always higher.
+    clock: u64,
+    policies: BTreeMap<String, Value>,
+}
+
+impl<'a> World<'a> {
+    pub async fn new(cluster: &'a Cluster, checker: &'a RefCell<Checker>, rng: Rng) -> Self {
+        let mut world = Self { cluster, checker, rng, clock: 0, policies: BTreeMap::new() };
+        let boot = json!([{"key": BOOT, "effect": "NoSchedule"}]);
+        world
+            .put("all", Some(json!({"nodeNames": ["*"], "startupTaints": boot, "labels": {"ours/all": "x"}})))
+            .await;
+        for slot in 0..4 {
+            world.edit_policy(slot).await;
+        }
+        for i in 0..NODES {
+            world.join(&format!("n{i}")).await;
+        }
+        world
+    }
+
+    pub async fn step(&mut self) {
+        self.clock += 1;
+        let (name, slot) = (format!("n{}", self.rng.usize(..NODES)), self.rng.usize(..4));
+        let (dice, group) = (self.rng.u8(..100), self.rng.choice(GROUPS).unwrap());
+        let (theirs, effect) = (format!("theirs/{slot}"), ["NoSchedule", "NoExecute"][slot % 2]);
+        let taint =
+            json!({"key": theirs, "effect": effect, "timeAdded": format!("20{:02}-01-01T00:00:00Z", dice)});
+        let drop_first = |node: &mut Value, prefix: &str| {
+            let taints = node["spec"]["taints"].as_array_mut().unwrap();
+            let found = taints.iter().position(|taint| taint["key"].as_str().unwrap().starts_with(prefix));
+            found.map(|i| taints.remove(i))
+        };
+        match dice {
+            0..5 => self.edit_policy(slot).await,
+            5..7 => self.rename_or_delete_policy(slot).await,
+            7..15 => {
+                self.cluster.delete(&format!("/api/v1/nodes/{name}")).await;
+                self.join(&name).await;
+            }
+            15..25 => self.edit(&name, |node| node["metadata"]["labels"]["group"] = json!(group)).await,
+            25..30 => self.edit(&name, |node| drop(drop_first(node, "ours/"))).await,
+            30..40 => self.edit(&name, |node| drop(drop_first(node, BOOT))).await,
+            40..50 => {
+                self.edit(&name, |node| node["status"]["conditions"][0]["message"] = json!(dice.to_string()))
+                    .await
+            }
+            _ => {
+                let toggle = |node: &mut Value| {
+                    if drop_first(node, &theirs).is_none() {
+                        node["spec"]["taints"].as_array_mut().unwrap().push(taint.clone());
+                    }
+                };
+                self.edit(&name, toggle).await;
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(self.rng.u64(..40))).await;
+    }
+
+    async fn join(&mut self, name: &str) {
+        let mut node = node_json(name, &format!("group={},tier=born", self.rng.choice(GROUPS).unwrap()));
+        node["metadata"]["annotations"] = json!({STAMP: self.clock.to_string()});
+        self.cluster.try_register(&node).await.unwrap();
+    }
+
+    /// Changes a node as a careful writer does, and stamps that version as not the controller's.
+    async fn edit(&self, name: &str, change: impl Fn(&mut Value)) {
+        loop {
+            let mut node = self.cluster.node(name).await.0;
+            let status = node["status"].clone();
+            change(&mut node);
+            node["metadata"]["annotations"][STAMP] = json!(self.clock.to_string());
+            let path =
+                format!("/api/v1/nodes/{name}{}", if node["status"] == status { "" } else { "/status" });
+            match self.cluster.send(None, "PUT", &path, &node).await {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                result => return drop(result.unwrap()),
+            }
+        }
+    }
+
+    /// Each slot has a taint of its own, may share another, and competes for the label `tier`.
+    async fn edit_policy(&mut self, slot: usize) {
+        let (own, groups) = (format!("ours/{slot}"), self.rng.choose_multiple(GROUPS, 1 + slot % 2));
+        let effect = ["NoSchedule", "PreferNoSchedule", "NoExecute", "NoExecute"][slot];
+        let mut taints = vec![
+            json!({"key": own, "value": self.clock.to_string(), "effect": effect}),
+            json!({"key": "ours/shared", "value": "x", "effect": "NoSchedule"}),
+        ];
+        taints.retain(|_| self.rng.u8(..4) > 0);
+        let mut spec = json!({
+            "nodeSelector": {"matchExpressions": [{"key": "group", "operator": "In", "values": groups}]},
+            "taints": taints,
+            "labels": {"tier": format!("slot-{slot}")},
+            "priority": self.rng.u8(..2),
+        });
+        if slot == 3 {
+            spec["rollout"] = json!({"strategy": "Drain"});
+        }
+        let name = self.name_of(slot).unwrap_or_else(|| format!("p{slot}-{}", self.clock));
+        self.put(&name, Some(spec)).await;
+    }
+
+    async fn rename_or_delete_policy(&mut self, slot: usize) {
+        let Some(name) = self.name_of(slot) else { return };
+        let spec = self.policies[&name].clone();
+        self.put(&name, None).await;
+        if self.rng.bool() {
+            self.put(&format!("p{slot}-{}", self.clock), Some(spec)).await;
+        }
+    }
+
+    fn name_of(&self, slot: usize) -> Option<String> {
+        self.policies.keys().find(|name| name.starts_with(&format!("p{slot}-"))).cloned()
+    }
+
+    async fn put(&mut self, name: &str, spec: Option<Value>) {
+        // Nodes and policies share one etcd, so their versions are in one order.
+        let now = async || version(&self.cluster.get(&format!("{POLICIES}?limit=1")).await);
+        self.policies.remove(name);
+        self.policies.extend(spec.clone().map(|spec| (name.into(), spec)));
+        let from = now().await;
+        self.checker.borrow_mut().begin_era(from, self.policies.clone());
+        match spec {
+            Some(spec) => self.cluster.declare(name, &spec.to_string()).await,
+            None => self.cluster.delete_policy(name).await,
+        }
+        let by = now().await;
+        self.checker.borrow_mut().end_last_era(by);
+    }
+
+    /// Waits until the checker has seen all that the world did.
+    pub async fn catch_up(&mut self) {
+        self.clock += 1;
+        self.edit("n0", |_| {}).await;
+        let seen = async || self.checker.borrow().stamp("n0");
+        eventually("the checker", seen, |seen| *seen == Some(self.clock.to_string())).await;
+    }
+
+    pub async fn delete_policies(&mut self) {
+        while let Some(name) = self.policies.keys().next().cloned() {
+            self.put(&name, None).await;
+        }
+    }
+}
