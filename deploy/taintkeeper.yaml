@@ -433,7 +433,8 @@ spec:
                               - message: >-
                                   must be lower-case letters, digits, '-' or '.' that start and end with a letter
                                   or digit
-                                rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                                rule: >-
+                                  self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                             namespace:
                               description: The DaemonSet's namespace.
                               maxLength: 63
@@ -442,7 +443,8 @@ spec:
                               - message: >-
                                   must be lower-case letters, digits, '-' or '.' that start and end with a letter
                                   or digit
-                                rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                                rule: >-
+                                  self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                           required:
                           - name
                           - namespace

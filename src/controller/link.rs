@@ -22,6 +22,8 @@ pub const WATCH_SECONDS: u32 = 44;
 /// Below the 5 s margin after which kube's watcher would reconnect without a word.
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// A node's patch that has waited longer than this may rest on a policy that was since paused or edited.
+const FRESH: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Link {
@@ -48,8 +50,16 @@ impl Link {
             let (inner, resume_at, contact) = (inner.clone(), resume_at.clone(), contact.clone());
             async move {
                 let at = *resume_at.lock().unwrap_or_else(PoisonError::into_inner);
-                if at > Instant::now() {
+                let pause = at.saturating_duration_since(Instant::now());
+                if !pause.is_zero() {
                     sleep_until(at).await;
+                }
+                let writes_node = request.method() == http::Method::PATCH
+                    && request.uri().path().contains("/api/v1/nodes/");
+                if writes_node && pause > FRESH {
+                    return Err(
+                        "the API server asked for a pause (HTTP 429), so the plan is made again".into()
+                    );
                 }
                 // A disruption budget refuses with 429 too, which says nothing of the server's load.
                 let is_eviction = request.uri().path().ends_with("/eviction");

@@ -16,6 +16,8 @@ const NEW_FOR: Duration = Duration::from_secs(30);
 
 pub struct Tracked {
     pub node: plan::Node,
+    /// What the node was before it drifted. The record cannot tell of entries that were right without a claim.
+    pub earlier: Option<Box<plan::Node>>,
     pub uid: Box<str>,
     pub version: Box<str>,
     pub created: Option<Timestamp>,
@@ -92,6 +94,7 @@ impl NodeCache {
                 uid: uid.into(),
                 version,
                 created: metadata.creation_timestamp.map(|time| time.0),
+                earlier: None,
                 outdated: false,
                 joined: self.synced.then_some(now),
                 restraint: None,
@@ -106,7 +109,9 @@ impl NodeCache {
         known.version = version;
         let was_outdated = std::mem::take(&mut known.outdated);
         if known.node != node {
-            known.node = plan::Node { name: known.node.name.clone(), ..node };
+            let node = plan::Node { name: known.node.name.clone(), ..node };
+            let earlier = std::mem::replace(&mut known.node, node);
+            known.earlier.get_or_insert_with(|| Box::new(earlier));
             Update::Changed
         } else if was_outdated {
             Update::Unblocked

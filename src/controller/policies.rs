@@ -9,7 +9,7 @@ use std::{
 use kube::runtime::watcher::Event;
 
 use crate::{
-    plan::{Name, Policies, roster::Roster, status::ROLLOUT_REQUIRED},
+    plan::{Name, Policies, rollout::hold::Held, roster::Roster, status::ROLLOUT_REQUIRED},
     policy::Status,
     wire::{self, StoredPolicy},
 };
@@ -85,11 +85,12 @@ impl PolicyCache {
         self.stale = true;
     }
 
-    /// The policies whose stored status says that they are held.
+    /// The policies whose stored status says that they are held until their spec changes.
     pub fn held(&self) -> BTreeSet<Name> {
         let is_held = |name: &Name, generation| {
             let stalled = self.stored.get(name)?.status.as_ref()?.condition("Stalled")?;
-            Some(stalled.reason == ROLLOUT_REQUIRED && stalled.observed_generation == Some(generation))
+            let lasts = stalled.reason == ROLLOUT_REQUIRED && !Held::was_blind(&stalled.message);
+            Some(lasts && stalled.observed_generation == Some(generation))
         };
         let members = self.roster.members().iter();
         members
@@ -108,10 +109,11 @@ impl PolicyCache {
         let new = &self.current;
         let same = |name: &Name| match (old.get(name), new.get(name)) {
             (Ok(old), Ok(new)) => std::ptr::eq(old, new),
-            (old, new) => old == new,
+            (was, is) => was == is && old.remembered.contains_key(name) == new.remembered.contains_key(name),
         };
-        let all =
-            [&old, new].into_iter().flat_map(|policies| policies.live.keys().chain(policies.missing.keys()));
+        let all = [&old, new].into_iter().flat_map(|policies| {
+            policies.live.keys().chain(policies.missing.keys()).chain(policies.remembered.keys())
+        });
         let names: BTreeSet<Name> = all.filter(|name| !same(name)).cloned().collect();
         let edited = std::mem::take(&mut self.edited);
         let knowledge = (old.strangers, old.complete) != (new.strangers, new.complete);

@@ -56,6 +56,10 @@ struct Facts<'a> {
 }
 
 impl plan::Facts for Facts<'_> {
+    fn earlier(&self) -> Option<&Node> {
+        self.state.nodes.nodes.get(self.node)?.earlier.as_deref()
+    }
+
     fn has_ready_pod(&self, set: &DaemonSetRef) -> bool {
         self.state.agents.has_ready_pod(set, self.node)
     }

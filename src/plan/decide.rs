@@ -5,7 +5,7 @@
 
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
-use super::{Entry, Finding, Kind, Missing, Name, Note, Policies, Policy, Want, Why, record::Claim};
+use super::{Entry, Finding, Freeze, Kind, Missing, Name, Note, Policies, Policy, Want, Why, record::Claim};
 use crate::policy::{Effect, Until};
 
 /// One entry, as found.
@@ -15,6 +15,10 @@ pub struct Case<'a> {
     pub claim: Option<&'a Claim>,
     /// The policies that select the node.
     pub selected: &'a [&'a Policy],
+    /// The paused and the remembered policies that select it.
+    pub resting: &'a [&'a Policy],
+    /// The value that the entry had, unclaimed, before someone changed the node, if that is known.
+    pub had: Option<&'a str>,
     pub policies: &'a Policies,
     pub has_happened: &'a dyn Fn(&Until) -> bool,
 }
@@ -61,8 +65,30 @@ impl<'a> Case<'a> {
     pub fn decide(&self) -> Decision {
         let bids = self.bids();
         let mut decision = self.settle(&bids);
+        self.shield(&bids, &mut decision);
         self.audit(&bids, &mut decision);
         decision
+    }
+
+    /// A `remove`, or a value that was already right, wins without a claim. Pausing or renaming such a winner must
+    /// not let a losing `NoExecute` on, because an eviction cannot be undone.
+    fn shield(&self, bids: &[Bid], decision: &mut Decision) {
+        let evicts = self.entry.kind == Kind::Taint(Effect::NoExecute)
+            && decision.value.as_deref().is_some_and(|value| Some(value) != self.found);
+        let Some(best) = bids.first().filter(|_| evicts) else { return };
+        let as_found = self.found.map_or(Want::Absent, |value| Want::Set(value.into()));
+        let Some(winner) = self.resting.iter().find(|policy| {
+            policy.frozen != Some(Freeze::Audit)
+                && policy.wants.get(self.entry) == Some(&as_found)
+                && (Some(Reverse(policy.priority)), &policy.name) < best.rank()
+        }) else {
+            return;
+        };
+        *decision = Decision::leave(self.found, self.claim);
+        if self.policies.get(&winner.name).is_err() {
+            self.note(decision, &winner.name, Finding::Lingers);
+            self.note(decision, best.policy, Finding::Blocked { holder: winner.name.clone() });
+        }
     }
 
     /// Enforcing policies bid what they want. Frozen ones bid only what they already hold.
@@ -163,6 +189,11 @@ impl<'a> Case<'a> {
             Some(claim) => (Why::Declared, claim.was),
             // An entry that was already right is never claimed.
             None if self.found == Some(value) => return,
+            // Nor is it after a repair, so the value that someone gave it is not one to restore.
+            None if self.had == Some(value) => {
+                (decision.value, decision.cause) = (Some(value.into()), Some((policy.clone(), Why::Drift)));
+                return;
+            }
             None => (Why::Declared, self.found.map(Into::into)),
         };
         decision.value = Some(value.into());

@@ -44,6 +44,11 @@ pub type Name = std::sync::Arc<str>;
 
 /// What a plan needs to know about a node that the node does not say.
 pub trait Facts {
+    /// The node as it was before the change that has yet to be repaired, if that was seen.
+    fn earlier(&self) -> Option<&Node> {
+        None
+    }
+
     fn has_ready_pod(&self, set: &DaemonSetRef) -> bool;
 
     /// How far a `NoExecute` taint of a policy with this strategy has got on the node.
@@ -79,10 +84,13 @@ pub fn plan(policies: &Policies, node: &Node, facts: &dyn Facts) -> Plan {
         if matches!(plan.unreadable_record, Some(Unreadable::Newer { .. })) {
             break selected;
         }
-        draft.decide(&selected, |kind| kind == Kind::Label);
+        let paused = selected.iter().copied().filter(|policy| policy.frozen == Some(Freeze::Paused));
+        let resting: Vec<&Policy> =
+            paused.chain(policies.remembered.values().map(AsRef::as_ref).filter(selects)).collect();
+        draft.decide(&selected, &resting, |kind| kind == Kind::Label);
         let next = draft.view();
         if next == view {
-            draft.decide(&selected, |kind| kind != Kind::Label);
+            draft.decide(&selected, &resting, |kind| kind != Kind::Label);
             break selected;
         }
         view = next;
@@ -141,7 +149,7 @@ struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     /// Decides every entry of the given kinds that is wanted or claimed.
-    fn decide(&mut self, selected: &[&Policy], kinds: impl Fn(Kind) -> bool) {
+    fn decide(&mut self, selected: &[&Policy], resting: &[&Policy], kinds: impl Fn(Kind) -> bool) {
         let wanted = selected.iter().flat_map(|policy| policy.wants.keys());
         let known = wanted.chain(self.record.claims.keys()).chain(self.decided.keys());
         let entries: BTreeSet<Entry> = known.filter(|entry| kinds(entry.kind)).cloned().collect();
@@ -152,8 +160,9 @@ impl<'a> Draft<'a> {
                 None => (self.found(&entry), self.record.claims.get(&entry)),
             };
             let (policies, has_happened) = (self.policies, self.has_happened);
+            let had = self.had(&entry, found);
             let mut decision =
-                Case { entry: &entry, found, claim, selected, policies, has_happened }.decide();
+                Case { entry: &entry, found, claim, selected, resting, had, policies, has_happened }.decide();
             if let Some(earlier) = earlier {
                 decision.releases |= earlier.releases;
                 if decision.value == earlier.value {
@@ -167,6 +176,15 @@ impl<'a> Draft<'a> {
     /// The entry's value, unless that is a twin of ours.
     fn found(&self, entry: &Entry) -> Option<&'a str> {
         self.node.value(entry).filter(|_| !self.has_twin(entry))
+    }
+
+    /// The entry's earlier value, if that was another than `found`, and none of ours.
+    fn had(&self, entry: &Entry, found: Option<&str>) -> Option<&'a str> {
+        let earlier = self.facts.earlier()?;
+        let value = earlier.value(entry).filter(|value| Some(*value) != found)?;
+        let (record, unreadable) = read_record(earlier);
+        let is_ours = record.claims.contains_key(entry) || record.twins.contains_key(entry);
+        (!is_ours && unreadable.is_none()).then_some(value)
     }
 
     fn has_twin(&self, entry: &Entry) -> bool {

@@ -31,6 +31,13 @@ impl Plan {
         self.standings.get(policy).is_some_and(|standing| standing.selected)
     }
 
+    /// Whether drift is being repaired, or may be once a gate opens or a pause ends.
+    pub fn has_drift(&self) -> bool {
+        self.changes.iter().any(|change| change.why == Why::Drift)
+            || !self.gates.is_empty()
+            || self.standings.values().any(|standing| standing.differs)
+    }
+
     pub fn needs_write(&self) -> bool {
         !self.paused && !self.undecided && (!self.changes.is_empty() || self.record.is_some())
     }

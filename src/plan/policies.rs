@@ -45,6 +45,8 @@ pub enum Missing {
 pub struct Policies {
     pub live: BTreeMap<Name, Arc<Policy>>,
     pub missing: BTreeMap<Name, Missing>,
+    /// The last readable form of those that have only just gone, or cannot be decoded any more.
+    pub remembered: BTreeMap<Name, Arc<Policy>>,
     /// What holds for a name that is in neither map.
     pub strangers: Missing,
     /// Whether these are known to be all the policies, and current. If not, nothing is taken back.
@@ -54,7 +56,13 @@ pub struct Policies {
 impl Default for Policies {
     /// Knows nothing.
     fn default() -> Self {
-        Self { live: BTreeMap::new(), missing: BTreeMap::new(), strangers: Missing::Waiting, complete: false }
+        Self {
+            live: BTreeMap::new(),
+            missing: BTreeMap::new(),
+            remembered: BTreeMap::new(),
+            strangers: Missing::Waiting,
+            complete: false,
+        }
     }
 }
 

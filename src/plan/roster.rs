@@ -43,6 +43,8 @@ pub struct Roster {
     orphan_grace: Duration,
     members: BTreeMap<Name, Member>,
     departed: BTreeMap<Name, Departed>,
+    /// What a policy last was, once it is unreadable or deleted, and when it was deleted.
+    remembered: BTreeMap<Name, (Arc<Policy>, Option<Instant>)>,
     /// The CRD's uid, while it exists and is not being deleted.
     crd: Option<String>,
     populated_since: Option<Instant>,
@@ -54,6 +56,7 @@ impl Roster {
             orphan_grace,
             members: BTreeMap::new(),
             departed: BTreeMap::new(),
+            remembered: BTreeMap::new(),
             crd: None,
             populated_since: None,
         }
@@ -74,7 +77,13 @@ impl Roster {
         let old = self.members.get(name);
         if old.is_none_or(|old| old.revision != revision) {
             let doomed = old.is_some_and(|old| old.doomed && old.revision.uid == revision.uid);
-            self.members.insert(name.clone(), Member { revision, policy: decode().map(Arc::new), doomed });
+            let policy = decode().map(Arc::new);
+            if policy.is_ok() {
+                self.remembered.remove(name);
+            } else {
+                self.remember(name, None);
+            }
+            self.members.insert(name.clone(), Member { revision, policy, doomed });
             self.departed.remove(name);
             self.recount(now);
         }
@@ -82,6 +91,7 @@ impl Roster {
 
     /// `saw_last` is false when a relist merely found the policy gone: it may have been edited in between.
     pub fn delete(&mut self, name: &Name, saw_last: bool, now: Instant) {
+        self.remember(name, Some(now));
         let Some(member) = self.members.remove(name) else { return };
         if !member.doomed {
             let retain = member.policy.ok().map(|policy| policy.retain).filter(|retain| saw_last || *retain);
@@ -121,6 +131,11 @@ impl Roster {
         for (name, departed) in &self.departed {
             policies.missing.insert(name.clone(), gone_after(Some(departed.at), HEIR_WAIT, departed.retain));
         }
+        for (name, (policy, deleted)) in &self.remembered {
+            if deleted.is_none_or(|at| now < at + HEIR_WAIT) {
+                policies.remembered.insert(name.clone(), policy.clone());
+            }
+        }
         for (name, member) in &self.members {
             match &member.policy {
                 Ok(policy) => drop(policies.live.insert(name.clone(), policy.clone())),
@@ -132,8 +147,10 @@ impl Roster {
 
     /// When [`Self::policies`] next changes by time alone.
     pub fn next_change(&self, now: Instant) -> Option<Instant> {
-        let heirs = self.departed.values().map(|departed| departed.at + HEIR_WAIT);
-        heirs
+        let departures = self.departed.values().map(|departed| departed.at);
+        departures
+            .chain(self.remembered.values().filter_map(|(_, deleted)| *deleted))
+            .map(|at| at + HEIR_WAIT)
             .chain(self.populated_since.and_then(|at| at.checked_add(self.orphan_grace)))
             .filter(|at| *at > now)
             .min()
@@ -155,6 +172,14 @@ impl Roster {
     /// Forgets long-deleted policies that no node names.
     pub fn forget(&mut self, is_named: impl Fn(&str) -> bool, now: Instant) {
         self.departed.retain(|name, departed| now < departed.at + REMEMBER || is_named(name));
+        self.remembered.retain(|_, (_, deleted)| deleted.is_none_or(|at| now < at + REMEMBER));
+    }
+
+    fn remember(&mut self, name: &Name, deleted: Option<Instant>) {
+        let readable = self.members.get(name).and_then(|member| member.policy.clone().ok());
+        if let Some(policy) = readable.or_else(|| Some(self.remembered.get(name)?.0.clone())) {
+            self.remembered.insert(name.clone(), (policy, deleted));
+        }
     }
 
     fn recount(&mut self, now: Instant) {

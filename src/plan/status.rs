@@ -116,7 +116,7 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
             "policy {winner} wins {entry} at the same priority; change a priority, or make them agree"
         )),
         (Reason::Waiting, Finding::Blocked { holder }) => Some(format!(
-            "{entry} stays as policy {holder} set it until that policy is readable or known to be gone"
+            "{entry} stays as policy {holder} left it until that policy is readable or known to be gone"
         )),
         (Reason::StartupStuck, Finding::Starting { until }) => {
             Some(format!("startup {entry} waits for {}", awaited(until.as_ref())))

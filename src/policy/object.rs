@@ -33,7 +33,10 @@ pub fn decode_object(object: &Value) -> Result<(ObjectMeta, Spec), Vec<Fault>> {
     let nothing = json!({});
     let metadata: Option<ObjectMeta> = faults.read("metadata", object.get("metadata").unwrap_or(&nothing));
     if let Some(metadata) = &metadata {
-        faults.text("metadata.name", metadata.name.as_deref().unwrap_or_default(), &OBJECT_NAME, MAX_NAME);
+        match &metadata.name {
+            Some(name) => faults.text("metadata.name", name, &OBJECT_NAME, MAX_NAME),
+            None => faults.require(false, "metadata.name", "is required"),
+        }
         for (key, value) in metadata.labels.iter().flatten() {
             let path = format!("metadata.labels[{key}]");
             faults.text(&path, key, &KEY, MAX_KEY);

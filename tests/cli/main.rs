@@ -129,6 +129,14 @@ fn files_as_people_save_them_read_like_clean_ones() {
 }
 
 #[test]
+fn a_no_break_space_is_named() {
+    for line in ["validate -", "import -", "plan -f policies.yaml --nodes -"] {
+        let said = feed(line, "apiVersion:\u{a0}v1\nkind: List\n").to_string();
+        assert!(said.contains("line 1 has a no-break space"), "{said}");
+    }
+}
+
+#[test]
 fn input_past_a_limit_is_refused_and_no_text_reaches_the_terminal_raw() {
     let bomb: String = (0..30).map(|i| format!("a{}: &a{} [*a{i}, *a{i}]\n", i + 1, i + 1)).collect();
     for (input, says) in [

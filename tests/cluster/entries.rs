@@ -116,6 +116,43 @@ async fn a_rename_that_prunes_first_leaves_no_version_of_the_node_without_its_ta
 }
 
 #[tokio::test]
+async fn an_exemption_holds_while_it_is_paused_or_renamed_and_ends_when_it_is_deleted() {
+    let (cluster, controller) = start().await;
+    let exempt = "{nodeNames: [n1], priority: 1, remove: {taints: [{key: k}]}}";
+    cluster.join("n1", "").await;
+    cluster.declare("exempt", exempt).await;
+    cluster.declare("all", "{nodeNames: [n1], taints: [{key: k, effect: NoExecute}]}").await;
+    cluster.await_synced("all", 1).await;
+    cluster.pause_policy("exempt", true).await;
+    cluster.await_reason("exempt", "Paused").await;
+    cluster.pause_policy("exempt", false).await;
+    cluster.delete_policy("exempt").await;
+    controller.await_log("in case the policy was renamed").await;
+    cluster.declare("renamed", exempt).await;
+    cluster.await_synced("renamed", 1).await;
+    assert_eq!(cluster.node_writes(), 0);
+    cluster.delete_policy("renamed").await;
+    cluster.await_taints("n1", &["k:NoExecute"]).await;
+}
+
+#[tokio::test]
+async fn repairing_an_entry_that_was_already_right_claims_nothing_and_selects_nothing() {
+    let (cluster, controller) = start().await;
+    cluster.join("n1", "tier=web").await;
+    cluster
+        .declare("db", "{nodeSelector: {matchLabels: {tier: db}}, taints: [{key: db, effect: NoExecute}]}")
+        .await;
+    cluster.declare("web", "{nodeNames: [n1], labels: {tier: web}}").await;
+    cluster.await_synced("web", 1).await;
+    for drift in [Some("db"), None] {
+        cluster.label("n1", "tier", drift).await;
+        let node = cluster.await_node("n1", "the repair", |node| node.label("tier") == Some("web")).await;
+        assert_eq!((node.record(), node.taints().len()), (None, 0));
+    }
+    controller.await_metric("drift_repairs_total", Some(2.0)).await;
+}
+
+#[tokio::test]
 async fn deleting_a_policy_restores_or_retains_and_leaves_what_it_never_did() {
     let (cluster, _controller) = start().await;
     cluster.join("n1", "right=a,replaced=first").await;

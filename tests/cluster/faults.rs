@@ -109,6 +109,25 @@ async fn a_429_pauses_every_write_for_as_long_as_it_asks() {
 }
 
 #[tokio::test]
+async fn a_write_that_waited_out_a_429_is_planned_again() {
+    let (cluster, proxy, controller) = start_proxied(&[]).await;
+    tainted_node(&cluster).await;
+    proxy.fail("PATCH /api/v1/nodes", Fault::Answer(429));
+    cluster.join("n2", "group=web").await;
+    let errors = async || controller.metric("node_writes_total{result=\"error\"}").await;
+    eventually("the 429", errors, |n| *n >= Some(1.0)).await;
+    let plans = async || controller.metric("plans_total").await;
+    let planned = plans().await;
+    cluster.join("n3", "group=web").await;
+    eventually("its plan", plans, |now| *now > planned).await;
+    cluster.pause_policy("web", true).await;
+    proxy.heal();
+    cluster.await_reason("web", "Paused").await;
+    unwritten_for(3, &cluster).await;
+    assert!(cluster.node("n3").await.taints().is_empty());
+}
+
+#[tokio::test]
 async fn a_rival_is_named_and_slows_only_its_own_node() {
     let (cluster, _controller) = start().await;
     tainted_node(&cluster).await;

@@ -33,6 +33,12 @@ impl Source {
         Place { file: self.name.clone(), line: location.line().max(1), column: location.column().max(1) }
     }
 
+    /// Text pasted from a web page has them. They look like spaces, and the parser may stumble only on the next line.
+    fn no_break_space_near(&self, line: u64) -> Option<u64> {
+        let has_one = |text: &str| text.split('#').next().is_some_and(|code| code.contains('\u{a0}'));
+        (1..=line).zip(self.text.lines()).find(|(at, text)| at + 1 >= line && has_one(text)).map(|(at, _)| at)
+    }
+
     /// Every document that is not empty.
     pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<Vec<T>, Unparsed> {
         // The file's size is limited already, so only what can grow beyond it needs a budget.
@@ -56,6 +62,8 @@ impl Source {
             let is_too_large = ["limit", "budget", "too large or too complex"].iter().any(|word| text.contains(word));
             let cause = if is_too_large {
                 format!("nests deeper than {MAX_DEPTH} levels, or has aliases for more than {MAX_ALIASED} values; simplify it")
+            } else if let Some(line) = self.no_break_space_near(place.line) {
+                format!("cannot be read as YAML: line {line} has a no-break space (U+00A0); type a plain space instead")
             } else {
                 format!("cannot be read as YAML: {}", text.split(" at line ").next().unwrap_or_default())
             };

@@ -87,6 +87,7 @@ impl Engine {
                 self.link.metrics.join_delay.observe((now - joined).as_secs_f64());
             }
         }
+        tracked.earlier.take_if(|_| !plan.has_drift());
         tracked.summary = Summary::new(plan, now);
         self.reporter.touch(now);
         self.enqueue(name, lane);

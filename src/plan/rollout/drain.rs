@@ -95,13 +95,9 @@ impl Drain {
         });
         for gate in gates() {
             let job = self.jobs.entry(gate.policy.clone()).or_default().entry(node.clone());
-            job.and_modify(|job| job.gate = gate.clone()).or_insert_with(|| Job {
+            let job = job.and_modify(|job| job.gate = gate.clone()).or_insert_with(|| Job {
                 gate: gate.clone(),
-                state: match gate {
-                    Gate { closed: true, .. } => State::Draining { since: now },
-                    _ if is_new => State::Clear { at: now },
-                    _ => State::Unseen,
-                },
+                state: if is_new && !gate.closed { State::Clear { at: now } } else { State::Unseen },
                 visit: None,
                 next_visit: now,
                 refusals: 0,
@@ -109,6 +105,10 @@ impl Drain {
                 leaving: None,
                 obstacle: None,
             });
+            // The closing write may be an earlier leader's or for an earlier value, and be seen late.
+            if gate.closed && job.state == State::Unseen {
+                job.state = State::Draining { since: now };
+            }
         }
     }
 

@@ -31,10 +31,17 @@ pub struct Held {
 }
 
 impl Held {
+    const BLIND: &str = "may evict pods";
+
+    /// Whether this [message](Self::message), read back from a status, is that of a blind hold.
+    pub fn was_blind(message: &str) -> bool {
+        message.contains(Self::BLIND)
+    }
+
     pub fn message(&self) -> String {
         let Self { pods, nodes, all_nodes, .. } = self;
         let cost = match &self.blind {
-            Some(_) => format!("may evict pods on {nodes} nodes"),
+            Some(_) => format!("{} on {nodes} nodes", Self::BLIND),
             None if all_nodes > nodes => {
                 format!("would evict {pods} pods on {nodes} nodes, and with other policies on {all_nodes}")
             }
@@ -66,6 +73,8 @@ pub struct Hold {
     held: BTreeMap<Name, Held>,
     /// Policies that an earlier leader held. Their taints stay off even if they would evict little by now.
     pub inherited: BTreeSet<Name>,
+    /// Nodes that have lacked a taint since they were paused. Pods may have settled there, so it is no mere repair.
+    paused: BTreeSet<Name>,
     /// When the first and the last of the changes being gathered came.
     gathering: Option<(Instant, Instant)>,
 }
@@ -74,7 +83,13 @@ impl Hold {
     /// Takes a node's current gates. A node that has only just joined has no pods to lose.
     pub fn track(&mut self, node: &Name, gates: &[Gate], is_new: bool, now: Instant) {
         let old = self.tickets.remove(node).unwrap_or_default();
+        if gates.is_empty() {
+            self.paused.remove(node);
+        } else if gates.iter().any(|gate| gate.paused) {
+            self.paused.insert(node.clone());
+        }
         for gate in gates.iter().filter(|gate| gate.strategy.is_none() && !gate.paused) {
+            let gate = &Gate { repair: gate.repair && !self.paused.contains(node), ..gate.clone() };
             let known = old.iter().find(|(known, _)| known == gate).map(|(_, verdict)| *verdict);
             let is_held =
                 |held: &Held| held.blind.is_none() && gate.taints.iter().all(|t| held.taints.contains(t));

@@ -5,7 +5,13 @@ use std::time::{Duration, Instant};
 use super::*;
 use crate::plan::{
     pods::{Evictor, Pod},
-    rollout::{Gate, census::Census, drain::Drain, hold::Hold, visit::Sight},
+    rollout::{
+        Gate,
+        census::Census,
+        drain::Drain,
+        hold::{Held, Hold},
+        visit::Sight,
+    },
 };
 
 const DRAIN: &str = "taints: [{key: k, value: v, effect: NoExecute}], rollout: {strategy: Drain}";
@@ -137,6 +143,39 @@ fn policies_are_counted_together_and_a_held_one_holds_up_no_other() {
     next_leader.inherited.insert("a".into());
     decide(&mut next_leader, 10, &[("a", 0..4)], 10);
     assert_eq!(next_leader.step("n0", &"a".into(), &taint()), Step::Hold);
+}
+
+#[test]
+fn a_repair_goes_at_once_unless_its_node_was_paused() {
+    for (was_paused, step) in [(false, Step::Go), (true, Step::Hold)] {
+        let (mut hold, now) = (Hold::default(), Instant::now());
+        let repair = Gate { repair: true, ..gate("p", None) };
+        for node in names(0..8) {
+            hold.track(&node, &[Gate { paused: was_paused, ..repair.clone() }], false, now);
+            hold.track(&node, std::slice::from_ref(&repair), false, now);
+            hold.advance(8, &mut Census::default(), now);
+        }
+        decide(&mut hold, 8, &[], 8);
+        assert_eq!(hold.step("n0", &"p".into(), &taint()), step);
+    }
+}
+
+#[test]
+fn a_blind_hold_is_known_by_its_message() {
+    for blind in [None, Some("forbidden".to_string())] {
+        let held = Held { blind, ..Held::default() };
+        assert_eq!(Held::was_blind(&held.message()), held.blind.is_some());
+    }
+}
+
+#[test]
+fn a_node_that_is_seen_closed_before_it_is_counted_drains() {
+    let (mut drain, now, open) = (Drain::default(), Instant::now(), gate("p", Some(Strategy::Drain)));
+    for closed in [false, true] {
+        drain.track(&"n0".into(), &[Gate { closed, ..open.clone() }], false, now);
+    }
+    assert_eq!(drain.step("n0", &open.policy, &taint()), Step::Close);
+    assert_eq!(drain.advance(|_| 1, now).0.len(), 1);
 }
 
 #[test]

@@ -163,6 +163,30 @@ fn a_frozen_policy_competes_only_for_what_it_holds() {
 }
 
 #[test]
+fn pausing_or_losing_a_winner_that_has_no_claim_lets_no_losing_no_execute_on() {
+    let loser = || policy("all", "taints: [{key: k, value: v, effect: NoExecute}]");
+    for (wish, found) in [
+        ("remove: {taints: [{key: k}]}", ""),
+        ("taints: [{key: k, value: db, effect: NoExecute}]", "k=db:NoExecute"),
+    ] {
+        let winner = |priority, frozen| Policy { priority, frozen, ..policy("exempt", wish) };
+        let missing = |policy: Policy| Policies {
+            remembered: [("exempt".into(), policy.into())].into(),
+            ..only([loser()])
+        };
+        for (policies, expected) in [
+            (only([loser(), winner(1, Some(Freeze::Paused))]), found),
+            (missing(winner(1, None)), found),
+            (only([loser(), winner(-1, Some(Freeze::Paused))]), "k=v:NoExecute"),
+            (only([loser(), winner(1, Some(Freeze::Audit))]), "k=v:NoExecute"),
+            (missing(winner(1, Some(Freeze::Audit))), "k=v:NoExecute"),
+        ] {
+            assert_eq!(show(&sync(&policies, &node(found))), expected);
+        }
+    }
+}
+
+#[test]
 fn a_paused_node_and_one_with_a_newer_record_are_left_alone() {
     let held = sync(&only([tier("a", "web", "")]), &node(""));
     for node in [annotate(&held, PAUSED, "true"), annotate(&held, RECORD, "v2\nanything")] {
@@ -219,7 +243,8 @@ fn other_taints_keep_their_place_their_time_and_fields_that_we_do_not_know() {
         stored[0], {"key": "ours", "value": "new", "effect": "NoSchedule"}, stored[2],
         {"key": "b", "effect": "NoExecute", "timeAdded": "now"},
     ]);
-    assert_eq!(serde_json::json!(sync(&policies, &before).taints), expected);
+    let changes = plan_of(&policies, &before).changes;
+    assert_eq!(serde_json::json!(before.taints_after(&changes, Some("now"))), expected);
 }
 
 #[test]

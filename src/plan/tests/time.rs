@@ -42,6 +42,22 @@ fn a_deleted_policy_waits_five_seconds() {
 }
 
 #[test]
+fn a_policy_is_remembered_while_it_is_unreadable_and_for_five_seconds_after_it_goes() {
+    let at = clock();
+    let mut roster = roster(at(0));
+    let is_remembered = |roster: &Roster, t| roster.policies(true, at(t)).remembered.contains_key("a");
+    put(&mut roster, "a", at(0));
+    assert!(!is_remembered(&roster, 0));
+    let revision = Revision { uid: "a".into(), generation: 2, paused: false };
+    roster.put(&"a".into(), revision, || Err("a newer field".into()), at(1));
+    assert!(is_remembered(&roster, 100));
+    roster.set_crd(None, at(100));
+    roster.delete(&"a".into(), true, at(100));
+    assert_eq!([104, 105].map(|t| is_remembered(&roster, t)), [true, false]);
+    assert_eq!(roster.next_change(at(100)), Some(at(105)));
+}
+
+#[test]
 fn the_orphan_grace_runs_only_while_a_policy_exists() {
     let at = clock();
     let mut roster = roster(at(0));
