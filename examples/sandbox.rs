@@ -42,9 +42,10 @@ async fn tour(keep: bool) {
     cluster.join("backend-0", "eks.amazonaws.com/nodegroup=backend").await;
 
     println!("\n1. Apply examples/frontend.yaml to a group of two nodes.");
-    let began = Instant::now();
     let policy = serde_saphyr::from_str(POLICY).expect("the example is YAML");
     cluster.create("/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies", &policy).await;
+    // Timed from here, because the API server holds back a create for 2 s while the CRD is new.
+    let began = Instant::now();
     await_group(&cluster, 2).await;
     println!("   Both had the taint and the label after {:.0?}.", began.elapsed());
     cluster.await_admission(GROUP, 1).await;
