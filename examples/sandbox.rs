@@ -38,8 +38,9 @@ async fn tour(keep: bool) {
     let replica = cluster.replica(std::env::current_exe().expect("its own path"), &[]).await;
     let _service = cluster.webhook_service(&[&replica]).await;
     replica.await_metric("leader", Some(1.0)).await;
-    cluster.join_many("frontend", 2, GROUP).await;
-    cluster.join("backend-0", "eks.amazonaws.com/nodegroup=backend").await;
+    let linux = |group: &str| format!("{group},kubernetes.io/os=linux");
+    cluster.join_many("frontend", 2, &linux(GROUP)).await;
+    cluster.join("backend-0", &linux("eks.amazonaws.com/nodegroup=backend")).await;
 
     println!("\n1. Apply examples/frontend.yaml to a group of two nodes.");
     let policy = serde_saphyr::from_str(POLICY).expect("the example is YAML");
@@ -53,7 +54,7 @@ async fn tour(keep: bool) {
     println!("\n2. Scale the group to five.");
     for (i, name) in ["frontend-2", "frontend-3", "frontend-4"].into_iter().enumerate() {
         let began = Instant::now();
-        let born = cluster.join(name, GROUP).await.taints();
+        let born = cluster.join(name, &linux(GROUP)).await.taints();
         await_group(&cluster, 3 + i).await;
         println!(
             "   {name} was born with {}, and had the label after {:.0?}.",
@@ -84,9 +85,12 @@ async fn tour(keep: bool) {
              kubectl describe node frontend-1\n  \
              kubectl label node backend-0 --overwrite {GROUP}\n  \
              kubectl get ntp frontend --output=yaml\n  \
-             kubectl delete ntp frontend\n  \
+             cargo run -q -- explain node/frontend-1\n  \
+             kubectl delete ntp frontend && sleep 6\n  \
+             kubectl create deployment shop --image=shop --replicas=4\n  \
+             cargo run -q -- plan -f examples/frontend.yaml\n  \
              curl http://{}/metrics\n  tail -f {}\n\n\
-             Its nodes have no kubelets: pods are placed and evicted, but never run.",
+             Its nodes have no kubelets: pods are placed and evicted, but never run or become Ready.",
             quote(cluster.kubeconfig()),
             quote(bin.parent().expect("a folder")),
             replica.address,

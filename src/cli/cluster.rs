@@ -59,6 +59,12 @@ impl Cluster {
         }
     }
 
+    pub async fn require_crd(&self) -> anyhow::Result<()> {
+        let api = Api::<StoredPolicy>::all(self.client.clone());
+        let listed = api.list(&ListParams::default().limit(1)).await;
+        listed.map(drop).map_err(|error| self.fault("list nodetaintpolicies", &error))
+    }
+
     pub async fn nodes(&self) -> anyhow::Result<Vec<Node>> {
         Ok(self.list::<wire::Node>().await?.into_iter().map(|it| it.node).collect())
     }

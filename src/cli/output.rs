@@ -95,7 +95,12 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// Tells the user something on standard error.
 pub fn tell(text: impl AsRef<str>) {
     for line in text.as_ref().lines() {
-        let _ = writeln!(std::io::stderr(), "{}", printable(line));
+        if cfg!(test) {
+            // The test harness captures only this macro, which would panic on a closed pipe.
+            eprintln!("{}", printable(line));
+        } else {
+            let _ = writeln!(std::io::stderr(), "{}", printable(line));
+        }
     }
 }
 

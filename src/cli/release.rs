@@ -1,6 +1,9 @@
 //! `taintkeeper release`
 
-use std::{io::Write as _, time::Duration};
+use std::{
+    io::Write as _,
+    time::{Duration, Instant},
+};
 
 use anyhow::{bail, ensure};
 use futures::{StreamExt, stream};
@@ -22,6 +25,8 @@ use crate::{
 
 const WRITERS: usize = 16;
 const ATTEMPTS: usize = 5;
+const ONE_RENEWAL: Duration = Duration::from_secs(3);
+const LEASE_AT_MOST: Duration = Duration::from_secs(20);
 
 /// Take back everything that taintkeeper did, once the controller is gone
 #[derive(clap::Args)]
@@ -130,7 +135,8 @@ impl Args {
         Ok(Verdict::of(report.released < due.len() || !report.left.is_empty()))
     }
 
-    /// A lease that looks expired is watched for one renewal, in case this machine's clock is wrong.
+    /// Refuses if the lease is renewed, and else waits until it has run out: a pod that Helm has just uninstalled
+    /// has no right left to hand it back. One that looks expired is watched too, since this clock may be wrong.
     async fn check_lease(&self, cluster: &Cluster) -> anyhow::Result<()> {
         let held = async || {
             let by_name = ListParams::default().fields(&format!("metadata.name={}", self.lease_name));
@@ -146,12 +152,18 @@ impl Args {
             let age = jiff::Timestamp::now().duration_since(spec.renew_time.as_ref()?.0);
             Some(age.as_secs() < spec.lease_duration_seconds?.into())
         };
-        let mut leases = held().await?;
-        if !leases.is_empty() && leases.iter().all(|lease| is_fresh(lease) != Some(true)) {
-            tokio::time::sleep(Duration::from_secs(3)).await;
-            leases = held().await?.into_iter().filter(|lease| !leases.contains(lease)).collect();
+        let (first, began) = (held().await?, Instant::now());
+        let is_held = || first.iter().any(|lease| is_fresh(lease) == Some(true));
+        if is_held() {
+            tell("a controller held the lease a moment ago; waiting to see whether it still runs");
         }
-        if let Some(lease) = leases.first() {
+        while !first.is_empty() && began.elapsed() < if is_held() { LEASE_AT_MOST } else { ONE_RENEWAL } {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let leases = held().await?;
+            if leases.is_empty() {
+                break;
+            }
+            let Some(lease) = leases.iter().find(|lease| !first.contains(lease)) else { continue };
             bail!(
                 "a controller holds lease {}/{}, and would put everything back; stop it first, as with helm uninstall, \
                  or delete the policies and let it take their entries back",

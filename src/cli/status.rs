@@ -84,6 +84,9 @@ impl Args {
             self.wait(&cluster).await?;
         }
         let stored = cluster.list::<StoredPolicy>().await?;
+        if stored.is_empty() {
+            cluster.require_crd().await?;
+        }
         let policies = self.rows(&stored)?;
         let (nodes, survey) = (cluster.nodes().await?, cluster.survey(cluster::policies(&stored)).await);
         let plans: Vec<(&Name, Plan)> = nodes.iter().map(|node| (&node.name, survey.plan(node))).collect();
@@ -162,7 +165,8 @@ fn row(stored: &StoredPolicy) -> Row {
         ready.observed_generation == stored.metadata.generation
             && (ready.reason == "Invalid" || paused == (ready.reason == "Paused"))
     });
-    let unseen = "no controller has seen this version of it; check that taintkeeper is running";
+    let unseen =
+        "no controller has seen this version of it yet; if that lasts, check that taintkeeper is running";
     Row {
         name: wire::name(&stored.metadata),
         paused,
@@ -220,6 +224,13 @@ fn page(Report { policies, drift, problems, nodes_in_no_group }: &Report) -> Pag
     if !drift.is_empty() {
         page.heading("Still to change:");
         diff::show(&mut page, drift);
+        if policies.iter().all(|row| row.ready) {
+            page.gap();
+            page.line(
+                YELLOW,
+                "The table is a controller's last report. If these changes stay, check that one is running.",
+            );
+        }
     }
     if !nodes_in_no_group.is_empty() {
         page.gap();

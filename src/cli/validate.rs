@@ -19,8 +19,12 @@ Examples:
 Exit status: 0 valid, 1 errors, 2 could not read the files.")]
 pub struct Args {
     /// Files, folders, or - for standard input. Other kinds of object are skipped
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
+
+    /// The same, as plan and kubectl spell it
+    #[arg(long, short, value_name = "FILE")]
+    filename: Vec<PathBuf>,
 
     /// Exit with 1 for warnings too
     #[arg(long)]
@@ -41,7 +45,7 @@ struct Report {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<Verdict> {
-        let policies::Loaded { total, findings, .. } = policies::load(&self.files)?;
+        let policies::Loaded { total, findings, .. } = policies::load(&[self.filename, self.files].concat())?;
         let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
         let report = Report { policies: total, errors, warnings: findings.len() - errors, findings };
         output::report(self.output, &report, |Report { policies, errors, warnings, findings }| {

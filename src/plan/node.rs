@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Entry, Kind, Pairs, Plan};
-use crate::policy::{Effect, PAUSED, RECORD};
+use crate::policy::{Effect, PAUSED, RECORD, means_paused};
 
 /// Two equal values get the same plan, so nothing that a heartbeat changes belongs here.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,7 +66,7 @@ impl Node {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.annotations.get(PAUSED) == Some("true")
+        self.annotations.get(PAUSED).is_some_and(means_paused)
     }
 
     /// The node once the plan is carried out.

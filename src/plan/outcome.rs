@@ -80,7 +80,7 @@ impl fmt::Display for Why {
             Self::Released => "released",
             Self::Waiting => "the node waits for its turn to drain",
             Self::Closed => "the node is draining",
-            Self::TwinDone => "the drain no longer needs it",
+            Self::TwinDone => "it stays only as long as the drain",
         })
     }
 }

@@ -32,5 +32,10 @@ pub const PAUSED: &str = "taintkeeper.dev/paused";
 
 /// Whether an object carries the paused annotation.
 pub fn is_paused(metadata: &kube::api::ObjectMeta) -> bool {
-    metadata.annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| value == "true")
+    metadata.annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| means_paused(value))
+}
+
+/// It is the emergency brake, so it takes the spellings of someone in a hurry. The chart's admission policy agrees.
+pub fn means_paused(value: &str) -> bool {
+    ["true", "yes", "on", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes))
 }

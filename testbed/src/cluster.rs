@@ -169,7 +169,8 @@ impl Cluster {
 
     /// `kubectl apply` of this YAML.
     pub fn apply(&self, yaml: &str) {
-        self.try_run("kubectl", &["apply", "--filename=-"], yaml)
+        // kubectl 1.30 reads input that begins with a brace as JSON.
+        self.try_run("kubectl", &["apply", "--filename=-"], &format!("---\n{yaml}"))
             .unwrap_or_else(|error| panic!("{error}\n{yaml}"));
     }
 }

@@ -129,6 +129,12 @@ fn files_as_people_save_them_read_like_clean_ones() {
 }
 
 #[test]
+fn validate_takes_files_as_plan_does_too() {
+    assert_eq!(run("validate -f policies.yaml"), run("validate policies.yaml"));
+    assert!(run("plan policies.yaml").err.contains("-f FILE"));
+}
+
+#[test]
 fn a_no_break_space_is_named() {
     for line in ["validate -", "import -", "plan -f policies.yaml --nodes -"] {
         let said = feed(line, "apiVersion:\u{a0}v1\nkind: List\n").to_string();

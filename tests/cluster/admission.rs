@@ -105,7 +105,13 @@ async fn a_node_always_gets_in() {
         );
 
         // An administrator may restore a Node with annotations that a kubelet may not have.
-        for (key, value, taints) in [(PAUSED, "true", 0), (RECORD, "v2\nnew", 0), (RECORD, "damaged", 3)] {
+        for (key, value, taints) in [
+            (PAUSED, "true", 0),
+            (PAUSED, "Yes", 0),
+            (PAUSED, "false", 3),
+            (RECORD, "v2\nnew", 0),
+            (RECORD, "damaged", 3),
+        ] {
             let node = json!({"metadata": {"name": "restored", "annotations": {key: value}}});
             assert_eq!(
                 NodeView(cluster.create("/api/v1/nodes?dryRun=All", &node).await).taints().len(),

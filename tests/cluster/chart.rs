@@ -138,10 +138,9 @@ async fn upgrade_updates_the_crd_and_uninstall_keeps_it_and_changes_no_node() {
         cluster.run(helm, &["uninstall", "taintkeeper", "-n=taintkeeper", "--timeout=30s"]);
         assert_eq!(cluster.policy("web").await.counts(), (1, 1));
         let kinds = "all,secrets,clusterroles,validatingadmissionpolicies,mutatingwebhookconfigurations";
-        assert_eq!(
-            cluster.kubectl(&["get", kinds, "-A", "-l=app.kubernetes.io/name=taintkeeper", "-o=name"]),
-            ""
-        );
+        let left = cluster.kubectl(&["get", kinds, "-A", "-l=app.kubernetes.io/name=taintkeeper", "-o=name"]);
+        // kubectl 1.30 prints an empty list of admission policies as if it were an object.
+        assert!(left.lines().all(|line| line.ends_with("/<unknown>")), "{left}");
 
         cluster.install_chart(helm, &[]).await;
         let _replica = cluster.replica(BINARY, &[]).await;

@@ -257,6 +257,9 @@ async fn importing_a_cluster_gives_policies_that_change_nothing() {
     cluster.await_synced("gpu-2", 2).await;
     assert_eq!((run(&cluster, "status --wait").code, cluster.node_writes()), (0, 0));
     assert_contains(&run(&cluster, "import --from-cluster --group-by rack").out, "name: \"010\"");
+    cluster.kubectl(&["delete", "crd", "nodetaintpolicies.taintkeeper.dev"]);
+    let uninstalled = run(&cluster, "status");
+    assert!(uninstalled.code == 2 && uninstalled.err.contains("CRD is not installed"), "{uninstalled}");
 }
 
 #[tokio::test]
@@ -271,7 +274,8 @@ async fn release_refuses_beside_a_leader_asks_and_takes_everything_back() {
     cluster.annotate("n-2", PAUSED, Some("true")).await;
 
     let mut texts = transcript(&cluster, &["release --yes", "release --dry-run"]);
-    controller.process.stop("TERM").await;
+    // It cannot hand the lease back, so release must wait that out.
+    controller.process.stop("KILL").await;
     let unanswered = feed(&cluster, "release", "no\n");
     assert!(
         unanswered.code == 2 && unanswered.err.contains("Change 2 nodes of the cluster at"),

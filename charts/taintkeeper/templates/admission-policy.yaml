@@ -20,7 +20,8 @@ spec:
     - name: enforcing
       expression: >-
         params != null && params.spec.?mode.orValue('Enforce') == 'Enforce' &&
-        [params, object].all(o, o.metadata.?annotations[?'taintkeeper.dev/paused'].orValue('') != 'true')
+        [params, object].all(o,
+          !(o.metadata.?annotations[?'taintkeeper.dev/paused'].orValue('').lowerAscii() in ['true', 'yes', 'on', '1']))
     - name: no-newer-record
       expression: >-
         !object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^\s*v([2-9]|[1-9]\d+)\s*(\n|$)')

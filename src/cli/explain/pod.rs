@@ -147,7 +147,12 @@ fn advice(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<String> {
             let keys: BTreeSet<&str> =
                 nodes.iter().flat_map(|node| node.labels.iter().map(|(key, _)| key)).collect();
             format!(
-                "Take it out of the pod's {field}, or let a policy set it{}",
+                "Take it out of the pod's {field}, or {}{}",
+                if crate::cli::keys::is_set_by_system(key) {
+                    "add nodes that have it"
+                } else {
+                    "let a policy set it"
+                },
                 output::suggestion(key, keys)
             )
         } else {

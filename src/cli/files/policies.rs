@@ -75,7 +75,10 @@ pub fn load(paths: &[PathBuf]) -> anyhow::Result<Loaded> {
         }
     }
     let names = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
-    ensure!(loaded.total + loaded.findings.len() > 0, "found no NodeTaintPolicy in {names}; check the path");
+    ensure!(
+        loaded.total + loaded.findings.len() > 0,
+        "found no NodeTaintPolicy in {names}; check the path, and that it is not empty"
+    );
     loaded.findings.sort();
     loaded.findings.dedup();
     Ok(loaded)

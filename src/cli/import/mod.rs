@@ -68,7 +68,7 @@ impl Args {
         for group in groups {
             let (origin, name) = (group.origin.clone(), valid_name(&group.name));
             let Some(spec) = group.finish() else {
-                tell(format!("{origin} declares no taint or label, so it needs no policy"));
+                tell(format!("{origin} has no taint or label to import, so it gets no policy"));
                 continue;
             };
             let mut candidates = (1..).map(|n| if n == 1 { name.clone() } else { format!("{name}-{n}") });

@@ -21,13 +21,16 @@ use crate::{
 
 /// Show what applying or deleting policies would change on each node, and which pods it would evict
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    override_usage = "taintkeeper plan [OPTIONS] <-f FILE... | --delete POLICY>",
+    after_help = "\
 Examples:
   taintkeeper plan -f policies/
   taintkeeper plan -f renamed.yaml --delete old-name -o markdown
   kubectl get nodes -o yaml > nodes.yaml && taintkeeper plan -f policies/ --nodes nodes.yaml
 
-It only reads. Exit status: 0 nothing would change, 1 something would, 2 could not plan.")]
+It only reads. Exit status: 0 nothing would change, 1 something would, 2 could not plan."
+)]
 pub struct Args {
     /// Policies to apply over the cluster's: files, folders, or - for standard input
     #[arg(long, short, value_name = "FILE", num_args = 1.., required_unless_present = "delete")]
