@@ -48,6 +48,9 @@ async fn no_fault_loses_or_revives_an_entry() {
         let rage = async {
             for i in 1..=faults {
                 storm.strike().await;
+                if i % 25 == 0 {
+                    println!("{i} of {faults} faults");
+                }
                 // Faults in a row add up, but the controller must get to work now and then, or nothing is tested.
                 if i % 3 == 0 {
                     let writes = async || checker.borrow().writes;
