@@ -5,6 +5,8 @@
 mod admission;
 mod cli;
 mod controller;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod plan;
 mod pods;
 mod policy;

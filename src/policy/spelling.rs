@@ -86,11 +86,9 @@ impl std::fmt::Display for Term {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
-    use crate::plan::{Entry, Kind, tests::seeded};
 
     #[test]
     fn every_spelling_of_a_taint_is_read() {
@@ -115,25 +113,6 @@ mod tests {
         assert_eq!(found, json!({"matchLabels": {"a": "1"}, "matchExpressions": terms}));
         for text in ["", "a,", "a in (b", "a in b", "a of (b)", "=b"] {
             assert!(selector(text).is_err(), "{text}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(seeded(5000))]
-
-        #[test]
-        fn any_text_is_refused_or_is_a_taint_that_spells_the_same_again(text in "(?s)([a=: ,é]|.|NoExecute|:NO_SCHEDULE){0,6}") {
-            if let Ok(read) = taint(&text) {
-                prop_assert_eq!(taint(&Entry::new(Kind::Taint(read.effect), &read.key).spell(&read.value)), Ok(read));
-            }
-        }
-
-        #[test]
-        fn any_text_is_refused_or_is_a_selector_that_spells_the_same_again(text in "(?s)([ab,=!()* ]|.| in \\(| notin \\(){0,8}") {
-            if let Some(read) = selector(&text).ok().filter(|it| crate::policy::decode(&json!({"nodeSelector": it})).is_ok()) {
-                let spelt: Vec<String> = read.terms().map(|term| term.to_string()).collect();
-                prop_assert_eq!(selector(&spelt.join(",")), Ok(read));
-            }
         }
     }
 }

@@ -7,7 +7,10 @@ use kube::Resource;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::yaml::{self, Part, Place, Tree};
+use super::{
+    Source,
+    yaml::{self, Part, Place, Tree},
+};
 use crate::{
     cli::output::{count, suggestion, tell},
     plan::Policy,
@@ -56,23 +59,7 @@ pub struct Loaded {
 pub fn load(paths: &[PathBuf]) -> anyhow::Result<Loaded> {
     let mut loaded = Loaded::default();
     for source in super::read(paths, super::YAML, super::MAX_MIB)? {
-        match source.parse::<Tree>() {
-            Ok(documents) => {
-                yaml::objects(&source, &documents)
-                    .into_iter()
-                    .filter(is_policy)
-                    .for_each(|it| loaded.add(it));
-            }
-            Err(error) if error.is_too_large => bail!(error),
-            Err(yaml::Unparsed { place, cause, .. }) => {
-                loaded.findings.push(Finding {
-                    place,
-                    severity: Severity::Error,
-                    field: String::new(),
-                    message: cause,
-                });
-            }
-        }
+        loaded.read(&source)?;
     }
     let names = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
     ensure!(
@@ -104,6 +91,22 @@ fn is_policy(object: &Part) -> bool {
 }
 
 impl Loaded {
+    pub fn read(&mut self, source: &Source) -> anyhow::Result<()> {
+        match source.parse::<Tree>() {
+            Ok(documents) => {
+                yaml::objects(source, &documents).into_iter().filter(is_policy).for_each(|it| self.add(it))
+            }
+            Err(error) if error.is_too_large => bail!(error),
+            Err(yaml::Unparsed { place, cause, .. }) => self.findings.push(Finding {
+                place,
+                severity: Severity::Error,
+                field: String::new(),
+                message: cause,
+            }),
+        }
+        Ok(())
+    }
+
     fn add(&mut self, object: Part) {
         self.total += 1;
         let (metadata, spec) = match policy::decode_object(&object.json()) {

@@ -119,8 +119,6 @@ pub fn group(
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     fn items(text: &str) -> Vec<Vec<String>> {
@@ -144,19 +142,5 @@ mod tests {
             items(r#"["--node-labels=a=1","--register-with-taints=b:NoSchedule"]"#),
             [["a=1"], ["b:NoSchedule"]]
         );
-    }
-
-    proptest! {
-        #![proptest_config(crate::plan::tests::seeded(2000))]
-
-        #[test]
-        fn any_script_is_refused_or_gives_entries_that_a_policy_may_hold(
-            text in "(?s)(--node-labels[= ]|--register-with-taints=|[ab]=|a:NoSchedule|[,\"' \\\\\n#$(){}`]|.){0,12}",
-        ) {
-            let all = spelling::selector("any").unwrap();
-            if let Ok(Some(group)) = group(&Source { name: "f".into(), text }, Some(&all), None) {
-                prop_assert!(crate::policy::decode(&serde_json::json!(group.spec)).is_ok());
-            }
-        }
     }
 }

@@ -57,7 +57,7 @@ impl Args {
             )?;
         }
         for source in files::read(&self.files, &["yaml", "yml", "json", "sh"], files::MAX_MIB)? {
-            groups.extend(self.groups(&source)?);
+            groups.extend(groups_in(&source, self.selector.as_ref(), self.group_by.as_deref())?);
         }
         ensure!(
             !groups.is_empty(),
@@ -78,28 +78,32 @@ impl Args {
         output::print(&manifests.join("---\n"))?;
         Ok(Verdict::Fine)
     }
+}
 
-    /// A script is whatever has kubelet flags and no node group.
-    fn groups(&self, source: &Source) -> anyhow::Result<Vec<Group>> {
-        let parsed = source.parse::<yaml::Tree>();
-        let objects = yaml::objects(source, parsed.as_deref().unwrap_or_default());
-        if !objects.iter().any(documents::is_known) {
-            if let Some(group) = kubelet::group(source, self.selector.as_ref(), self.group_by.as_deref())? {
-                return Ok(vec![group]);
-            } else if objects.is_empty()
-                && !source.text.starts_with("#!")
-                && let Err(error) = parsed
-            {
-                bail!(error);
-            } else if objects.is_empty() {
-                tell(format!("{}: skipped, since it has no node group or kubelet flag", source.name));
-            }
-        } else if kubelet::has_flags(source) {
-            tell(format!("{}: left out the kubelet flags in it; import that script by itself", source.name));
+/// A script is whatever has kubelet flags and no node group.
+pub fn groups_in(
+    source: &Source,
+    selector: Option<&NodeSelector>,
+    group_by: Option<&str>,
+) -> anyhow::Result<Vec<Group>> {
+    let parsed = source.parse::<yaml::Tree>();
+    let objects = yaml::objects(source, parsed.as_deref().unwrap_or_default());
+    if !objects.iter().any(documents::is_known) {
+        if let Some(group) = kubelet::group(source, selector, group_by)? {
+            return Ok(vec![group]);
+        } else if objects.is_empty()
+            && !source.text.starts_with("#!")
+            && let Err(error) = parsed
+        {
+            bail!(error);
+        } else if objects.is_empty() {
+            tell(format!("{}: skipped, since it has no node group or kubelet flag", source.name));
         }
-        let groups: anyhow::Result<Vec<_>> = objects.into_iter().map(documents::groups).collect();
-        Ok(groups?.into_iter().flatten().collect())
+    } else if kubelet::has_flags(source) {
+        tell(format!("{}: left out the kubelet flags in it; import that script by itself", source.name));
     }
+    let groups: anyhow::Result<Vec<_>> = objects.into_iter().map(documents::groups).collect();
+    Ok(groups?.into_iter().flatten().collect())
 }
 
 /// Lower-case words joined by `-`.

@@ -78,12 +78,4 @@ proptest! {
         let record = Record { claims: [(Entry::new(Kind::Annotation, "a"), claim)].into(), ..Record::default() };
         prop_assert_eq!(parse(&format(&record).unwrap()), Ok(record));
     }
-
-    #[test]
-    fn a_mangled_record_is_refused_or_can_be_written_back(at in 0..V1.len(), cut in 0..20usize, insert in "(?s).{0,3}") {
-        let text = format!("{}{insert}{}", &V1[..at], &V1[(at + cut).min(V1.len())..]);
-        if let Ok(record) = parse(&text) {
-            prop_assert_eq!(parse(&format(&record).unwrap_or_default()), Ok(record));
-        }
-    }
 }
