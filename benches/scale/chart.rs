@@ -6,23 +6,28 @@ use crate::{rollout::CONTENDERS, table::Table};
 
 pub fn draw(table: &Table, nodes: usize, path: &str) -> anyhow::Result<()> {
     let times = CONTENDERS.map(|contender| table.get(&format!("Taint all, {contender}, s")));
-    let area = SVGBackend::new(path, (640, 240)).into_drawing_area();
+    let last = CONTENDERS.len() - 1;
+    let area = SVGBackend::new(path, (640, 280)).into_drawing_area();
     area.fill(&WHITE)?;
     let longest = times.iter().map(|[.., high]| *high).fold(0.0, f64::max);
     let mut chart = ChartBuilder::on(&area)
         .caption(format!("Seconds to taint {nodes} nodes: median and range"), ("sans-serif", 20))
         .margin(12)
         .x_label_area_size(24)
-        .y_label_area_size(100)
-        .build_cartesian_2d(0.0..longest * 1.15, (0..2_usize).into_segmented())?;
+        .y_label_area_size(140)
+        .build_cartesian_2d(0.0..longest * 1.15, (0..last).into_segmented())?;
     let label = |row: &SegmentValue<usize>| match row {
-        SegmentValue::CenterOf(row) => CONTENDERS[2 - row].into(),
+        SegmentValue::CenterOf(row) => CONTENDERS[last - row].into(),
         _ => String::new(),
     };
     chart.configure_mesh().disable_mesh().label_style(("sans-serif", 16)).y_label_formatter(&label).draw()?;
     for (row, [low, median, high]) in times.into_iter().rev().enumerate() {
         let (colour, middle) = (
-            if row == 1 { RGBColor(50, 108, 229) } else { RGBColor(170, 170, 170) },
+            if CONTENDERS[last - row] == "taintkeeper" {
+                RGBColor(50, 108, 229)
+            } else {
+                RGBColor(170, 170, 170)
+            },
             SegmentValue::CenterOf(row),
         );
         chart.draw_series(

@@ -9,6 +9,9 @@ use testbed::{Cluster, Controller, Options, eventually_within, node_json};
 pub const GROUP: &str = "eks.amazonaws.com/nodegroup";
 pub const PATIENCE: Duration = Duration::from_secs(1200);
 pub const WRITTEN: &str = "node_writes_total{result=\"ok\"}";
+/// The kind of patch that taintkeeper sends, and so the bare writer too.
+pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
+pub const JSON_MERGE: &str = "application/merge-patch+json";
 
 pub struct Fleet {
     pub cluster: Cluster,
@@ -52,23 +55,22 @@ impl Fleet {
     }
 
     /// One patch that reads nothing first, and does not parse the answer.
-    pub async fn blind_patch(&self, path: &str, patch: &Value) {
+    pub async fn blind_patch(&self, kind: &str, path: &str, patch: &Value) {
         let request = http::Request::patch(format!("/api/v1/nodes/{path}"));
-        let request =
-            request.header("content-type", "application/merge-patch+json").body(patch.to_string().into());
+        let request = request.header("content-type", kind).body(patch.to_string().into());
         self.cluster.client.request_text(request.unwrap()).await.unwrap();
     }
 
-    pub async fn patch_all(&self, subresource: &str, patch: &Value) {
-        let each = async |i| self.blind_patch(&format!("n-{i}{subresource}"), patch).await;
+    pub async fn patch_all(&self, kind: &str, subresource: &str, patch: &Value) {
+        let each = async |i| self.blind_patch(kind, &format!("n-{i}{subresource}"), patch).await;
         stream::iter(0..self.size).for_each_concurrent(16, each).await;
     }
 
-    /// Gives every contender the same nodes to start from.
+    /// Gives every contender the same nodes to start from. They keep their `managedFields`, as real ones do: without
+    /// them the API server skips much of its work.
     pub async fn reset(&self) {
-        let patch =
-            json!({"metadata": {"annotations": null, "managedFields": [{}]}, "spec": {"taints": null}});
-        self.patch_all("", &patch).await;
+        let patch = json!({"metadata": {"annotations": null}, "spec": {"taints": null}});
+        self.patch_all(STRATEGIC, "", &patch).await;
     }
 
     /// Panics unless every node has the taint with this value.

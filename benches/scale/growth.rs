@@ -6,7 +6,7 @@ use serde_json::json;
 use testbed::{Controller, eventually_within};
 
 use crate::{
-    fleet::{self, Fleet, PATIENCE},
+    fleet::{self, Fleet, PATIENCE, STRATEGIC},
     table::Table,
     usage::{cpu_seconds, peak_mib, writes},
 };
@@ -31,7 +31,7 @@ pub async fn quiet(fleet: &Fleet, rounds: usize, table: &mut Table) {
 
         let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": jiff::Timestamp::now().to_string()});
         let cpu = cpu_seconds(id);
-        fleet.patch_all("/status", &json!({"status": {"conditions": [ready]}})).await;
+        fleet.patch_all(STRATEGIC, "/status", &json!({"status": {"conditions": [ready]}})).await;
         // The watch is in order, so once this node is planned every heartbeat has been seen.
         cluster.join(&format!("marker-{round}"), "marker=").await;
         await_plans(&controller, plans + 1.0).await;

@@ -7,7 +7,7 @@ use kube::core::WatchEvent;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::fleet::{self, Fleet};
+use crate::fleet::{self, Fleet, STRATEGIC};
 
 /// Sees the nodes that it joins, and no others.
 pub struct Prober<'a> {
@@ -60,7 +60,7 @@ pub async fn with_bare_writer<T>(fleet: &Fleet, story: impl Future<Output = T>) 
     let write = async {
         while let Some(node) = events.next().await {
             if !node.is_tainted() {
-                fleet.blind_patch(node.metadata["name"].as_str().unwrap(), &patch).await;
+                fleet.blind_patch(STRATEGIC, node.metadata["name"].as_str().unwrap(), &patch).await;
             }
         }
     };
@@ -86,7 +86,8 @@ impl<'a> Prober<'a> {
 
     pub async fn drift(&mut self, i: usize) -> f64 {
         let fleet = self.fleet;
-        self.time(fleet.blind_patch(&format!("probe-{i}"), &json!({"spec": {"taints": null}}))).await
+        self.time(fleet.blind_patch(STRATEGIC, &format!("probe-{i}"), &json!({"spec": {"taints": null}})))
+            .await
     }
 
     async fn time(&mut self, cause: impl Future<Output = ()>) -> f64 {

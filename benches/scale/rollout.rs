@@ -5,23 +5,24 @@ use std::time::Instant;
 use serde_json::json;
 
 use crate::{
-    fleet::{self, Fleet, GROUP},
+    fleet::{self, Fleet, GROUP, JSON_MERGE, STRATEGIC},
     latency::{self, Prober},
     table::{Table, quantile},
     usage::{cpu_seconds, peak_mib, writes},
 };
 
-pub const CONTENDERS: [&str; 3] = ["bare writer", "taintkeeper", "kubectl taint"];
+pub const CONTENDERS: [&str; 4] = ["bare writer", "taintkeeper", "bare, JSON merge", "kubectl taint"];
 const PROBES: usize = 100;
 
 pub async fn round(fleet: &Fleet, round: usize, table: &mut Table) {
-    let mut results = [const { Vec::new() }; 3];
+    let mut results = [const { Vec::new() }; CONTENDERS.len()];
     // The order rotates, so that no contender always meets the warmest server.
-    for i in (0..3).map(|i| (i + round) % 3) {
+    for i in (0..CONTENDERS.len()).map(|i| (i + round) % CONTENDERS.len()) {
         fleet.reset().await;
         results[i] = match i {
-            0 => bare_writer(fleet).await,
+            0 => bare_writer(fleet, table).await,
             1 => taintkeeper(fleet, table).await,
+            2 => vec![blind_rollout(fleet, JSON_MERGE, CONTENDERS[2], table).await],
             _ => kubectl(fleet).await,
         };
     }
@@ -33,13 +34,34 @@ pub async fn round(fleet: &Fleet, round: usize, table: &mut Table) {
         }
         table.add(&format!("{what}, taintkeeper / bare writer"), results[1][i] / results[0][i]);
     }
+    table.add("Taint all, taintkeeper / bare, JSON merge", results[1][0] / results[2][0]);
 }
 
-async fn bare_writer(fleet: &Fleet) -> Vec<f64> {
-    let began = Instant::now();
-    fleet.patch_all("", &json!({"spec": {"taints": fleet::taints("a")}})).await;
+/// Notes the CPU that a writer and the API server spend on a rollout.
+async fn metered<T>(
+    fleet: &Fleet,
+    (name, process): (&str, u32),
+    table: &mut Table,
+    rollout: impl Future<Output = T>,
+) -> T {
+    let used = || [process, fleet.cluster.api_server.process_id()].map(cpu_seconds);
+    let (before, result, after) = (used(), rollout.await, used());
+    for (i, whose) in ["its own", "the API server's"].iter().enumerate() {
+        table.add(&format!("CPU to taint all, {name}, {whose}, s"), after[i] - before[i]);
+    }
+    result
+}
+
+async fn blind_rollout(fleet: &Fleet, kind: &str, name: &str, table: &mut Table) -> f64 {
+    let (patch, began) = (json!({"spec": {"taints": fleet::taints("a")}}), Instant::now());
+    metered(fleet, (name, std::process::id()), table, fleet.patch_all(kind, "", &patch)).await;
     let took = began.elapsed().as_secs_f64();
     fleet.verify("a").await;
+    took
+}
+
+async fn bare_writer(fleet: &Fleet, table: &mut Table) -> Vec<f64> {
+    let took = blind_rollout(fleet, STRATEGIC, CONTENDERS[0], table).await;
     let [join, drift] = latency::with_bare_writer(fleet, delays(fleet)).await;
     vec![took, join, drift]
 }
@@ -57,7 +79,9 @@ async fn taintkeeper(fleet: &Fleet, table: &mut Table) -> Vec<f64> {
     let server_cpu = || cpu_seconds(cluster.api_server.process_id());
     let (before, server_before) = (writes(cluster).await, server_cpu());
     let controller = fleet.controller().await;
-    let took = fleet.declare(&controller, "bench", &fleet::policy("a"), size).await;
+    let policy = fleet::policy("a");
+    let rollout = fleet.declare(&controller, "bench", &policy, size);
+    let took = metered(fleet, (CONTENDERS[1], controller.process.id()), table, rollout).await;
     cluster.await_synced("bench", size as i64).await;
     let (cpu, server) = (cpu_seconds(controller.process.id()), server_cpu() - server_before);
     table.add("CPU to start and taint all, s", cpu);

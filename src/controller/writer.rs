@@ -1,7 +1,8 @@
 //! The only code that writes Nodes.
 //!
-//! A write is one merge patch that carries the version read. Server-side apply would replace other writers'
-//! taints, and a JSON patch's failed `test` cannot be told from a validation error.
+//! A write is one strategic merge patch that carries the version read. `spec.taints` has no merge key, so the patch
+//! replaces the list. A JSON merge patch would mean the same, but costs the API server more. Server-side apply would
+//! replace other writers' taints, and a JSON patch's failed `test` cannot be told from a validation error.
 
 use std::collections::BTreeSet;
 
@@ -75,8 +76,9 @@ impl Write {
 
     pub async fn send(&self, client: Client) -> Outcome {
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let patch = Patch::Strategic(&self.patch);
         // Asking for the metadata alone spares both sides the rest of the Node.
-        match Api::<Node>::all(client).patch_metadata(&self.node, &params, &Patch::Merge(&self.patch)).await {
+        match Api::<Node>::all(client).patch_metadata(&self.node, &params, &patch).await {
             Ok(node) if node.metadata.resource_version.as_deref() == Some(&self.version) => Outcome::Refused(
                 "the patch was accepted but changed nothing; look for a mutating webhook on Nodes".into(),
             ),

@@ -62,6 +62,44 @@ async fn an_entry_goes_when_it_is_edited_out_and_an_admins_taint_stays() {
     }
 }
 
+/// A strategic merge patch merges some lists by key, and the API server rebuilds the whole node around it.
+#[tokio::test]
+async fn a_write_replaces_the_taints_and_leaves_the_rest_of_the_node_as_it_was() {
+    let (cluster, _controller) = start().await;
+    let taint = |key, effect| json!({"key": key, "effect": effect});
+    let theirs =
+        json!({"key": "k", "value": "v", "effect": "NoExecute", "timeAdded": "2020-01-02T03:04:05Z"});
+    let address = |address| json!({"type": "InternalIP", "address": address});
+    let node = json!({
+        "metadata": {"name": "n1", "labels": {"old": ""}, "finalizers": ["b.example/x", "a.example/x"]},
+        "spec": {
+            "podCIDRs": ["fd00::/64", "10.0.0.0/24"],
+            "unschedulable": true,
+            "taints": [taint("z", "NoSchedule"), taint("k", "NoSchedule"), theirs],
+        },
+        "status": {"addresses": [address("10.0.0.2"), address("10.0.0.1")], "capacity": {"cpu": "1500m"}},
+    });
+    cluster.create("/api/v1/nodes", &node).await;
+    let mut expected = cluster.node("n1").await.0;
+    let spec = "{nodeNames: [n1], taints: [{key: k, effect: PreferNoSchedule}], annotations: {note: $patch}, \
+                remove: {taints: [{key: k, effect: NoSchedule}], labels: [old]}}";
+    cluster.declare("p", spec).await;
+    cluster.await_synced("p", 1).await;
+
+    let found = cluster.node("n1").await;
+    let taints = expected["spec"]["taints"].as_array_mut().unwrap();
+    taints.remove(1);
+    taints.push(taint("k", "PreferNoSchedule"));
+    let metadata = expected["metadata"].as_object_mut().unwrap();
+    metadata.remove("labels");
+    metadata
+        .insert("annotations".into(), json!({"note": "$patch", "taintkeeper.dev/applied": found.record()}));
+    for field in ["resourceVersion", "managedFields"] {
+        metadata.insert(field.into(), found.0["metadata"][field].clone());
+    }
+    assert_eq!((found.0, cluster.node_writes()), (expected, 1));
+}
+
 #[tokio::test]
 async fn a_node_is_kept_right_as_it_drifts_is_recreated_and_is_relabelled() {
     let (cluster, controller) = start().await;
