@@ -29,7 +29,8 @@ struct Agent {
     selector: Option<Selector>,
     /// The node and the name of each Ready pod.
     ready: BTreeSet<(Name, Name)>,
-    fault: Option<String>,
+    set_fault: Option<String>,
+    pods_fault: Option<String>,
 }
 
 #[derive(Default)]
@@ -68,7 +69,8 @@ impl Agents {
 
     /// Why this DaemonSet's pods cannot be seen.
     pub fn fault(&self, set: &DaemonSetRef) -> Option<&str> {
-        self.agents.get(set)?.fault.as_deref()
+        let agent = self.agents.get(set)?;
+        agent.set_fault.as_deref().or(agent.pods_fault.as_deref())
     }
 
     /// Waits until an agent becomes Ready, or stops being so, and returns its node. Cancelling it loses nothing.
@@ -90,9 +92,9 @@ impl Agents {
         let Some(agent) = self.agents.get_mut(&set) else { return };
         let selector = match found {
             Ok(found) => found.and_then(|found| Selector::try_from(found.spec?.selector).ok()),
-            Err(advice) => return agent.fault = Some(advice),
+            Err(advice) => return agent.set_fault = Some(advice),
         };
-        agent.fault = selector.is_none().then(|| "that DaemonSet does not exist".into());
+        agent.set_fault = selector.is_none().then(|| "that DaemonSet does not exist".into());
         if selector != agent.selector {
             let pods = selector.as_ref().map_or_else(
                 || stream::empty().boxed(),
@@ -108,7 +110,7 @@ impl Agents {
                 },
             );
             self.pods.insert(set, pods);
-            agent.selector = selector;
+            (agent.selector, agent.pods_fault) = (selector, None);
             agent.ready.clear();
         }
     }
@@ -124,11 +126,11 @@ impl Agents {
                 return None;
             }
             Ok(Event::InitDone) => {
-                agent.fault = None;
+                agent.pods_fault = None;
                 return None;
             }
             Err(advice) => {
-                agent.fault = Some(advice);
+                agent.pods_fault = Some(advice);
                 return None;
             }
         };

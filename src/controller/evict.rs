@@ -1,5 +1,7 @@
 //! Carries out a [`Visit`]. It is the only code that evicts pods.
 
+use std::time::Instant;
+
 use k8s_openapi::api::core::v1;
 use kube::{
     Api, Client,
@@ -28,11 +30,16 @@ pub async fn visit(link: &Link, client: Client, visit: &Visit, revision: Revisio
     };
     link.recovered(LIST_PODS);
     let (mut sight, to_evict) = visit.look(&pods);
-    if !visit.dry_run && !to_evict.is_empty() && !is_still_wanted(client.clone(), visit, revision).await {
-        sight.obstacle = Some("a live read does not confirm the policy, so nothing is evicted".into());
-        return sight;
-    }
+    let mut confirmed: Option<Instant> = None;
     for pod in to_evict {
+        if !visit.dry_run && confirmed.is_none_or(|at| at.elapsed() > link::FRESH) {
+            if !is_still_wanted(client.clone(), visit, &revision).await {
+                sight.obstacle =
+                    Some("a live read does not confirm the policy, so nothing is evicted".into());
+                break;
+            }
+            confirmed = Some(Instant::now());
+        }
         let result = evict(client.clone(), pod, visit.dry_run).await;
         let label = match &result {
             Ok(()) => {
@@ -74,11 +81,11 @@ async fn read_pods(client: Client, visit: &Visit) -> kube::Result<Vec<Pod>> {
 }
 
 /// A pause or an edit must stop evictions even while a watch is behind.
-async fn is_still_wanted(client: Client, visit: &Visit, revision: Revision) -> bool {
+async fn is_still_wanted(client: Client, visit: &Visit, revision: &Revision) -> bool {
     let by_name = ListParams::default().fields(&format!("metadata.name={}", visit.policy));
     let (policies, nodes) = (Api::<StoredPolicy>::all(client.clone()), Api::<v1::Node>::all(client));
     let (policies, node) = tokio::join!(policies.list_metadata(&by_name), nodes.get_metadata(&visit.node));
-    policies.is_ok_and(|found| found.iter().any(|policy| wire::revision(&policy.metadata) == revision))
+    policies.is_ok_and(|found| found.iter().any(|policy| wire::revision(&policy.metadata) == *revision))
         && node.is_ok_and(|node| !policy::is_paused(&node.metadata))
 }
 

@@ -22,8 +22,8 @@ pub const WATCH_SECONDS: u32 = 44;
 /// Below the 5 s margin after which kube's watcher would reconnect without a word.
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-/// A node's patch that has waited longer than this may rest on a policy that was since paused or edited.
-const FRESH: Duration = Duration::from_secs(1);
+/// A node's patch or an eviction that has waited longer than this may rest on a policy that was since paused or edited.
+pub const FRESH: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Link {
@@ -56,15 +56,15 @@ impl Link {
                 }
                 let writes_node = request.method() == http::Method::PATCH
                     && request.uri().path().contains("/api/v1/nodes/");
-                if writes_node && pause > FRESH {
+                let is_eviction = request.uri().path().ends_with("/eviction");
+                if (writes_node || is_eviction) && pause > FRESH {
                     return Err(
                         "the API server asked for a pause (HTTP 429), so the plan is made again".into()
                     );
                 }
-                // A disruption budget refuses with 429 too, which says nothing of the server's load.
-                let is_eviction = request.uri().path().ends_with("/eviction");
                 let response = timeout(DEADLINE, inner.send(request)).await;
                 let response = response.map_err(|_| format!("no answer within {DEADLINE:?}"))??;
+                // A disruption budget refuses with 429 too, which says nothing of the server's load.
                 if response.status() == http::StatusCode::TOO_MANY_REQUESTS && !is_eviction {
                     let asked = response.headers().get(http::header::RETRY_AFTER);
                     let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(1);

@@ -175,7 +175,7 @@ fn describe(state: &State, policy: &Policy, reason: Reason, node: &str) -> Strin
     if reason == Reason::EvictionRefused {
         return state.drain.obstacle(&policy.name, node).unwrap_or_default().into();
     }
-    let mut message = status::describe(reason, &policy.name, &state.explain(&tracked.node));
+    let mut message = status::describe(reason, &policy.name, &state.plan_uncounted(&tracked.node));
     if reason == Reason::StartupStuck {
         let unseen =
             policy.daemon_sets().filter_map(|set| Some(format!("; {set}: {}", state.agents.fault(set)?)));
@@ -201,7 +201,7 @@ fn evictions(state: &State, policy: &Name) -> Evictions {
 }
 
 fn count_stuck(state: &State, tracked: &Tracked) {
-    for note in state.explain(&tracked.node).notes {
+    for note in state.plan_uncounted(&tracked.node).notes {
         if let Finding::Starting { until } = &note.finding {
             let labels = [
                 ("policy", note.policy.to_string()),

@@ -41,11 +41,11 @@ impl State {
 
     pub fn plan(&self, node: &Node) -> Plan {
         self.metrics.plans.inc();
-        self.explain(node)
+        self.plan_uncounted(node)
     }
 
-    /// A plan that only words a report, and so is not counted as work.
-    pub fn explain(&self, node: &Node) -> Plan {
+    /// For a second look at a node, which `plans_total` leaves out.
+    pub fn plan_uncounted(&self, node: &Node) -> Plan {
         plan::plan(&self.policies.current, node, &Facts { state: self, node: &node.name })
     }
 }

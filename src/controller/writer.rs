@@ -1,8 +1,8 @@
 //! The only code that writes Nodes.
 //!
 //! A write is one strategic merge patch that carries the version read. `spec.taints` has no merge key, so the patch
-//! replaces the list. A JSON merge patch would mean the same, but costs the API server more. Server-side apply would
-//! replace other writers' taints, and a JSON patch's failed `test` cannot be told from a validation error.
+//! replaces the list. A key that begins with `$` would be a directive, and neither a policy nor the record can hold one.
+//! docs/architecture.md says why no other kind of patch will do.
 
 use std::collections::BTreeSet;
 
@@ -15,6 +15,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::link;
 use crate::{
@@ -98,7 +99,9 @@ impl Write {
 
     /// Names the writer whose change this write undoes. It must be asked first, since the write takes the field over.
     pub async fn rival(&self, client: Client) -> Option<String> {
-        let node = Api::<Node>::all(client).get_metadata(&self.node).await.ok()?;
+        let nodes = Api::<Node>::all(client);
+        // The name is not worth letting the plan grow old.
+        let node = timeout(link::FRESH / 2, nodes.get_metadata(&self.node)).await.ok()?.ok()?;
         let mut others = node.metadata.managed_fields?;
         others.retain(|entry| entry.manager.as_deref() != Some(FIELD_MANAGER));
         let owns = |manager: &ManagedFieldsEntry| self.plan.changes.iter().any(|it| owns(manager, &it.entry));

@@ -8,7 +8,7 @@ use std::{
 
 use proptest::{prelude::RngExt, test_runner::TestRunner};
 use serde_json::{Value, json};
-use testbed::{NodeView, Version, eventually, eventually_within, stays};
+use testbed::{Fault, NodeView, Version, eventually, eventually_within, stays};
 
 use crate::*;
 
@@ -181,27 +181,57 @@ async fn a_budget_of_zero_blocks_its_node_alone_until_it_is_lifted() {
     cluster.with_kubelets(POD_DELAY, story).await;
 }
 
+async fn add_pod(cluster: &Cluster, name: &str, node: &str) {
+    let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}]});
+    cluster.create(PODS, &json!({"metadata": {"name": name}, "spec": spec})).await;
+}
+
+async fn leaving_pods(cluster: &Cluster) -> String {
+    let pods = cluster.list(PODS).await;
+    let leaving = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string());
+    leaving.map(|pod| pod["metadata"]["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+}
+
+fn watches_policies(request: &str) -> bool {
+    request.contains("nodetaintpolicies?") && request.contains("watch=true")
+}
+
+#[tokio::test]
+async fn a_pause_during_a_slow_eviction_stops_the_next_even_while_the_watch_lags() {
+    let cluster = with_workloads(1, 0).await;
+    for pod in ["a", "b", "c"] {
+        add_pod(&cluster, pod, "old-0").await;
+    }
+    let proxy = Proxy::start(&cluster, &cluster.kubeconfig_of("taintkeeper")).await;
+    let _controller = cluster.spawn_controller(BINARY, &proxy.kubeconfig, &[]).ready().await;
+    let evicts = |request: &str| request.contains("/eviction") && !request.contains("dryRun");
+    proxy.inject(move |request| evicts(request).then_some(Fault::Hold));
+    cluster.declare("p", &drain("1")).await;
+    cluster.await_taints("old-0", &[WAITING, CLOSED]).await;
+    let leaving = async || leaving_pods(&cluster).await;
+    stays(2, "the pods", leaving).await;
+
+    proxy.inject(move |request| (evicts(request) || watches_policies(request)).then_some(Fault::Hold));
+    cluster.pause_policy("p", true).await;
+    proxy.inject(|request| watches_policies(request).then_some(Fault::Hold));
+    eventually("the eviction under way", leaving, |pods| !pods.is_empty()).await;
+    stays(2, "the pods", leaving).await;
+    assert_eq!(leaving().await, "a");
+}
+
 /// With no kubelets, an evicted pod stays until the test deletes it, and so its node stays closed.
 #[tokio::test]
 async fn pausing_editing_or_deleting_the_policy_stops_the_evictions() {
     let cluster = with_workloads(3, 0).await;
-    let add_pod = async |name: &str, node: &str| {
-        let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}]});
-        cluster.create(PODS, &json!({"metadata": {"name": name}, "spec": spec})).await;
-    };
     let finish = async |name: &str| {
         cluster
             .send(None, "DELETE", &format!("{PODS}/{name}"), &json!({"gracePeriodSeconds": 0}))
             .await
             .unwrap();
     };
-    let leaving = async || {
-        let pods = cluster.list(PODS).await;
-        let leaving = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string());
-        leaving.map(|pod| pod["metadata"]["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
-    };
+    let leaving = async || leaving_pods(&cluster).await;
     for (pod, node) in [("a", "old-0"), ("b", "old-1"), ("c", "old-2")] {
-        add_pod(pod, node).await;
+        add_pod(&cluster, pod, node).await;
     }
     let proxy = Proxy::start(&cluster, &cluster.kubeconfig_of("taintkeeper")).await;
     let _controller = cluster.spawn_controller(BINARY, &proxy.kubeconfig, &[]).ready().await;
@@ -211,10 +241,7 @@ async fn pausing_editing_or_deleting_the_policy_stops_the_evictions() {
     assert_eq!(cluster.node("old-0").await.taints(), [WAITING, CLOSED]);
 
     // Not even a controller that has yet to hear of the pause evicts.
-    proxy.inject(|request| {
-        (request.contains("nodetaintpolicies?") && request.contains("watch=true"))
-            .then_some(testbed::Fault::Hold)
-    });
+    proxy.inject(|request| watches_policies(request).then_some(Fault::Hold));
     cluster.pause_policy("p", true).await;
     finish("a").await;
     cluster.await_taints("old-1", &[WAITING, CLOSED]).await;
@@ -234,7 +261,7 @@ async fn pausing_editing_or_deleting_the_policy_stops_the_evictions() {
     cluster.pause_policy("p", true).await;
     cluster.await_reason("p", "Paused").await;
     cluster.taint("old-0", "k:NoExecute-").await;
-    add_pod("d", "old-0").await;
+    add_pod(&cluster, "d", "old-0").await;
     cluster.pause_policy("p", false).await;
     eventually("the drift's eviction", leaving, |pods| pods == "b d").await;
     assert_eq!(cluster.node("old-0").await.taints(), [WAITING, CLOSED]);

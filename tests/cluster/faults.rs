@@ -146,6 +146,22 @@ async fn a_rival_is_named_and_slows_only_its_own_node() {
     assert_contains(&cluster.kubectl(&["get", "events", "--field-selector=reason=Contested"]), "by-hand");
 }
 
+/// Were it to wait, the write would rest on a plan that has grown old.
+#[tokio::test]
+async fn a_repair_does_not_wait_for_its_rivals_name() {
+    let (cluster, proxy, _controller) = start_proxied(&[]).await;
+    tainted_node(&cluster).await;
+    proxy.fail("GET /api/v1/nodes/n1", Fault::Hold);
+    for _ in 0..6 {
+        cluster.taint("n1", "web=theirs:NoSchedule").await;
+        // Less than the deadline of the request that is held.
+        let (patience, taints) = (Duration::from_secs(12), async || cluster.node("n1").await.taints());
+        eventually_within(patience, "the repair", taints, |taints| *taints == [WEB_TAINT]).await;
+    }
+    let problems = cluster.await_reason("web", "Contested").await.problems();
+    assert_contains(&problems, "another writer keeps undoing");
+}
+
 #[tokio::test]
 async fn a_swallowed_watch_shows_in_a_metric_and_is_replaced_within_90_seconds() {
     let (cluster, proxy, controller) = start_proxied(&[]).await;

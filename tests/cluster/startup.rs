@@ -1,7 +1,7 @@
 //! Startup taints come exactly once, and go when their agent is ready.
 
 use serde_json::json;
-use testbed::{eventually, node_json};
+use testbed::{Fault, eventually, node_json};
 
 use crate::{admission::admitting, *};
 
@@ -83,6 +83,36 @@ async fn a_node_condition_takes_off_a_taint_from_the_kubelets_flag_and_a_stuck_n
     cluster.report("n1", "NetworkReady", "False").await;
     unwritten_for(1, &cluster).await;
     assert_eq!(cluster.node_writes(), 1);
+}
+
+#[tokio::test]
+async fn a_fault_in_watching_the_agents_pods_is_told_until_it_ends() {
+    let (cluster, proxy, _controller) = start_proxied(&["--stuck-after=0s"]).await;
+    cluster.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "all",
+        "--clusterrole=cluster-admin",
+        "--user=taintkeeper",
+    ]);
+    declare_agent(&cluster).await;
+    proxy.fail("GET /api/v1/namespaces/default/pods", Fault::Answer(403));
+    cluster.join("gpu-0", "").await;
+    cluster.taint("gpu-0", TAINT).await;
+    cluster.declare("gpu", UNTIL_AGENT).await;
+    let is_told =
+        async || cluster.policy("gpu").await.problems().contains("not allowed to list and watch pods");
+    eventually("the fault", is_told, |told| *told).await;
+
+    // Good news from the DaemonSet's own watch says nothing of its pods.
+    proxy.fail("GET /api/v1/namespaces/default/pods", Fault::Hold);
+    cluster.kubectl(&["annotate", "daemonset", "agent", "a=b"]);
+    cluster.join("gpu-1", "").await;
+    eventually("a new status", async || cluster.policy("gpu").await.counts().0, |selected| *selected == 2)
+        .await;
+    assert!(is_told().await);
+    proxy.heal();
+    eventually("its end", is_told, |told| !told).await;
 }
 
 #[tokio::test]

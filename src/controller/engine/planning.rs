@@ -53,7 +53,7 @@ impl Engine {
         if tracked.summary.has_gates || !plan.gates.is_empty() {
             self.track(name, &plan.gates, now);
             // Tracking may have decided a gate at once, or reopened one.
-            plan = self.state.explain(&self.state.nodes.nodes[name].node);
+            plan = self.state.plan_uncounted(&self.state.nodes.nodes[name].node);
         }
         let Some(tracked) = self.state.nodes.nodes.get_mut(name) else { return };
         if plan.unreadable_record != tracked.summary.unreadable_record {
