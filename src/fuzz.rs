@@ -81,7 +81,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded(3000))]
+        #![proptest_config(seeded(5000))]
 
         #[test]
         fn records(text in mangled(include_str!("../tests/fixtures/record-v1.txt"))) {

@@ -18,7 +18,7 @@ const PARTS: [&str; 4] = ["rollout", "quiet", "policies", "large"];
 #[tokio::main]
 async fn main() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
-    let (nodes, rounds) = (number("BENCH_NODES", 5000), number("BENCH_ROUNDS", 5));
+    let (nodes, rounds) = (number("BENCH_NODES", 5000), number("BENCH_ROUNDS", 9));
     let named: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     assert!(named.iter().all(|name| PARTS.contains(&&**name)), "the parts are {PARTS:?}");
     let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);

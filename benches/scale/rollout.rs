@@ -34,7 +34,7 @@ pub async fn round(fleet: &Fleet, round: usize, table: &mut Table) {
         }
         table.add(&format!("{what}, taintkeeper / bare writer"), results[1][i] / results[0][i]);
     }
-    table.add("Taint all, taintkeeper / bare, JSON merge", results[1][0] / results[2][0]);
+    table.add("Taint all, bare, JSON merge / bare writer", results[2][0] / results[0][0]);
 }
 
 /// Notes the CPU that a writer and the API server spend on a rollout.

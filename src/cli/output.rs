@@ -94,6 +94,9 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 
 /// Tells the user something on standard error.
 pub fn tell(text: impl AsRef<str>) {
+    if cfg!(fuzzing) {
+        return;
+    }
     for line in text.as_ref().lines() {
         if cfg!(test) {
             // The test harness captures only this macro, which would panic on a closed pipe.

@@ -92,6 +92,8 @@ fn rules() -> Vec<(String, String, &'static str, &'static str)> {
         ("a.b/c", "A.b/c"),
         ("a/b", "a/"),
         ("a-b", "a b"),
+        // In the controller's patch, this key would be an order to the API server.
+        ("patch", "$patch"),
         (&x(63), &x(64)),
         (&format!("{}/a", x(253)), &format!("{}/a", x(254))),
     ] {
@@ -108,6 +110,12 @@ fn rules() -> Vec<(String, String, &'static str, &'static str)> {
         "annotations: {'a b': c}",
         "spec.annotations",
         "key a b must be",
+    );
+    rule(
+        "annotations: {patch: b}",
+        "annotations: {$patch: replace}",
+        "spec.annotations",
+        "key $patch must be",
     );
     let valued = |value: &str| format!("taints: [{{key: a, value: '{value}', effect: NoExecute}}]");
     rule(&valued("a.b"), &valued("a:b"), "spec.taints[0].value", "must be empty, or");

@@ -57,6 +57,7 @@ fn a_line_that_no_policy_could_cause_is_damage() {
         "label kubernetes.io/os=linux by p",
         "label a=b by p was \"not a value\"",
         "label a=b by p was b",
+        "label $patch=b by p was \"replace\"",
         "annotation taintkeeper.dev/paused=\"true\" by p",
         "annotation a=\"open by p",
         "twin a:NoExecute by p",
