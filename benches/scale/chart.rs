@@ -15,7 +15,7 @@ pub fn draw(table: &Table, nodes: usize, path: &str) -> anyhow::Result<()> {
         .margin(12)
         .x_label_area_size(24)
         .y_label_area_size(140)
-        .build_cartesian_2d(0.0..longest * 1.15, (0..last).into_segmented())?;
+        .build_cartesian_2d(0.0..longest * 1.45, (0..last).into_segmented())?;
     let label = |row: &SegmentValue<usize>| match row {
         SegmentValue::CenterOf(row) => CONTENDERS[last - row].into(),
         _ => String::new(),
@@ -34,9 +34,8 @@ pub fn draw(table: &Table, nodes: usize, path: &str) -> anyhow::Result<()> {
             Histogram::horizontal(&chart).style(colour.filled()).margin(10).data([(row, median)]),
         )?;
         chart.draw_series([PathElement::new([(low, middle.clone()), (high, middle.clone())], BLACK)])?;
-        chart
-            .draw_series([EmptyElement::at((high, middle))
-                + Text::new(format!("{median:.1}"), (8, -6), ("sans-serif", 16))])?;
+        let figures = Text::new(format!("{median:.1} ({low:.1}–{high:.1})"), (8, -6), ("sans-serif", 16));
+        chart.draw_series([EmptyElement::at((high, middle)) + figures])?;
     }
     Ok(area.present()?)
 }

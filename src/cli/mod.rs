@@ -22,7 +22,7 @@ use std::{process::ExitCode, time::Duration};
 use clap::{CommandFactory, Parser, Subcommand};
 use output::Verdict;
 
-/// Keeps a Kubernetes node group's taints and labels on its nodes
+/// Keeps a Kubernetes node group's taints, labels and annotations on its nodes
 #[derive(Parser)]
 #[command(
     name = "taintkeeper",

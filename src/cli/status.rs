@@ -226,10 +226,12 @@ fn page(Report { policies, drift, problems, nodes_in_no_group }: &Report) -> Pag
         diff::show(&mut page, drift);
         if policies.iter().all(|row| row.ready) {
             page.gap();
-            page.line(
-                YELLOW,
-                "The table is a controller's last report. If these changes stay, check that one is running.",
-            );
+            let advice = if policies.is_empty() {
+                "If these changes stay, check that a controller is running."
+            } else {
+                "The table is a controller's last report. If these changes stay, check that one is running."
+            };
+            page.line(YELLOW, advice);
         }
     }
     if !nodes_in_no_group.is_empty() {

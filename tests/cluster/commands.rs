@@ -263,6 +263,20 @@ async fn importing_a_cluster_gives_policies_that_change_nothing() {
 }
 
 #[tokio::test]
+async fn status_speaks_of_no_table_when_the_last_policy_is_gone() {
+    let cluster = with_crd(Options::default()).await;
+    let controller = controller(&cluster, &[]).await;
+    cluster.join("n", "group=web").await;
+    cluster.declare("web", WEB).await;
+    cluster.await_synced("web", 1).await;
+    drop(controller);
+    cluster.delete_policy("web").await;
+    let status = run(&cluster, "status");
+    assert_contains(&status.out, "If these changes stay, check that a controller is running");
+    assert!(!status.out.contains("table"), "{status}");
+}
+
+#[tokio::test]
 async fn release_refuses_beside_a_leader_asks_and_takes_everything_back() {
     let cluster = with_crd(Options::default()).await;
     let mut controller = controller(&cluster, &["--leader-elect"]).await;
