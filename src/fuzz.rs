@@ -48,12 +48,19 @@ fn as_policies(text: &str) {
 
 /// The files of other tools, and scripts with kubelet flags.
 fn as_node_groups(text: &str) {
-    let selector = spelling::selector("any").ok();
-    for group in import::groups_in(&source(text), selector.as_ref(), None).unwrap_or_default() {
-        if let Ok(manifest) = new::manifest("p", &group.spec) {
-            assert_eq!(specs(&manifest), [group.spec]);
-        }
+    imported(text).into_iter().for_each(reads_back);
+}
+
+fn reads_back(spec: Spec) {
+    if let Ok(manifest) = new::manifest("p", &spec) {
+        assert_eq!(specs(&manifest), [spec]);
     }
+}
+
+fn imported(text: &str) -> Vec<Spec> {
+    let selector = spelling::selector("any").ok();
+    let groups = import::groups_in(&source(text), selector.as_ref(), None).unwrap_or_default();
+    groups.into_iter().map(|group| group.spec).collect()
 }
 
 fn source(text: &str) -> Source {
@@ -102,11 +109,10 @@ mod tests {
         fn kubelet_flags(
             text in "(?s)(--node-labels[= ]|--register-with-taints=|[ab]=|a:NoSchedule|[,\"' \\\\\n#$(){}`]|.){0,12}",
         ) {
-            as_node_groups(&text);
-            // So few flags cannot pass a limit, so whatever is read must be fit for a policy.
-            let selector = spelling::selector("any").ok();
-            for group in import::groups_in(&source(&text), selector.as_ref(), None).unwrap_or_default() {
-                prop_assert!(policy::decode(&json!(group.spec)).is_ok());
+            for spec in imported(&text) {
+                // So few flags cannot pass a limit, so whatever is read must be fit for a policy.
+                prop_assert!(policy::decode(&json!(spec)).is_ok());
+                reads_back(spec);
             }
         }
     }

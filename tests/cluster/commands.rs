@@ -264,11 +264,8 @@ async fn importing_a_cluster_gives_policies_that_change_nothing() {
 
 #[tokio::test]
 async fn status_speaks_of_no_table_when_the_last_policy_is_gone() {
-    let cluster = with_crd(Options::default()).await;
-    let controller = controller(&cluster, &[]).await;
-    cluster.join("n", "group=web").await;
-    cluster.declare("web", WEB).await;
-    cluster.await_synced("web", 1).await;
+    let (cluster, controller) = start().await;
+    tainted_node(&cluster).await;
     drop(controller);
     cluster.delete_policy("web").await;
     let status = run(&cluster, "status");

@@ -192,10 +192,6 @@ async fn leaving_pods(cluster: &Cluster) -> String {
     leaving.map(|pod| pod["metadata"]["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
 }
 
-fn watches_policies(request: &str) -> bool {
-    request.contains("nodetaintpolicies?") && request.contains("watch=true")
-}
-
 #[tokio::test]
 async fn a_pause_during_a_slow_eviction_stops_the_next_even_while_the_watch_lags() {
     let cluster = with_workloads(1, 0).await;

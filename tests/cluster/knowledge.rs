@@ -4,7 +4,6 @@ use testbed::{Fault, eventually};
 
 use crate::*;
 
-const LIST_POLICIES: &str = "GET /apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
 const OTHER: &str = "{nodeNames: [none]}";
 
 #[tokio::test]
@@ -94,9 +93,7 @@ async fn a_stale_cache_takes_nothing_back_but_still_enforces() {
     cluster.await_reason("db", "NoNodesSelected").await;
 
     // The controller does not hear that the policy now selects both groups.
-    proxy.inject(|request| {
-        (request.starts_with(LIST_POLICIES) && request.contains("watch=true")).then_some(Fault::Hold)
-    });
+    proxy.inject(|request| watches_policies(request).then_some(Fault::Hold));
     cluster
         .declare("web", &WEB.replace("nodeSelector: {matchLabels: {group: web}}", "nodeNames: ['*']"))
         .await;

@@ -83,9 +83,7 @@ async fn a_new_leader_with_a_stale_cache_does_not_undo_the_last_leaders_work() {
     let new = cluster.spawn_replica(BINARY, &proxy.kubeconfig, &[]).await.controller.ready().await;
     new.await_metric("policy_selected_nodes{policy=\"web\"}", Some(1.0)).await;
 
-    let is_policy_watch =
-        |request: &str| request.contains("/nodetaintpolicies?") && request.contains("watch=true");
-    proxy.inject(move |request| is_policy_watch(request).then_some(Fault::Hold));
+    proxy.inject(|request| watches_policies(request).then_some(Fault::Hold));
     cluster.declare("web", &WEB.replace("value: a", "value: b")).await;
     cluster.await_taints("n1", &["web=b:NoSchedule"]).await;
     old.controller.process.stop("TERM").await;

@@ -29,6 +29,7 @@ const PAUSED: &str = "taintkeeper.dev/paused";
 const RECORD: &str = "taintkeeper.dev/applied";
 const CRD_PATH: &str =
     "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodetaintpolicies.taintkeeper.dev";
+const LIST_POLICIES: &str = "GET /apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
 
 /// The policy of most tests, and the taint that it gives.
 const WEB: &str =
@@ -77,6 +78,10 @@ async fn start_proxied(args: &[&str]) -> (Cluster, Proxy, Controller) {
     let proxy = Proxy::start(&cluster, &cluster.kubeconfig_of("taintkeeper")).await;
     let controller = cluster.spawn_controller(BINARY, &proxy.kubeconfig, args).ready().await;
     (cluster, proxy, controller)
+}
+
+fn watches_policies(request: &str) -> bool {
+    request.starts_with(LIST_POLICIES) && request.contains("watch=true")
 }
 
 /// A cluster with the chart installed, and none of its pods running.

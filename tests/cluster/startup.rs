@@ -88,13 +88,6 @@ async fn a_node_condition_takes_off_a_taint_from_the_kubelets_flag_and_a_stuck_n
 #[tokio::test]
 async fn a_fault_in_watching_the_agents_pods_is_told_until_it_ends() {
     let (cluster, proxy, _controller) = start_proxied(&["--stuck-after=0s"]).await;
-    cluster.kubectl(&[
-        "create",
-        "clusterrolebinding",
-        "all",
-        "--clusterrole=cluster-admin",
-        "--user=taintkeeper",
-    ]);
     declare_agent(&cluster).await;
     proxy.fail("GET /api/v1/namespaces/default/pods", Fault::Answer(403));
     cluster.join("gpu-0", "").await;
