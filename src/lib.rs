@@ -3,14 +3,15 @@
 //! The product's interfaces are its CRD and its command line. This library exports only [`main`].
 
 mod admission;
+mod backoff;
 mod cli;
 mod controller;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod k8s;
 mod plan;
-mod pods;
 mod policy;
+mod rollout;
 mod telemetry;
-mod wire;
 
 pub use cli::main;

@@ -1,17 +1,20 @@
 //! The webhook that taints a Node as it registers, on API servers without MutatingAdmissionPolicy.
 
 mod certificates;
-mod keeper;
 mod review;
+mod rotator;
 
-use std::{net::TcpListener, time::Duration};
+use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum_server::tls_rustls::RustlsConfig;
 use tokio::sync::watch;
 
-use self::keeper::Keeper;
-use crate::controller::{Published, link::Link};
+use self::rotator::CertRotator;
+use crate::{k8s::ApiClient, plan::Policies};
+
+/// The current policies, once the caches have synced.
+pub type Published = Option<Arc<Policies>>;
 
 pub struct Options {
     pub namespace: String,
@@ -22,15 +25,15 @@ pub struct Options {
 
 /// Serves for ever. `serving` turns true once the API server trusts the certificate in use.
 pub async fn serve(
-    link: Link,
+    api: ApiClient,
     listener: TcpListener,
     options: Options,
     policies: watch::Receiver<Published>,
     serving: watch::Sender<bool>,
 ) -> anyhow::Result<()> {
-    let routes = review::routes(policies, link.metrics.clone());
-    let keeper = Keeper::new(link, options)?;
-    let mut current = keeper.next(None).await;
+    let routes = review::routes(policies, api.metrics.clone());
+    let rotator = CertRotator::new(&api, options)?;
+    let mut current = rotator.next(None).await?;
     let tls = RustlsConfig::from_pem(current.cert.clone().into(), current.key.clone().into()).await;
     let unusable = "cannot use the webhook's certificate; empty its Secret to have a new one made";
     let tls = tls.context(unusable)?;
@@ -38,7 +41,7 @@ pub async fn serve(
     serving.send_replace(true);
     let rotate = async {
         loop {
-            current = keeper.next(Some(&current)).await;
+            current = rotator.next(Some(&current)).await?;
             tls.reload_from_pem(current.cert.clone().into(), current.key.clone().into())
                 .await
                 .context(unusable)?;

@@ -14,12 +14,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::Published;
 use crate::{
-    controller::Published,
+    k8s::objects,
     plan::{self, Policies},
     policy::RECORD,
     telemetry::metrics::Metrics,
-    wire,
 };
 
 /// The API server itself takes no larger request.
@@ -35,7 +35,7 @@ struct Request {
     uid: String,
     operation: String,
     kind: Kind,
-    object: Option<wire::Node>,
+    object: Option<objects::Node>,
 }
 
 #[derive(Deserialize)]

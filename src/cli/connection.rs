@@ -1,12 +1,14 @@
 //! Which cluster a command talks to.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::anyhow;
 use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+
+use crate::{k8s::ApiClient, telemetry::metrics::Metrics};
 
 #[derive(clap::Args)]
 #[group(id = "connection")]
@@ -22,7 +24,11 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn config(&self) -> anyhow::Result<Config> {
+    pub async fn connect(&self) -> anyhow::Result<ApiClient> {
+        Ok(ApiClient::new(self.config().await?, Arc::new(Metrics::new()))?)
+    }
+
+    async fn config(&self) -> anyhow::Result<Config> {
         // A kubeconfig that was asked for and is broken must not lead to some other cluster.
         let asked = self.kubeconfig.is_some()
             || self.context.is_some()

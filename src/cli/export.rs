@@ -9,11 +9,11 @@ use anyhow::{Context, anyhow, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    cluster::{self, Cluster},
-    connection, files, keys, new,
+    cluster, connection, files, keys, new,
     output::{self, Verdict, tell},
 };
 use crate::{
+    k8s,
     plan::{self, Node, Policy, pods::Toleration},
     policy::{self, Operator, Spec, Taint},
 };
@@ -58,12 +58,12 @@ impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
         let (name, mut nodes) = (&*self.policy, Vec::new());
         let spec = if self.filename.is_empty() {
-            let cluster = Cluster::connect(connection).await?;
-            let spec = policy::decode(&cluster::find(&cluster.list().await?, name)?.spec)
+            let api = connection.connect().await?;
+            let spec = policy::decode(&cluster::find(&k8s::policies::list(&api).await?, name)?.spec)
                 .map_err(|_| anyhow!("policy {name} cannot be read; see: taintkeeper status {name}"))?;
             if self.target == Target::Pod && has_wildcard(&spec) && spec.labels.is_empty() {
                 let policy = Policy::new(name.into(), &spec, false);
-                nodes = cluster.nodes().await?;
+                nodes = cluster::nodes(&api).await?;
                 nodes.retain(|node| plan::why_not(&policy, node).is_empty());
             }
             spec

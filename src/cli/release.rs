@@ -8,19 +8,22 @@ use std::{
 use anyhow::{bail, ensure};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
-    cluster::{Cluster, Survey},
+    cluster::Survey,
     connection, diff,
     output::{self, Format, Page, Verdict, YELLOW, count, tell},
     status::progress_bar,
 };
 use crate::{
-    controller::writer::{Outcome, Write},
+    k8s::{
+        ApiClient,
+        nodes::{self, PatchError},
+        objects,
+    },
     plan::{Missing, Name, Plan, Policies, Why},
-    wire,
 };
 
 const WRITERS: usize = 16;
@@ -70,9 +73,9 @@ struct Report {
 
 impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
-        let cluster = Cluster::connect(connection).await?;
+        let api = connection.connect().await?;
         if !self.dry_run {
-            self.check_lease(&cluster).await?;
+            self.check_lease(&api).await?;
         }
         let policies = Policies {
             strangers: Missing::Deleted { retain: Some(false) },
@@ -80,7 +83,7 @@ impl Args {
             ..Policies::default()
         };
         let (survey, nodes) =
-            (Survey { policies, ready: Default::default() }, cluster.list::<wire::Node>().await?);
+            (Survey { policies, ready: Default::default() }, api.list::<objects::Node>().await?);
         let mut plans: Vec<Plan> = nodes.iter().map(|it| survey.plan(&it.node)).collect();
         // The policies may well exist still.
         plans.iter_mut().flat_map(|plan| &mut plan.changes).for_each(|change| change.why = Why::Released);
@@ -94,7 +97,8 @@ impl Args {
                 })
                 .collect(),
         };
-        let due: Vec<&wire::Node> = each().filter(|(_, plan)| plan.needs_write()).map(|(it, _)| it).collect();
+        let due: Vec<&objects::Node> =
+            each().filter(|(_, plan)| plan.needs_write()).map(|(it, _)| it).collect();
         if self.output == Format::Text {
             let mut page = Page::default();
             diff::show(&mut page, &report.groups);
@@ -103,12 +107,12 @@ impl Args {
         }
         if !self.dry_run && !due.is_empty() {
             if !self.yes {
-                ask(&format!("Change {} of the cluster at {}?", count(due.len(), "node"), cluster.server))?;
-                self.check_lease(&cluster).await?;
+                ask(&format!("Change {} of the cluster at {}?", count(due.len(), "node"), api.server))?;
+                self.check_lease(&api).await?;
             }
             let bar = progress_bar(due.len());
             let release =
-                async |it: &wire::Node| (it.node.name.clone(), release(&cluster, &survey, it.clone()).await);
+                async |it: &objects::Node| (it.node.name.clone(), release(&api, &survey, it.clone()).await);
             let mut results = stream::iter(due.iter().copied()).map(release).buffered(WRITERS);
             while let Some((node, result)) = results.next().await {
                 match result {
@@ -137,11 +141,9 @@ impl Args {
 
     /// Refuses if the lease is renewed, and else waits until it has run out: a pod that Helm has just uninstalled
     /// has no right left to hand it back. One that looks expired is watched too, since this clock may be wrong.
-    async fn check_lease(&self, cluster: &Cluster) -> anyhow::Result<()> {
+    async fn check_lease(&self, api: &ApiClient) -> anyhow::Result<()> {
         let held = async || {
-            let by_name = ListParams::default().fields(&format!("metadata.name={}", self.lease_name));
-            let leases = Api::<Lease>::all(cluster.client.clone()).list(&by_name).await;
-            let mut leases = leases.map_err(|error| cluster.fault("list leases", &error))?.items;
+            let mut leases = api.list_named::<Lease>(&self.lease_name).await?;
             leases.retain(|it| {
                 it.spec.iter().flat_map(|spec| &spec.holder_identity).any(|holder| !holder.is_empty())
             });
@@ -194,20 +196,21 @@ fn ask(question: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn release(cluster: &Cluster, survey: &Survey, mut node: wire::Node) -> Result<(), String> {
+async fn release(api: &ApiClient, survey: &Survey, mut node: objects::Node) -> Result<(), String> {
     for _ in 0..ATTEMPTS {
         let plan = survey.plan(&node.node);
         if !plan.needs_write() {
             return obstacle(&plan).map_or(Ok(()), |why| Err(why.into()));
         }
-        let (uid, version) = (node.uid().unwrap_or_default(), node.resource_version().unwrap_or_default());
-        match Write::new(&node.node, &uid, &version, plan).send(cluster.client.clone()).await {
-            Outcome::Written | Outcome::Gone => return Ok(()),
-            Outcome::Refused(why) | Outcome::Failed(why) => return Err(why),
-            Outcome::Conflict => {
-                let again = Api::all(cluster.client.clone()).get(&node.node.name).await;
-                node = again.map_err(|error| cluster.fault("get nodes", &error).to_string())?;
-            }
+        api.wait_out_pause().await;
+        match nodes::patch(api, &node, &plan).await {
+            Ok(()) | Err(PatchError::Gone) => return Ok(()),
+            Err(PatchError::Refused(why) | PatchError::Failed(why)) => return Err(why),
+            Err(PatchError::Conflict) => match api.get(&node.node.name).await {
+                Ok(Some(newer)) => node = newer,
+                Ok(None) => return Ok(()),
+                Err(error) => return Err(error.to_string()),
+            },
         }
     }
     Err("it keeps changing; try again".into())

@@ -2,7 +2,6 @@
 
 use std::{
     net::{SocketAddr, TcpListener},
-    sync::Arc,
     time::Duration,
 };
 
@@ -15,9 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{connection, duration};
 use crate::{
-    admission,
-    controller::{self, link::Link},
-    telemetry::{self, logs, metrics::Metrics},
+    admission, controller,
+    telemetry::{self, logs},
 };
 
 /// Run the controller
@@ -87,17 +85,16 @@ impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<()> {
         logs::init(self.log_format);
         let stop = stop_on_signal()?;
-        let config = connection.config().await?;
+        let api = connection.connect().await?;
         let (listener, webhook) =
             (bind("--listen", self.listen)?, bind("--webhook-listen", self.webhook_listen)?);
-        let namespace = self.namespace.unwrap_or_else(|| config.default_namespace.clone());
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
+        let namespace = self.namespace.unwrap_or_else(|| api.default_namespace().into());
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %api.server, "starting");
 
-        let link = Link::new(config, Arc::new(Metrics::new()));
         let (publish, policies) = watch::channel(None);
         let (announce, serving) = watch::channel(webhook.is_none());
         let synced = policies.clone();
-        let routes = telemetry::http::routes(link.metrics.clone(), move || {
+        let routes = telemetry::http::routes(api.metrics.clone(), move || {
             synced.borrow().is_some() && *serving.borrow()
         });
         let health = async {
@@ -111,7 +108,7 @@ impl Args {
                 name: self.webhook_name,
                 certificate_lifetime: self.webhook_cert_lifetime,
             };
-            admission::serve(link.clone(), listener, options, policies, announce).await
+            admission::serve(api.clone(), listener, options, policies, announce).await
         };
         let options = controller::Options {
             orphan_grace: self.orphan_grace,
@@ -119,7 +116,7 @@ impl Args {
             lease: self.leader_elect.then(|| (namespace.clone(), self.lease_name)),
         };
         tokio::select! {
-            result = controller::run(link.clone(), options, publish, stop) => result?,
+            result = controller::run(api.clone(), options, publish, stop) => result?,
             result = health => result?,
             result = admission => result?,
         }

@@ -9,14 +9,17 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 use super::{
-    cluster::{self, Cluster},
-    connection, diff,
+    cluster, connection, diff,
     output::{self, Format, PLAIN, Page, Verdict, YELLOW, tell},
 };
 use crate::{
+    k8s::{
+        ApiClient,
+        objects::{self, StoredPolicy},
+        policies,
+    },
     plan::{Name, Plan, status},
     policy::{self, Progress, Reason, Status},
-    wire::{self, StoredPolicy},
 };
 
 /// Show the policies, with drift, conflicts, pauses and the nodes in no group
@@ -79,16 +82,14 @@ struct Report {
 
 impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
-        let cluster = Cluster::connect(connection).await?;
+        let api = connection.connect().await?;
         if self.wait {
-            self.wait(&cluster).await?;
+            self.wait(&api).await?;
         }
-        let stored = cluster.list::<StoredPolicy>().await?;
-        if stored.is_empty() {
-            cluster.require_crd().await?;
-        }
+        let stored = policies::list(&api).await?;
         let policies = self.rows(&stored)?;
-        let (nodes, survey) = (cluster.nodes().await?, cluster.survey(cluster::policies(&stored)).await);
+        let (nodes, survey) =
+            (cluster::nodes(&api).await?, cluster::survey(&api, cluster::policies(&stored)).await);
         let plans: Vec<(&Name, Plan)> = nodes.iter().map(|node| (&node.name, survey.plan(node))).collect();
         let is_asked = |policy: &Name| self.policy.as_deref().is_none_or(|asked| *asked == **policy);
 
@@ -96,7 +97,7 @@ impl Args {
         for (node, plan) in &plans {
             status::findings(plan).for_each(|found| problems.entry(found).or_default().push((*node).clone()));
         }
-        for (policy, status) in stored.iter().map(|it| (wire::name(&it.metadata), it.status())) {
+        for (policy, status) in stored.iter().map(|it| (objects::name(&it.metadata), it.status())) {
             for it in status.problems.into_iter().filter(|it| it.reason.is_seen_by_controller_alone()) {
                 problems.entry((policy.clone(), it.reason, it.message)).or_default().push(it.node.into());
             }
@@ -128,10 +129,10 @@ impl Args {
         })
     }
 
-    async fn wait(&self, cluster: &Cluster) -> anyhow::Result<()> {
+    async fn wait(&self, api: &ApiClient) -> anyhow::Result<()> {
         let (bar, began, mut last) = (progress_bar(0), Instant::now(), String::new());
         loop {
-            let rows = self.rows(&cluster.list().await?)?;
+            let rows = self.rows(&policies::list_if_installed(api).await?)?;
             let unready = rows.iter().find(|row| !row.ready).filter(|_| rows.iter().all(|row| !row.stalled));
             let Some(unready) = unready else { return Ok(()) };
             if self.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
@@ -168,7 +169,7 @@ fn row(stored: &StoredPolicy) -> Row {
     let unseen =
         "no controller has seen this version of it yet; if that lasts, check that taintkeeper is running";
     Row {
-        name: wire::name(&stored.metadata),
+        name: objects::name(&stored.metadata),
         paused,
         selected_nodes: selected_nodes.unwrap_or_default(),
         synced_nodes: synced_nodes.unwrap_or_default(),

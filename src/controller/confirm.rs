@@ -8,38 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Api, Client, api::ListParams};
-
 use super::queue::Lane;
-use crate::{
-    plan::{Name, restraint::backoff, roster::Revision},
-    policy::CRD_NAME,
-    wire::{self, StoredPolicy},
-};
+use crate::plan::{Name, restraint::backoff};
 
 /// A long batch is confirmed again this often.
 const LASTS: Duration = Duration::from_secs(2);
 /// A read that races with an edit disagrees once or twice, which is no cause for distrust.
 const PATIENCE: u32 = 3;
-
-pub struct Reading {
-    pub crd: Option<String>,
-    pub policies: BTreeMap<Name, Revision>,
-}
-
-pub async fn read(client: Client) -> kube::Result<Reading> {
-    // The CRD is read last: if it is sound then, its deletion had not begun to thin out the list.
-    let list = Api::<StoredPolicy>::all(client.clone()).list_metadata(&ListParams::default()).await?;
-    let crd = Api::<CustomResourceDefinition>::all(client).get_metadata_opt(CRD_NAME).await?;
-    Ok(Reading {
-        crd: crd.and_then(|crd| wire::lasting_uid(crd.metadata)),
-        policies: list
-            .iter()
-            .map(|item| (wire::name(&item.metadata), wire::revision(&item.metadata)))
-            .collect(),
-    })
-}
 
 #[derive(Default)]
 pub struct Confirmation {

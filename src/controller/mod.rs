@@ -1,36 +1,35 @@
 //! The controller: watches, the queue, the one Node writer, rollouts, status and the lease.
 
-mod agents;
 mod confirm;
+mod daemon_sets;
 mod engine;
-mod events;
-mod evict;
-mod lease;
-pub mod link;
 mod nodes;
 mod policies;
 mod queue;
 mod report;
 mod rollouts;
 mod state;
-mod watch;
-pub mod writer;
+mod write_log;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::ready, stream};
+use futures::{StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Api, core::PartialObjectMeta, runtime::watcher::Config};
+use kube::core::PartialObjectMeta;
 use tokio::sync::watch::{Sender, channel};
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    engine::{Engine, Input},
-    lease::{Candidate, Mandate},
-    link::Link,
-    watch::{watch, watch_one},
+use self::engine::{Engine, Input};
+use crate::{
+    k8s::{
+        ApiClient,
+        lease::{LeaderElector, Leadership},
+        objects,
+        watch::{Target, watch, watch_one},
+    },
+    plan::Policies,
+    policy::CRD_NAME,
 };
-use crate::{plan::Policies, policy::CRD_NAME, wire};
 
 pub struct Options {
     pub orphan_grace: Duration,
@@ -44,34 +43,41 @@ pub type Published = Option<Arc<Policies>>;
 
 /// Runs until `stop`.
 pub async fn run(
-    link: Link,
+    link: ApiClient,
     options: Options,
     published: Sender<Published>,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let nodes = watch(&link, "nodes".into(), Api::all, Config::default());
-    let policies = watch(&link, "nodetaintpolicies".into(), Api::all, Config::default());
-    let crds = Api::<PartialObjectMeta<CustomResourceDefinition>>::all;
-    let crd = watch_one(&link, "customresourcedefinitions".into(), crds, CRD_NAME);
-    // A watch logs its own faults.
+    let nodes = watch(&link, Target::all("nodes"))?.events;
+    let policies = watch(&link, Target::all("nodetaintpolicies"))?.events;
+    let crds = Target::<PartialObjectMeta<CustomResourceDefinition>>::all("customresourcedefinitions");
+    let crd = watch_one(&link, crds, CRD_NAME)?.events;
     let inputs = stream::select_all([
-        nodes.filter_map(|event| ready(event.ok())).map(|event| Input::Node(Box::new(event))).boxed(),
-        policies.filter_map(|event| ready(event.ok())).map(|event| Input::Policy(Box::new(event))).boxed(),
-        crd.filter_map(|crd| ready(crd.ok()))
-            .map(|crd| Input::Crd(crd.and_then(|crd| wire::lasting_uid(crd.metadata))))
-            .boxed(),
+        nodes.map(|event| Input::Node(Box::new(event))).boxed(),
+        policies.map(|event| Input::Policy(Box::new(event))).boxed(),
+        crd.map(|crd| Input::Crd(crd.and_then(|crd| objects::lasting_uid(crd.metadata)))).boxed(),
     ]);
 
-    let (mandate, mandates) = channel(if options.lease.is_some() { Mandate::None } else { Mandate::Always });
+    let (mandate, mandates) =
+        channel(if options.lease.is_some() { Leadership::Follower } else { Leadership::Unelected });
     let resign = CancellationToken::new();
     let election = match &options.lease {
         Some((namespace, name)) => {
-            let (candidate, synced) = (Candidate::new(&link, namespace, name)?, published.subscribe());
-            Some(tokio::spawn(candidate.run(mandate, move || synced.borrow().is_some(), resign.clone())))
+            let (mut elector, mut synced) =
+                (LeaderElector::new(&link, namespace, name)?, published.subscribe());
+            let resign = resign.clone();
+            Some(tokio::spawn(async move {
+                let campaign = async {
+                    let _ = synced.wait_for(Option::is_some).await;
+                    elector.campaign(&mandate).await
+                };
+                resign.run_until_cancelled(campaign).await;
+                elector.resign().await;
+            }))
         }
         None => None,
     };
-    let result = Engine::new(link, &options, mandates, published)?.run(inputs.boxed(), stop).await;
+    let result = Engine::new(link, &options, mandates, published).run(inputs.boxed(), stop).await;
     resign.cancel();
     if let Some(election) = election {
         election.await?;

@@ -8,8 +8,8 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
+    k8s::objects,
     plan::{self, Name, Plan, Standing, record::Unreadable, restraint::Restraint},
-    wire,
 };
 
 const NEW_FOR: Duration = Duration::from_secs(30);
@@ -31,6 +31,16 @@ pub struct Tracked {
 }
 
 impl Tracked {
+    pub fn object(&self) -> objects::Node {
+        let metadata = kube::api::ObjectMeta {
+            name: Some(self.node.name.to_string()),
+            uid: Some(self.uid.to_string()),
+            resource_version: Some(self.version.to_string()),
+            ..Default::default()
+        };
+        objects::Node { metadata, node: self.node.clone() }
+    }
+
     pub fn age(&self, clock: Timestamp) -> Option<Duration> {
         Some(clock.duration_since(self.created?).try_into().unwrap_or_default())
     }
@@ -86,7 +96,7 @@ pub struct NodeCache {
 }
 
 impl NodeCache {
-    pub fn put(&mut self, wire::Node { metadata, node }: wire::Node, now: Instant) -> Update {
+    pub fn put(&mut self, objects::Node { metadata, node }: objects::Node, now: Instant) -> Update {
         let uid = metadata.uid.unwrap_or_default();
         let version = metadata.resource_version.unwrap_or_default().into();
         let Some(known) = self.nodes.get_mut(&node.name).filter(|known| *known.uid == *uid) else {

@@ -9,9 +9,10 @@ use std::{
 use kube::runtime::watcher::Event;
 
 use crate::{
-    plan::{Name, Policies, rollout::hold::Held, roster::Roster, status::ROLLOUT_REQUIRED},
+    k8s::objects::{self, StoredPolicy},
+    plan::{Name, Policies, roster::Roster, status::ROLLOUT_REQUIRED},
     policy::Status,
-    wire::{self, StoredPolicy},
+    rollout::hold::Held,
 };
 
 /// What writing a policy's status starts from.
@@ -121,13 +122,13 @@ impl PolicyCache {
     }
 
     fn put(&mut self, policy: StoredPolicy, now: Instant) -> Name {
-        let name = wire::name(&policy.metadata);
+        let name = objects::name(&policy.metadata);
         let decode = || {
             policy.decode().inspect_err(|faults| {
                 tracing::error!(policy = &*name, faults, "cannot decode a policy, so its entries stay as they are; correct it, or upgrade taintkeeper");
             })
         };
-        let (new, old) = (wire::revision(&policy.metadata), self.roster.members().get(&name));
+        let (new, old) = (objects::revision(&policy.metadata), self.roster.members().get(&name));
         if old.is_none_or(|old| (&old.revision.uid, old.revision.generation) != (&new.uid, new.generation)) {
             self.edited.insert(name.clone());
         }

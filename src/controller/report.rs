@@ -5,29 +5,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream};
-use jiff::Timestamp;
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-};
-use serde_json::{Value, json};
-
-use super::{
-    link::{self, Link},
-    nodes::Tracked,
-    state::State,
-    writer::FIELD_MANAGER,
-};
+use super::{nodes::Tracked, state::State};
 use crate::{
+    k8s::{self, ApiClient},
     plan::{
         self, Finding, Name, Policy,
         restraint::{Restraint, backoff},
         status::{self, Circumstances, Evictions, Subject, Tally},
     },
     policy::{Reason, Status},
-    wire::StoredPolicy,
 };
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
 
 /// Long enough for a small change to be finished, so that it costs one status write.
 const SETTLE: Duration = Duration::from_millis(150);
@@ -76,7 +65,7 @@ impl Reporter {
     }
 
     /// Sets the metrics, and returns a patch for each policy whose stored status is out of date.
-    pub fn report(&mut self, state: &mut State, now: Instant) -> Vec<(Name, Value)> {
+    pub fn report(&mut self, state: &mut State, now: Instant) -> Vec<(Name, String, Status)> {
         self.last = now;
         self.due = now + backoff(self.failures + 1, IDLE_INTERVAL, Duration::from_secs(30));
         for tracked in state.nodes.nodes.values_mut() {
@@ -109,16 +98,7 @@ impl Reporter {
             set_metrics(state, name, tally, &status);
             // The stored status is what tells the next leader of a hold, so it stays until that is reviewed.
             if stored.status.as_ref() != Some(&status) && !state.hold.is_reviewing(name) {
-                // A merge patch keeps what it does not name.
-                let mut patch =
-                    json!({"problems": null, "selectedNodes": null, "syncedNodes": null, "rollout": null});
-                for (key, value) in json!(status).as_object().into_iter().flatten() {
-                    patch[key] = value.clone();
-                }
-                patches.push((
-                    name.clone(),
-                    json!({"metadata": {"resourceVersion": stored.version}, "status": patch}),
-                ));
+                patches.push((name.clone(), stored.version.clone().unwrap_or_default(), status));
             }
         }
         patches
@@ -228,16 +208,11 @@ fn set_metrics(state: &State, name: &str, tally: &Tally, status: &Status) {
 }
 
 /// Returns whether no patch failed. One that finds its policy changed or gone is just no longer needed.
-pub async fn send(link: Link, client: Client, patches: Vec<(Name, Value)>) -> bool {
-    let api = Api::<StoredPolicy>::all(client);
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
-    let (api, params, link) = (&api, &params, &link);
+pub async fn send(api: ApiClient, patches: Vec<(Name, String, Status)>) -> bool {
+    let api = &api;
     let sends: Vec<_> = (patches.into_iter())
-        .map(|(name, patch)| async move {
-            match api.patch_status(&name, params, &Patch::Merge(patch)).await {
-                Err(error) if matches!(link::code(&error), Some(404 | 409)) => true,
-                result => link.check("patch nodetaintpolicies/status", result).is_some(),
-            }
+        .map(|(name, version, status)| async move {
+            k8s::policies::write_status(api, &name, &version, &status).await.is_ok()
         })
         .collect();
     stream::iter(sends).buffer_unordered(4).fold(true, |all, sent| async move { all && sent }).await

@@ -5,24 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kube::Client;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::{
-    evict::{self, LIST_PODS},
-    link::Link,
-    state::State,
-};
+use super::state::State;
 use crate::{
-    plan::{
-        Name,
-        restraint::backoff,
-        rollout::{
-            census::Census,
-            visit::{Sight, Visit},
-        },
-    },
-    pods,
+    k8s::{ApiClient, evictions, pods},
+    plan::{Name, restraint::backoff},
+    rollout::{DrainAttempt, DrainResult, census::Census},
 };
 
 const DRAIN_TICK: Duration = Duration::from_millis(100);
@@ -31,13 +20,13 @@ const RECOUNT: Duration = Duration::from_secs(30);
 
 pub enum Done {
     Census { census: Census, fault: Option<String>, took: Duration },
-    Visit(Visit, Sight),
+    DrainAttempt(DrainAttempt, DrainResult),
 }
 
 #[derive(Default)]
 pub struct Rollouts {
     tasks: JoinSet<Done>,
-    visits: Vec<(Visit, AbortHandle)>,
+    visits: Vec<(DrainAttempt, AbortHandle)>,
     counting: bool,
     failures: u32,
     retry_at: Option<Instant>,
@@ -60,7 +49,7 @@ impl Rollouts {
     }
 
     /// Begins what is due, and returns the nodes to plan again.
-    pub fn advance(&mut self, link: &Link, client: &Client, state: &mut State, now: Instant) -> Vec<Name> {
+    pub fn advance(&mut self, link: &ApiClient, state: &mut State, now: Instant) -> Vec<Name> {
         let mut census = Census::default();
         let mut changed = state.hold.advance(state.nodes.nodes.len(), &mut census, now);
 
@@ -78,11 +67,10 @@ impl Rollouts {
         changed.extend(moved);
         for visit in visits {
             let Some(member) = state.policies.roster.members().get(&visit.policy) else { continue };
-            let (link, client, revision, copy) =
-                (link.clone(), client.clone(), member.revision.clone(), visit.clone());
+            let (link, revision, copy) = (link.clone(), member.revision.clone(), visit.clone());
             let task = self.tasks.spawn(async move {
-                let sight = evict::visit(&link, client, &visit, revision).await;
-                Done::Visit(visit, sight)
+                let sight = evictions::attempt(&link, &visit, &revision).await;
+                Done::DrainAttempt(visit, sight)
             });
             self.visits.push((copy, task));
         }
@@ -92,7 +80,7 @@ impl Rollouts {
             state.drain.ask(&mut census, self.recount_at.is_some_and(|at| at <= now));
             if !census.nodes.is_empty() {
                 self.counting = true;
-                self.tasks.spawn(take(link.clone(), client.clone(), census));
+                self.tasks.spawn(take(link.clone(), census));
             }
         }
         // A pass looks at every gate, so passes get a tenth of the time at most.
@@ -133,10 +121,9 @@ impl Rollouts {
     }
 }
 
-async fn take(link: Link, client: Client, mut census: Census) -> Done {
+async fn take(link: ApiClient, mut census: Census) -> Done {
     let (began, nodes) = (Instant::now(), census.nodes.keys().cloned().collect::<Vec<_>>());
-    let result = pods::scan(client, &nodes, |pod| census.count(&pod.pod)).await;
-    let fault =
-        result.map(|()| link.recovered(LIST_PODS)).err().map(|error| link.complain(LIST_PODS, &error));
+    let result = pods::for_each_on(&link, &nodes, |pod| census.count(&pod.pod)).await;
+    let fault = result.err().map(|error| error.advice);
     Done::Census { census, fault, took: began.elapsed() }
 }

@@ -1,14 +1,14 @@
 //! Everything that the controller knows about the cluster.
 
+use crate::{
+    k8s::ApiClient,
+    rollout::{drain::Drain, hold::Hold},
+};
 use std::{sync::Arc, time::Duration};
 
-use super::{agents::Agents, nodes::NodeCache, policies::PolicyCache};
+use super::{daemon_sets::DaemonSetReadiness, nodes::NodeCache, policies::PolicyCache};
 use crate::{
-    plan::{
-        self, Name, Node, Plan,
-        pods::Evictor,
-        rollout::{Step, drain::Drain, hold::Hold},
-    },
+    plan::{self, Name, Node, Plan, pods::NoExecuteTaint, rollout::Step},
     policy::{DaemonSetRef, Strategy},
     telemetry::metrics::Metrics,
 };
@@ -16,21 +16,21 @@ use crate::{
 pub struct State {
     pub policies: PolicyCache,
     pub nodes: NodeCache,
-    pub agents: Agents,
+    pub agents: DaemonSetReadiness,
     pub hold: Hold,
     pub drain: Drain,
     pub metrics: Arc<Metrics>,
 }
 
 impl State {
-    pub fn new(orphan_grace: Duration, metrics: Arc<Metrics>) -> Self {
+    pub fn new(orphan_grace: Duration, api: &ApiClient) -> Self {
         Self {
             policies: PolicyCache::new(orphan_grace),
             nodes: NodeCache::default(),
-            agents: Agents::default(),
+            agents: DaemonSetReadiness::new(api.clone()),
             hold: Hold::default(),
             drain: Drain::default(),
-            metrics,
+            metrics: api.metrics.clone(),
         }
     }
 
@@ -61,10 +61,10 @@ impl plan::Facts for Facts<'_> {
     }
 
     fn has_ready_pod(&self, set: &DaemonSetRef) -> bool {
-        self.state.agents.has_ready_pod(set, self.node)
+        self.state.agents.ready_on(self.node).contains(&set)
     }
 
-    fn step(&self, policy: &Name, strategy: Option<Strategy>, taint: &Evictor) -> Step {
+    fn step(&self, policy: &Name, strategy: Option<Strategy>, taint: &NoExecuteTaint) -> Step {
         match strategy {
             None => self.state.hold.step(self.node, policy, taint),
             Some(_) => self.state.drain.step(self.node, policy, taint),

@@ -52,7 +52,7 @@ pub trait Facts {
     fn has_ready_pod(&self, set: &DaemonSetRef) -> bool;
 
     /// How far a `NoExecute` taint of a policy with this strategy has got on the node.
-    fn step(&self, policy: &Name, strategy: Option<Strategy>, taint: &pods::Evictor) -> Step;
+    fn step(&self, policy: &Name, strategy: Option<Strategy>, taint: &pods::NoExecuteTaint) -> Step;
 }
 
 /// Plans one node.

@@ -73,12 +73,12 @@ pub struct Pod {
 
 /// A `NoExecute` taint.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Evictor {
+pub struct NoExecuteTaint {
     pub key: String,
     pub value: String,
 }
 
-impl fmt::Display for Evictor {
+impl fmt::Display for NoExecuteTaint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&Entry::new(Kind::Taint(Effect::NoExecute), &self.key).spell(&self.value))
     }
@@ -95,7 +95,7 @@ impl Pod {
     }
 
     /// After how many seconds the taint evicts it, if it does. The first matching toleration decides.
-    pub fn evicted_after(&self, Evictor { key, value }: &Evictor) -> Option<i64> {
+    pub fn evicted_after(&self, NoExecuteTaint { key, value }: &NoExecuteTaint) -> Option<i64> {
         if self.mirror || self.finished {
             return None;
         }
@@ -105,7 +105,7 @@ impl Pod {
 
     /// Whether `Drain` must see it off first. A DaemonSet would put its pod back, so that is left to the real
     /// taint, and serves the node's other pods to their end.
-    pub fn is_drained_by(&self, taints: &[Evictor]) -> bool {
+    pub fn is_drained_by(&self, taints: &[NoExecuteTaint]) -> bool {
         self.daemon_set.is_none() && taints.iter().any(|taint| self.evicted_after(taint).is_some())
     }
 }

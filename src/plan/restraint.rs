@@ -15,10 +15,7 @@ const CALM: Duration = Duration::from_secs(60);
 /// A passing fault is not worth a problem in status.
 const QUIET_FAILURES: u32 = 2;
 
-/// `first`, doubled for each attempt after the first, up to `max`.
-pub fn backoff(attempt: u32, first: Duration, max: Duration) -> Duration {
-    first.saturating_mul(2u32.saturating_pow(attempt.saturating_sub(1))).min(max)
-}
+pub use crate::backoff::exponential as backoff;
 
 /// What a write does, to tell when it is done again.
 #[derive(Clone, Debug, Default)]

@@ -12,19 +12,12 @@ use std::{
 };
 
 use super::{Missing, Name, Policies, Policy};
+use crate::policy::Revision;
 
 /// Argo CD prunes a renamed policy just before it creates the new one.
 const HEIR_WAIT: Duration = Duration::from_secs(5);
 /// Admission may still name a policy for a moment after its deletion, so even an unclaimed one is remembered.
 const REMEMBER: Duration = Duration::from_secs(600);
-
-/// What identifies the content of a stored policy. Pausing is an annotation, which no generation counts.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Revision {
-    pub uid: String,
-    pub generation: i64,
-    pub paused: bool,
-}
 
 pub struct Member {
     pub revision: Revision,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::{Finding, Freeze, Name, Note, Plan, Standing, record::Unreadable};
-use crate::policy::{PAUSED, Problem, Progress, RECORD, Reason, Status};
+use crate::policy::{PAUSED, Problem, Progress, RECORD, Reason, Status, shorten};
 
 pub const ROLLOUT_REQUIRED: &str = "RolloutRequired";
 
@@ -267,13 +267,4 @@ impl Subject<'_> {
             State::Stalled => vec![condition("Ready", "False"), condition("Stalled", "True")],
         }
     }
-}
-
-/// Cuts a message to what a status or an Event may hold.
-pub fn shorten(mut message: String) -> String {
-    if message.len() > Status::MAX_MESSAGE {
-        message.truncate(message.floor_char_boundary(Status::MAX_MESSAGE - 3));
-        message.push_str("...");
-    }
-    message
 }

@@ -20,7 +20,7 @@ pub use spec::{
     DaemonSetRef, DeletionPolicy, Effect, Mode, NodeTaintPolicy, RemovedTaint, Spec, StartupTaint, Taint,
     Until,
 };
-pub use status::{Problem, Progress, Reason, Status};
+pub use status::{Problem, Progress, Reason, Status, shorten};
 pub use validate::{Fault, decode};
 
 /// The name of the CustomResourceDefinition.
@@ -29,6 +29,14 @@ pub const CRD_NAME: &str = "nodetaintpolicies.taintkeeper.dev";
 pub const RECORD: &str = "taintkeeper.dev/applied";
 /// The annotation that freezes a Node or a policy while its value is `"true"`.
 pub const PAUSED: &str = "taintkeeper.dev/paused";
+
+/// What identifies the content of a stored policy. Pausing is an annotation, which no generation counts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Revision {
+    pub uid: String,
+    pub generation: i64,
+    pub paused: bool,
+}
 
 /// Whether an object carries the paused annotation.
 pub fn is_paused(metadata: &kube::api::ObjectMeta) -> bool {

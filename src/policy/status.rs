@@ -82,6 +82,23 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// The word in status, in Events and in metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Conflict => "Conflict",
+            Self::NewerRecord => "NewerRecord",
+            Self::Refused => "Refused",
+            Self::Contested => "Contested",
+            Self::EvictionRefused => "EvictionRefused",
+            Self::Waiting => "Waiting",
+            Self::StartupStuck => "StartupStuck",
+            Self::NodePaused => "NodePaused",
+            Self::Differs => "Differs",
+            Self::DamagedRecord => "DamagedRecord",
+            Self::OwnLabelsOnly => "OwnLabelsOnly",
+        }
+    }
+
     /// Whether it takes more than a node and the policies to tell.
     pub fn is_seen_by_controller_alone(self) -> bool {
         matches!(self, Self::Refused | Self::Contested | Self::EvictionRefused | Self::StartupStuck)
@@ -99,4 +116,13 @@ impl Status {
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }
+}
+
+/// Cuts a message to what a status or an Event may hold.
+pub fn shorten(mut message: String) -> String {
+    if message.len() > Status::MAX_MESSAGE {
+        message.truncate(message.floor_char_boundary(Status::MAX_MESSAGE - 3));
+        message.push_str("...");
+    }
+    message
 }

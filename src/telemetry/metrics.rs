@@ -2,10 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, PoisonError, Weak, atomic::AtomicU64},
-    time::Instant,
+    sync::{Arc, Weak, atomic::AtomicU64},
 };
 
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -15,12 +15,13 @@ use prometheus_client::{
     },
     registry::{Metric, Registry},
 };
+use tokio::time::Instant;
 
 type Labelled<M, const N: usize = 1> = Family<[(&'static str, String); N], M>;
 
 pub struct Metrics {
     registry: Registry,
-    contacts: Mutex<BTreeMap<String, Weak<Mutex<Instant>>>>,
+    watches: Mutex<BTreeMap<String, Weak<Mutex<Instant>>>>,
     contact_age: Labelled<Gauge<f64, AtomicU64>>,
     pub selected: Labelled<Gauge>,
     pub out_of_sync: Labelled<Gauge>,
@@ -42,11 +43,11 @@ pub struct Metrics {
 
 /// When a watch last heard from the API server. Its series goes when it is dropped.
 #[derive(Clone)]
-pub struct Contact(Arc<Mutex<Instant>>);
+pub struct LastSeen(Arc<Mutex<Instant>>);
 
-impl Contact {
+impl LastSeen {
     pub fn touch(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *self.0.lock() = Instant::now();
     }
 }
 
@@ -68,7 +69,7 @@ impl Metrics {
             join_delay.clone(),
         );
         let metrics = Self {
-            contacts: Mutex::default(),
+            watches: Mutex::default(),
             contact_age: add(
                 r,
                 "watch_last_contact_age_seconds",
@@ -106,14 +107,11 @@ impl Metrics {
         metrics
     }
 
-    pub fn contact(&self, watch: &str) -> Contact {
-        let contact = Arc::new(Mutex::new(Instant::now()));
-        self.contacts
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(watch.into(), Arc::downgrade(&contact));
+    pub fn register_watch(&self, watch: &str) -> LastSeen {
+        let last_seen = Arc::new(Mutex::new(Instant::now()));
+        self.watches.lock().insert(watch.into(), Arc::downgrade(&last_seen));
         self.watch_errors.get_or_create(&[("watch", watch.into())]).inc_by(0);
-        Contact(contact)
+        LastSeen(last_seen)
     }
 
     /// Drops every series that names a policy, so that setting them again leaves none of a deleted one.
@@ -126,13 +124,13 @@ impl Metrics {
 
     pub fn render(&self) -> String {
         self.contact_age.clear();
-        self.contacts.lock().unwrap_or_else(PoisonError::into_inner).retain(|watch, contact| {
+        self.watches.lock().retain(|watch, last_seen| {
             let labels = [("watch", watch.clone())];
-            let Some(contact) = contact.upgrade() else {
+            let Some(last_seen) = last_seen.upgrade() else {
                 self.watch_errors.remove(&labels);
                 return false;
             };
-            let age = contact.lock().unwrap_or_else(PoisonError::into_inner).elapsed();
+            let age = last_seen.lock().elapsed();
             self.contact_age.get_or_create(&labels).set(age.as_secs_f64());
             true
         });

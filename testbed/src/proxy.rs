@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Instant,
 };
 
 use axum::{
@@ -29,6 +30,8 @@ pub enum Fault {
     LoseReply,
     /// Break the connection of a response that has begun.
     Cut,
+    /// Break the connection, without passing the request on.
+    Reset,
 }
 
 /// Gets a request as `METHOD /path?query`.
@@ -38,7 +41,7 @@ type Rule = Arc<dyn Fn(&str) -> Option<Fault> + Send + Sync>;
 struct Shared {
     upstream: Client,
     rule: watch::Sender<Rule>,
-    seen: watch::Sender<Vec<String>>,
+    seen: watch::Sender<Vec<(String, Instant)>>,
 }
 
 pub struct Proxy {
@@ -81,7 +84,12 @@ impl Proxy {
 
     /// How many requests that start with `prefix` have arrived.
     pub fn count(&self, prefix: &str) -> usize {
-        self.shared.seen.borrow().iter().filter(|request| request.starts_with(prefix)).count()
+        self.arrivals(|request| request.starts_with(prefix)).len()
+    }
+
+    /// When each request that is `wanted` arrived.
+    pub fn arrivals(&self, wanted: impl Fn(&str) -> bool) -> Vec<Instant> {
+        self.shared.seen.borrow().iter().filter(|(request, _)| wanted(request)).map(|(_, at)| *at).collect()
     }
 }
 
@@ -111,12 +119,17 @@ impl Shared {
 
 async fn forward(State(shared): State<Shared>, request: Request) -> Response {
     let line = format!("{} {}", request.method(), request.uri());
-    shared.seen.send_modify(|seen| seen.push(line.clone()));
+    shared.seen.send_modify(|seen| seen.push((line.clone(), Instant::now())));
     let (mut head, body) = request.into_parts();
     let Ok(body) = to_bytes(body, usize::MAX).await else { return failure(400) };
     let fault = shared.unheld(&line).await;
-    if let Some(Fault::Answer(code)) = fault {
-        return failure(code);
+    match fault {
+        Some(Fault::Answer(code)) => return failure(code),
+        Some(Fault::Reset) => {
+            let broken = futures::stream::iter([Err::<String, _>(axum::Error::new("reset"))]);
+            return Body::from_stream(broken).into_response();
+        }
+        _ => {}
     }
     head.headers.remove("authorization");
     head.headers.remove("host");

@@ -66,17 +66,24 @@ async fn no_pod_slips_onto_200_joining_nodes_with_one_of_two_webhook_replicas_de
     assert_eq!(slipped_in(&cluster).await, 0);
 }
 
-/// Prints the figures that the docs compare with.
+/// Prints the figures that the docs compare with. It also shows that `slipped_in` can count more than none.
 #[tokio::test]
 async fn with_admission_off_pods_slip_in() {
-    let cluster =
-        with_chart(Options { workloads: true, ..Options::default() }, &["admission.mode=off"]).await;
+    let cluster = with_chart(Options { workloads: true, ..best_admission() }, &["admission.mode=off"]).await;
     cluster.declare("web", WEB).await;
     let with_controller = std::env::var_os("WITH_CONTROLLER").is_some();
     let _replica = if with_controller { Some(cluster.replica(BINARY, &[]).await) } else { None };
     let slipped = slipped_in(&cluster).await;
     println!("{slipped} of 50 pods slipped in");
-    assert!(with_controller || slipped == 50);
+
+    // No webhook answers here, so the pods alone could not tell `off` from a webhook that is down.
+    assert_eq!(cluster.kubectl(&["get", "mutatingwebhookconfigurations", "--output=name"]), "");
+    assert_eq!(cluster.rehearse(&node_json("bare", "group=web")).await.unwrap().taints(), [""; 0]);
+    if with_controller {
+        cluster.await_synced("web", 200).await;
+    } else {
+        assert_eq!(slipped, 50);
+    }
 }
 
 #[tokio::test]

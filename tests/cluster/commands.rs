@@ -300,3 +300,25 @@ async fn release_refuses_beside_a_leader_asks_and_takes_everything_back() {
     let nodes = cluster.nodes().await;
     assert!(entries(&nodes) == original && nodes.iter().all(|node| node.record().is_none()));
 }
+
+#[tokio::test]
+async fn a_wrong_server_path_is_an_error_and_not_an_empty_cluster() {
+    let cluster = with_crd(Options::default()).await;
+    cluster.join("n1", "group=web").await;
+    let url = &cluster.api_server.url;
+    let kubeconfig = std::fs::read_to_string(cluster.kubeconfig()).unwrap();
+    let wrong = cluster.scratch.write("wrong", kubeconfig.replace(url, &format!("{url}/wrong")));
+    for command in [
+        "plan -f -",
+        "explain node/n1",
+        "explain pod/web",
+        "export web --for pod",
+        "import --from-cluster",
+        "release --dry-run",
+        "status",
+    ] {
+        let line = format!("{command} --kubeconfig {}", wrong.display());
+        let outcome = feed(&cluster, &line, &file(&[("web", WEB)]));
+        assert!(outcome.code == 2 && outcome.err.contains("check the server's address"), "{line}: {outcome}");
+    }
+}

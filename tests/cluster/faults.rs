@@ -92,20 +92,40 @@ async fn a_400_is_quoted_and_a_lost_reply_is_not_written_twice() {
 async fn a_429_pauses_every_write_for_as_long_as_it_asks() {
     let (cluster, proxy, controller) = start_proxied(&[]).await;
     tainted_node(&cluster).await;
-    proxy.fail("PATCH /api/v1/nodes", Fault::Answer(429));
-    let began = std::time::Instant::now();
+    proxy.fail("PATCH /api/v1/nodes/n2", Fault::Answer(429));
     cluster.join("n2", "group=web").await;
-    eventually(
-        "the 429",
-        async || controller.metric("node_writes_total{result=\"error\"}").await,
-        |n| *n >= Some(1.0),
-    )
-    .await;
+    let errors = async || controller.metric("node_writes_total{result=\"error\"}").await;
+    eventually("the 429", errors, |n| *n >= Some(1.0)).await;
     proxy.heal();
     cluster.join("n3", "group=web").await;
-    cluster.await_taints("n3", &[WEB_TAINT]).await;
-    assert!(began.elapsed() >= Duration::from_secs(2));
     cluster.await_synced("web", 3).await;
+
+    // Without the pause, n2 would be tried again after 0.5 s, and n3 at once.
+    let patches = proxy.arrivals(|request| request.starts_with("PATCH /api/v1/nodes"));
+    let [_n1, answered_429, next, ..] = patches[..] else { panic!("{patches:?}") };
+    assert!(next - answered_429 >= Duration::from_secs(2), "{patches:?}");
+}
+
+#[tokio::test]
+async fn a_watch_that_cannot_reopen_for_a_moment_resumes_without_listing_again() {
+    let (cluster, proxy, controller) = start_proxied(&[]).await;
+    tainted_node(&cluster).await;
+    let watches_nodes = |request: &str| request.contains("/nodes?") && request.contains("watch=true");
+    let lists = || proxy.arrivals(|request| request.contains("/nodes?") && !watches_nodes(request)).len();
+    let listed = lists();
+    for (node, fault) in [("n2", Fault::Answer(429)), ("n3", Fault::Reset)] {
+        let opened = proxy.arrivals(watches_nodes).len();
+        let reopened = async || proxy.arrivals(watches_nodes).len() - opened;
+        proxy.inject(move |request| watches_nodes(request).then_some(Fault::Cut));
+        eventually("the cut", reopened, |times| *times > 0).await;
+        proxy.inject(move |request| watches_nodes(request).then_some(fault));
+        cluster.join(node, "group=web").await;
+        eventually("a failed attempt", reopened, |times| *times > 1).await;
+        proxy.heal();
+        cluster.await_taints(node, &[WEB_TAINT]).await;
+    }
+    assert_eq!(lists(), listed);
+    controller.await_log("recovered: can list and watch nodes again").await;
 }
 
 #[tokio::test]
@@ -139,9 +159,16 @@ async fn a_rival_is_named_and_slows_only_its_own_node() {
         &cluster.await_reason("web", "Contested").await.problems(),
         "field manager by-hand keeps undoing",
     );
+
+    // The next three repairs wait 1 s, 2 s and 4 s, and a node that joins during the last wait goes first.
+    for _ in 0..2 {
+        cluster.taint("n1", "web=theirs:NoSchedule").await;
+        cluster.await_taints("n1", &[WEB_TAINT]).await;
+    }
     cluster.taint("n1", "web=theirs:NoSchedule").await;
     cluster.join("n2", "group=web").await;
     cluster.await_taints("n2", &[WEB_TAINT]).await;
+    assert_eq!(cluster.node("n1").await.taints(), ["web=theirs:NoSchedule"]);
     cluster.await_taints("n1", &[WEB_TAINT]).await;
     assert_contains(&cluster.kubectl(&["get", "events", "--field-selector=reason=Contested"]), "by-hand");
 }

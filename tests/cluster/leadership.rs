@@ -95,3 +95,27 @@ async fn a_new_leader_with_a_stale_cache_does_not_undo_the_last_leaders_work() {
     cluster.await_taints("n2", &["web=b:NoSchedule"]).await;
     assert_eq!(proxy.count("PATCH /api/v1/nodes/n1"), 0);
 }
+
+#[tokio::test]
+async fn a_replica_that_lost_the_lease_in_one_outage_still_logs_the_next() {
+    let cluster = with_chart(Options::default(), &["admission.mode=off"]).await;
+    let proxy = Proxy::start(&cluster, &cluster.chart_kubeconfig()).await;
+    let old = cluster.spawn_replica(BINARY, &proxy.kubeconfig, &[]).await;
+    tainted_node(&cluster).await;
+    let new = cluster.replica(BINARY, &[]).await;
+    let outage = || proxy.inject(|request| (!request.contains("watch=true")).then_some(Fault::Answer(503)));
+    let complaints = async || old.logged("overloaded or failing").len();
+
+    // Writing the status fails too, and a follower never tries that again.
+    outage();
+    cluster.join("n2", "group=web").await;
+    await_lead(&new, 30).await;
+    let polls = async || proxy.count("GET /apis/coordination.k8s.io");
+    proxy.heal();
+    let before = polls().await;
+    eventually("a look at the lease", polls, |polls| *polls > before + 1).await;
+    assert_eq!(complaints().await, 1);
+
+    outage();
+    eventually("the second outage in the log", complaints, |lines| *lines == 2).await;
+}

@@ -3,11 +3,9 @@
 mod node;
 mod pod;
 
-use anyhow::{anyhow, bail};
-use kube::{Api, Resource};
+use anyhow::bail;
 
 use super::{
-    cluster::Cluster,
     connection,
     output::{Format, Verdict},
 };
@@ -39,24 +37,14 @@ impl Args {
         let object = self.object.join("/");
         match object.split_once('/').filter(|(_, name)| crate::policy::grammar::OBJECT_NAME.allows(name)) {
             Some(("node" | "nodes" | "no", name)) => {
-                node::run(&Cluster::connect(connection).await?, name, self.output).await
+                node::run(&connection.connect().await?, name, self.output).await
             }
             Some(("pod" | "pods" | "po", name)) => {
-                let cluster = Cluster::connect(connection).await?;
-                let namespace = self.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
-                pod::run(&cluster, namespace, name, self.output).await
+                let api = connection.connect().await?;
+                let namespace = self.namespace.as_deref().unwrap_or(api.default_namespace());
+                pod::run(&api, namespace, name, self.output).await
             }
             _ => bail!("cannot explain {object:?}; write node/NAME or pod/NAME"),
         }
     }
-}
-
-/// `missing` is the error if there is no such object.
-async fn get<K>(cluster: &Cluster, api: Api<K>, name: &str, missing: String) -> anyhow::Result<K>
-where
-    K: Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
-{
-    let found =
-        api.get_opt(name).await.map_err(|error| cluster.fault(&format!("get {}", K::plural(&())), &error))?;
-    found.ok_or_else(|| anyhow!(missing))
 }

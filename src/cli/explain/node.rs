@@ -1,19 +1,22 @@
 //! Whose taint is this, why does it keep coming back, and why does that policy not select the node?
 
+use anyhow::Context;
 use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
-use kube::Api;
 use serde::Serialize;
 
 use crate::{
     cli::{
-        cluster::{self, Cluster},
-        diff, keys,
+        cluster, diff, keys,
         output::{self, BOLD, Format, PLAIN, Page, Verdict, YELLOW},
     },
-    controller::writer::owns,
+    k8s::{
+        ApiClient,
+        nodes::owns,
+        objects::{self, StoredPolicy},
+        policies,
+    },
     plan::{self, Entry, Kind, Name, Node, Plan, Policies, Want, record::Record, status},
     policy::{Effect, PAUSED, grammar::is_system_taint},
-    wire::{self, StoredPolicy},
 };
 
 #[derive(Serialize)]
@@ -43,12 +46,12 @@ struct Report {
     problems: Vec<String>,
 }
 
-pub async fn run(cluster: &Cluster, name: &str, format: Format) -> anyhow::Result<Verdict> {
+pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<Verdict> {
     let missing = format!("the cluster has no node {name}, as kubectl get nodes shows");
-    let full: v1::Node = super::get(cluster, Api::all(cluster.client.clone()), name, missing).await?;
-    let node = serde_json::from_str::<wire::Node>(&serde_json::to_string(&full)?)?.node;
-    let stored = cluster.list::<StoredPolicy>().await?;
-    let survey = cluster.survey(cluster::policies(&stored)).await;
+    let full: v1::Node = api.get(name).await?.context(missing)?;
+    let node = serde_json::from_str::<objects::Node>(&serde_json::to_string(&full)?)?.node;
+    let stored = policies::list_if_installed(api).await?;
+    let survey = cluster::survey(api, cluster::policies(&stored)).await;
     let (plan, record) = (survey.plan(&node), plan::read_record(&node).0);
     let managers = full.metadata.managed_fields.unwrap_or_default();
     let known =
@@ -61,7 +64,7 @@ pub async fn run(cluster: &Cluster, name: &str, format: Format) -> anyhow::Resul
     let labels = node.labels.iter().map(|(key, _)| Entry::new(Kind::Label, key));
     let annotations = record.claims.keys().filter(|entry| entry.kind == Kind::Annotation).cloned();
     let selection = |stored: &StoredPolicy| {
-        let name = wire::name(&stored.metadata);
+        let name = objects::name(&stored.metadata);
         let (selects, why) = (
             plan.selects(&name),
             match stored.decode() {
@@ -78,7 +81,7 @@ pub async fn run(cluster: &Cluster, name: &str, format: Format) -> anyhow::Resul
     };
     let mut problems: Vec<_> =
         status::findings(&plan).map(|(policy, _, text)| format!("{policy}: {text}")).collect();
-    for (policy, status) in stored.iter().map(|it| (wire::name(&it.metadata), it.status())) {
+    for (policy, status) in stored.iter().map(|it| (objects::name(&it.metadata), it.status())) {
         let here =
             status.problems.iter().filter(|it| it.node == name && it.reason.is_seen_by_controller_alone());
         problems.extend(here.map(|problem| format!("{policy}: {}", problem.message)));

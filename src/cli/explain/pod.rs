@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Context;
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
-use kube::Api;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     cli::{
-        cluster::{self, Cluster},
-        keys,
+        cluster, keys,
         output::{self, BOLD, Format, GREEN, PLAIN, Page, Verdict},
     },
+    k8s::{self, ApiClient},
     plan::{
         self, Entry, Kind, Name, Node, NodeTaint, Policies, Want,
         fit::{self, Obstacle},
@@ -45,10 +45,9 @@ struct Report {
     not_judged: &'static str,
 }
 
-pub async fn run(cluster: &Cluster, namespace: &str, name: &str, format: Format) -> anyhow::Result<Verdict> {
+pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -> anyhow::Result<Verdict> {
     let missing = format!("namespace {namespace} has no pod {name}; give its namespace with -n");
-    let pod: Pod =
-        super::get(cluster, Api::namespaced(cluster.client.clone(), namespace), name, missing).await?;
+    let pod: Pod = api.get_in(namespace, name).await?.context(missing)?;
     let spec = pod.spec.unwrap_or_default();
     let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
     let mut report = Report {
@@ -60,7 +59,8 @@ pub async fn run(cluster: &Cluster, namespace: &str, name: &str, format: Format)
         not_judged: NOT_JUDGED,
     };
     if report.node.is_none() {
-        let (nodes, policies) = (cluster.nodes().await?, cluster::policies(&cluster.list().await?));
+        let (nodes, policies) =
+            (cluster::nodes(api).await?, cluster::policies(&k8s::policies::list_if_installed(api).await?));
         report.groups = groups(&spec, &nodes, &policies);
         report.advice = advice(&spec, &nodes, &policies);
     }

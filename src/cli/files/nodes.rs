@@ -6,8 +6,8 @@ use anyhow::{bail, ensure};
 use serde::Deserialize;
 
 use crate::{
+    k8s::objects::{self, Conditions, FullNode, NodeMeta, NodeSpec},
     plan::Node,
-    wire::{self, Conditions, FullNode, NodeMeta, NodeSpec},
 };
 
 const MAX_MIB: u64 = 512;
@@ -32,7 +32,7 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Node>> {
             let typed = |item: Object| Object { kind: item.kind.or(implied.map(Into::into)), ..item };
             objects.extend(items.into_iter().flatten().map(typed));
             let Some(metadata) = metadata.filter(|_| kind.as_deref() == Some("Node")) else { continue };
-            let node = wire::Node::from(FullNode { metadata, spec, status }).node;
+            let node = objects::Node::from(FullNode { metadata, spec, status }).node;
             ensure!(!node.name.is_empty(), "{}: a Node has no metadata.name", source.name);
             if let Some(twice) = nodes.insert(node.name.clone(), node) {
                 bail!("{}: node {} is given twice; drop one of the two", source.name, twice.name);

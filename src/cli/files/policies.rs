@@ -117,7 +117,7 @@ impl Loaded {
                     .extend(faults.into_iter().map(|it| locate(object, it, Severity::Error)));
             }
         };
-        let policy = Policy::new(crate::wire::name(&metadata), &spec, policy::is_paused(&metadata));
+        let policy = Policy::new(crate::k8s::objects::name(&metadata), &spec, policy::is_paused(&metadata));
         if let Some(first) = self.valid.iter().find(|other| other.policy.name == policy.name) {
             let cause =
                 format!("{} is also declared at {}; rename or drop one of the two", policy.name, first.place);

@@ -11,7 +11,6 @@ use anyhow::{bail, ensure};
 
 use self::group::Group;
 use super::{
-    cluster::Cluster,
     connection,
     files::{self, Source, yaml},
     new,
@@ -52,7 +51,7 @@ impl Args {
         let mut groups = Vec::new();
         if self.from_cluster {
             groups = cluster::groups(
-                &Cluster::connect(connection).await?.nodes().await?,
+                &super::cluster::nodes(&connection.connect().await?).await?,
                 self.group_by.as_deref(),
             )?;
         }

@@ -11,13 +11,14 @@ use serde::Serialize;
 
 use super::Preview;
 use crate::{
-    cli::{cluster::Cluster, output::count},
-    plan::{
-        Name,
-        rollout::{Gate, census::Census, hold::Hold},
+    cli::output::count,
+    k8s::{
+        ApiClient,
+        pods::{self, Pod},
     },
-    pods::{self, Pod},
+    plan::{Name, rollout::Gate},
     policy::Strategy,
+    rollout::{census::Census, hold::Hold},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -81,7 +82,7 @@ pub struct Forecast {
 }
 
 pub async fn forecast(
-    cluster: Option<&Cluster>,
+    api: Option<&ApiClient>,
     preview: &Preview,
     warnings: &mut Vec<String>,
 ) -> (Forecast, Hold) {
@@ -104,13 +105,11 @@ pub async fn forecast(
             doomed.push(pod);
         }
     };
-    let seen = match cluster {
+    let seen = match api {
         _ if gates.is_empty() => Ok(()),
-        Some(cluster) => {
+        Some(api) => {
             let nodes: Vec<Name> = gates.keys().cloned().collect();
-            pods::scan(cluster.client.clone(), &nodes, keep)
-                .await
-                .map_err(|it| cluster.fault("list pods", &it).to_string())
+            pods::for_each_on(api, &nodes, keep).await.map_err(|error| error.to_string())
         }
         None => Err("--nodes uses no cluster".into()),
     };
@@ -132,8 +131,8 @@ pub async fn forecast(
     }
     forecast.evictions =
         doomed.into_iter().filter_map(|pod| eviction(gates.get(&pod.pod.node)?, pod, &hold)).collect();
-    if let Some(cluster) = cluster.filter(|_| !forecast.evictions.is_empty()) {
-        match cluster.list().await {
+    if let Some(api) = api.filter(|_| !forecast.evictions.is_empty()) {
+        match api.list().await {
             Ok(budgets) => budgets.iter().for_each(|budget| forecast.weigh(budget, warnings)),
             Err(error) => warnings.push(format!("disruption budgets were not checked: {error}")),
         }

@@ -10,13 +10,13 @@ use anyhow::ensure;
 use serde::Serialize;
 
 use super::{
-    cluster::{self, Cluster, Survey},
+    cluster::{self, Survey},
     connection, diff, files,
     output::{self, Verdict},
 };
 use crate::{
+    k8s::{objects::StoredPolicy, policies::list_if_installed},
     plan::{Freeze, Missing, Name, Node, Plan, Policies, Policy},
-    wire::StoredPolicy,
 };
 
 /// Show what applying or deleting policies would change on each node, and which pods it would evict
@@ -84,26 +84,26 @@ impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
         let declared =
             if self.filename.is_empty() { Vec::new() } else { files::policies::load_valid(&self.filename)? };
-        let cluster = if self.nodes.is_empty() { Some(Cluster::connect(connection).await?) } else { None };
-        let (nodes, stored) = match &cluster {
-            Some(cluster) => (cluster.nodes().await?, cluster.list::<StoredPolicy>().await?),
+        let api = if self.nodes.is_empty() { Some(connection.connect().await?) } else { None };
+        let (nodes, stored) = match &api {
+            Some(api) => (cluster::nodes(api).await?, list_if_installed(api).await?),
             None => (files::nodes::read(&self.nodes)?, Vec::new()),
         };
         let before = cluster::policies(&stored);
         let names = declared.iter().map(|it| it.policy.name.clone()).collect();
         let policies =
             self.overlay(before.clone(), declared.into_iter().map(|it| it.policy), &stored, &nodes)?;
-        let after = match &cluster {
-            Some(cluster) => cluster.survey(policies).await,
+        let after = match &api {
+            Some(api) => cluster::survey(api, policies).await,
             None => Survey { policies, ready: BTreeSet::new() },
         };
         let plans = nodes.iter().map(|node| after.plan(node)).collect();
         let preview = Preview { nodes, before, after, declared: names, plans };
 
         let mut warnings = warnings::on(&preview);
-        let (evictions, hold) = evictions::forecast(cluster.as_ref(), &preview, &mut warnings).await;
-        if let Some(cluster) = &cluster {
-            warnings.extend(warnings::on_daemon_sets(cluster, &preview).await);
+        let (evictions, hold) = evictions::forecast(api.as_ref(), &preview, &mut warnings).await;
+        if let Some(api) = &api {
+            warnings.extend(warnings::on_daemon_sets(api, &preview).await);
         }
         let plans: Vec<Plan> =
             preview.nodes.iter().map(|node| preview.after.plan_under(Some(&hold), node)).collect();

@@ -7,7 +7,8 @@ use kube::ResourceExt;
 
 use super::Preview;
 use crate::{
-    cli::{cluster::Cluster, keys, output},
+    cli::{keys, output},
+    k8s::ApiClient,
     plan::{self, Freeze, Kind, Missing, Name, Node, Plan, Want, fit, status},
     policy::grammar::is_system_taint,
 };
@@ -110,7 +111,7 @@ fn unknown_to_karpenter(node: &Node, plan: &Plan) -> Option<String> {
     ))
 }
 
-pub async fn on_daemon_sets(cluster: &Cluster, preview: &Preview) -> Vec<String> {
+pub async fn on_daemon_sets(api: &ApiClient, preview: &Preview) -> Vec<String> {
     let changed: Vec<_> = preview
         .each()
         .filter(|(_, plan)| plan.needs_write())
@@ -119,7 +120,7 @@ pub async fn on_daemon_sets(cluster: &Cluster, preview: &Preview) -> Vec<String>
     if changed.is_empty() {
         return Vec::new();
     }
-    let sets = match cluster.list::<DaemonSet>().await {
+    let sets = match api.list::<DaemonSet>().await {
         Ok(sets) => sets,
         Err(error) => return vec![format!("DaemonSets were not checked: {error}")],
     };

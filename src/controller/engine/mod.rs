@@ -12,24 +12,26 @@ mod writing;
 use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt, stream::BoxStream};
-use kube::{Client, runtime::watcher::Event};
+use kube::runtime::watcher::Event;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Options, Published,
-    confirm::{self, Confirmation, Reading},
-    events::Events,
-    lease::Mandate,
-    link::Link,
+    confirm::Confirmation,
     nodes::Update,
     queue::{Lane, Queue},
     report::{self, Reporter},
     rollouts::Rollouts,
     state::State,
-    writer::{Outcome, Write},
 };
-use crate::{plan::Name, wire};
+use crate::{
+    k8s::{
+        self, ApiClient, events::EventRecorder, lease::Leadership, nodes::PatchError, objects,
+        policies::LivePolicies,
+    },
+    plan::{Name, Plan},
+};
 
 /// How many waiting inputs are taken before acting, so that policies applied together are planned together.
 const BATCH: usize = 100;
@@ -37,30 +39,29 @@ const BATCH: usize = 100;
 const GRACE: Duration = Duration::from_secs(1);
 
 pub enum Input {
-    Node(Box<Event<wire::Node>>),
-    Policy(Box<Event<wire::StoredPolicy>>),
+    Node(Box<Event<objects::Node>>),
+    Policy(Box<Event<objects::StoredPolicy>>),
     /// The CRD's uid, unless it is missing or being deleted.
     Crd(Option<String>),
 }
 
 enum Done {
-    Write { write: Box<Write>, outcome: Outcome, rival: Option<String> },
-    Confirm(Option<Reading>),
+    Write { write: Box<(objects::Node, Plan)>, outcome: Result<(), PatchError>, rival: Option<String> },
+    Confirm(Option<LivePolicies>),
     Status { succeeded: bool },
 }
 
 pub struct Engine {
-    link: Link,
-    client: Client,
+    link: ApiClient,
     state: State,
     queue: Queue,
     confirmation: Confirmation,
     rollouts: Rollouts,
     reporter: Reporter,
-    events: Events,
+    events: EventRecorder,
     /// Every request that only the leader may make.
     tasks: JoinSet<Done>,
-    mandate: watch::Receiver<Mandate>,
+    mandate: watch::Receiver<Leadership>,
     published: watch::Sender<Published>,
     leading: bool,
     /// Both caches have synced, and every node has been planned.
@@ -69,27 +70,27 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(
-        link: Link,
+        link: ApiClient,
         options: &Options,
-        mandate: watch::Receiver<Mandate>,
+        mandate: watch::Receiver<Leadership>,
         published: watch::Sender<Published>,
-    ) -> kube::Result<Self> {
-        let client = link.client(None)?;
-        Ok(Self {
-            state: State::new(options.orphan_grace, link.metrics.clone()),
+    ) -> Self {
+        let (events, send_events) = EventRecorder::new(link.clone());
+        tokio::spawn(send_events);
+        Self {
+            state: State::new(options.orphan_grace, &link),
             queue: Queue::default(),
             confirmation: Confirmation::default(),
             rollouts: Rollouts::default(),
             reporter: Reporter::new(options.stuck_after, Instant::now()),
-            events: Events::start(link.clone(), client.clone()),
+            events,
             tasks: JoinSet::new(),
             leading: false,
             started: false,
             link,
-            client,
             mandate,
             published,
-        })
+        }
     }
 
     pub async fn run(
@@ -104,7 +105,7 @@ impl Engine {
                     let more = std::iter::from_fn(|| inputs.next().now_or_never().flatten()).take(BATCH);
                     std::iter::once(input).chain(more).for_each(|input| self.on_input(input));
                 }
-                node = self.state.agents.next(&self.link) => self.replan(&node, Lane::Urgent),
+                node = std::future::poll_fn(|context| self.state.agents.poll_changed_node(context)) => self.replan(&node, Lane::Urgent),
                 Some(done) = self.tasks.join_next() => self.on_done(done?),
                 done = self.rollouts.next() => self.on_rollout(done?),
                 Ok(()) = self.mandate.changed() => {}
@@ -123,7 +124,7 @@ impl Engine {
     /// Does all that is due, and returns when to look again.
     fn act(&mut self, now: Instant) -> Instant {
         let mandate = *self.mandate.borrow_and_update();
-        self.set_leading(mandate.holds(now) && self.started, now);
+        self.set_leading(mandate.may_write() && self.started, now);
         let idle = now + Duration::from_secs(60);
         if !self.state.is_synced() {
             return idle;
@@ -134,10 +135,10 @@ impl Engine {
         }
         // Planning a large cluster takes a moment, in which the mandate may have ended.
         let now = Instant::now();
-        self.set_leading(mandate.holds(now), now);
+        self.set_leading(mandate.may_write(), now);
 
         if self.rollouts.due.is_some_and(|at| at <= now) {
-            let nodes = self.rollouts.advance(&self.link, &self.client, &mut self.state, now);
+            let nodes = self.rollouts.advance(&self.link, &mut self.state, now);
             self.replan_all(nodes.iter());
         }
         while let Some((name, lane)) = self.queue.pop(now) {
@@ -146,20 +147,21 @@ impl Engine {
         self.link.metrics.queue_depth.set(self.queue.len() as i64);
         if self.confirmation.due(now).is_some_and(|at| at <= now) {
             self.confirmation.begin(now);
-            let (link, read) = (self.link.clone(), confirm::read(self.client.clone()));
-            self.tasks.spawn(async move {
-                Done::Confirm(link.check("read nodetaintpolicies and their CRD", read.await))
-            });
+            let link = self.link.clone();
+            self.tasks.spawn(async move { Done::Confirm(k8s::policies::read_live(&link).await.ok()) });
         }
         if self.reporter.due().is_some_and(|at| at <= now) {
             let patches = self.reporter.report(&mut self.state, now);
             if self.leading && !patches.is_empty() {
                 self.reporter.began_sending();
-                let send = report::send(self.link.clone(), self.client.clone(), patches);
+                let send = report::send(self.link.clone(), patches);
                 self.tasks.spawn(async { Done::Status { succeeded: send.await } });
             }
         }
-        let mandate_ends = mandate.ends().filter(|_| self.leading);
+        let mandate_ends = match mandate {
+            Leadership::LeaderUntil(end) if self.leading => Some(end.into_std()),
+            _ => None,
+        };
         [
             self.queue.next_due(),
             self.confirmation.due(now),
@@ -180,7 +182,7 @@ impl Engine {
         self.link.metrics.leader.set(leading.into());
         if leading {
             tracing::info!("leading: this replica writes");
-            self.confirmation.is_unproven = self.mandate.borrow().ends().is_some();
+            self.confirmation.is_unproven = *self.mandate.borrow() != Leadership::Unelected;
             self.state.hold.inherited = self.state.policies.held();
             let unfinished: Vec<(Name, Lane)> = (self.state.nodes.nodes.iter())
                 .filter(|(_, tracked)| tracked.summary.needs_write || tracked.summary.has_gates)
@@ -243,8 +245,16 @@ impl Engine {
             Done::Status { succeeded } => self.reporter.ended_sending(succeeded, now),
             Done::Confirm(reading) => {
                 let roster = &self.state.policies.roster;
-                let agreed =
-                    reading.is_some_and(|live| roster.agrees_with(live.crd.as_ref(), &live.policies));
+                let agreed = reading.is_some_and(|live| {
+                    roster.agrees_with(
+                        live.crd.as_ref(),
+                        &live
+                            .policies
+                            .iter()
+                            .map(|(name, it)| (name.clone(), objects::revision(it)))
+                            .collect(),
+                    )
+                });
                 self.confirmation.end(agreed, now);
                 for (name, lane) in std::mem::take(&mut self.confirmation.waiting) {
                     self.enqueue(&name, lane);

@@ -13,7 +13,7 @@ impl Engine {
     /// Plans again the nodes that a change of policies can affect, and no others.
     pub(super) fn on_policies(&mut self, difference: Option<Difference>, now: Instant) {
         let policies = self.state.policies.current.clone();
-        self.state.agents.follow(&self.link, &policies);
+        self.state.agents.follow(&policies);
         self.published.send_replace(Some(Arc::clone(&policies)));
         self.reporter.hurry(now);
 
@@ -117,7 +117,7 @@ impl Engine {
                 let nodes = self.rollouts.counted(&mut self.state, census, fault.as_deref(), took);
                 self.replan_all(nodes.iter());
             }
-            rollouts::Done::Visit(visit, sight) => {
+            rollouts::Done::DrainAttempt(visit, sight) => {
                 let (node, policy) = (&visit.node, &visit.policy);
                 let step =
                     |state: &State| visit.taints.first().map(|taint| state.drain.step(node, policy, taint));
@@ -134,7 +134,7 @@ impl Engine {
                         "cannot drain this node for now"
                     );
                     let message = format!("policy {policy}: {detail}");
-                    self.events.publish(node, &tracked.uid, Some(Reason::EvictionRefused), message);
+                    self.events.warn(&tracked.object(), Reason::EvictionRefused, message);
                 }
                 if has_moved {
                     // Closing and opening a node again and again is no sign of a rival.

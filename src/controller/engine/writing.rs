@@ -4,11 +4,12 @@ use std::time::Instant;
 
 use super::{Done, Engine};
 use crate::{
-    controller::{
-        queue::Lane,
-        writer::{Outcome, Write},
+    controller::{queue::Lane, write_log},
+    k8s::{
+        nodes::{self, PatchError},
+        objects,
     },
-    plan::{Name, Why, restraint::Fingerprint},
+    plan::{Name, Plan, restraint::Fingerprint},
 };
 
 impl Engine {
@@ -44,46 +45,51 @@ impl Engine {
             return self.queue.push_at(name, at);
         }
         let fighting = restraint.is_some_and(|restraint| restraint.would_fight(&fingerprint));
-        let write = Box::new(Write::new(&tracked.node, &tracked.uid, &tracked.version, plan));
-        let client = self.client.clone();
+        let write = Box::new((tracked.object(), plan));
+        let api = self.link.clone();
         self.queue.start(name, lane);
         self.tasks.spawn(async move {
-            let rival = if fighting { write.rival(client.clone()).await } else { None };
-            let outcome = write.send(client).await;
+            let rival =
+                if fighting { nodes::find_rival(&api, &write.0.node.name, &write.1).await } else { None };
+            let outcome = if api.is_paused() {
+                api.wait_out_pause().await;
+                Err(PatchError::Failed("the API server asked for a pause (HTTP 429)".into()))
+            } else {
+                nodes::patch(&api, &write.0, &write.1).await
+            };
             Done::Write { write, outcome, rival }
         });
     }
 
     pub(super) fn on_written(
         &mut self,
-        write: &Write,
-        outcome: Outcome,
+        (object, plan): &(objects::Node, Plan),
+        outcome: Result<(), PatchError>,
         rival: Option<String>,
         now: Instant,
     ) {
-        self.queue.finish(&write.node);
-        self.link.metrics.writes.get_or_create(&[("result", outcome.label().into())]).inc();
-        if let Outcome::Written = outcome {
-            let repairs = write.plan.changes.iter().filter(|change| change.why == Why::Drift);
-            self.link.metrics.drift_repairs.inc_by(repairs.count() as u64);
-            let message = write.announce();
-            if !message.is_empty() {
-                self.events.publish(&write.node, &write.uid, None, message);
-            }
+        self.queue.finish(&object.node.name);
+        if outcome.is_ok() {
+            write_log::record(object, plan, &self.events, &self.link.metrics);
         }
-        if let Some(tracked) =
-            self.state.nodes.nodes.get_mut(&write.node).filter(|tracked| tracked.uid == write.uid)
+        if let Some(tracked) = self
+            .state
+            .nodes
+            .nodes
+            .get_mut(&object.node.name)
+            .filter(|tracked| Some(&*tracked.uid) == object.metadata.uid.as_deref())
         {
             let restraint = tracked.restraint.get_or_insert_default();
             let known = restraint.reason().map(|_| restraint.message());
-            let refused = matches!(outcome, Outcome::Refused(_));
-            tracked.outdated =
-                tracked.version == write.version && !refused && !matches!(outcome, Outcome::Failed(_));
+            let refused = matches!(outcome, Err(PatchError::Refused(_)));
+            tracked.outdated = *tracked.version == *object.version()
+                && !refused
+                && !matches!(outcome, Err(PatchError::Failed(_)));
             match outcome {
-                Outcome::Written => restraint.wrote(Fingerprint::of(&write.plan), rival, now),
-                Outcome::Conflict | Outcome::Gone => {}
-                Outcome::Refused(message) | Outcome::Failed(message) => {
-                    tracing::debug!(node = &*write.node, detail = message, "a write failed");
+                Ok(()) => restraint.wrote(Fingerprint::of(plan), rival, now),
+                Err(PatchError::Conflict | PatchError::Gone) => {}
+                Err(PatchError::Refused(message) | PatchError::Failed(message)) => {
+                    tracing::debug!(node = &*object.node.name, detail = message, "a write failed");
                     restraint.failed(message, refused, now);
                 }
             }
@@ -92,15 +98,15 @@ impl Engine {
             }
             if let Some(reason) = restraint.reason().filter(|_| known != Some(restraint.message())) {
                 tracing::warn!(
-                    node = &*write.node,
+                    node = &*object.node.name,
                     ?reason,
                     detail = restraint.message(),
                     "cannot keep this node in sync"
                 );
-                self.events.publish(&write.node, &write.uid, Some(reason), restraint.message());
+                self.events.warn(object, reason, restraint.message());
             }
         }
         self.reporter.touch(now);
-        self.enqueue(&write.node, Lane::Urgent);
+        self.enqueue(&object.node.name, Lane::Urgent);
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     plan::{
         Draft, Entry, Kind, Missing, Name, Plan, Why,
         decide::Decision,
-        pods::Evictor,
+        pods::NoExecuteTaint,
         record::{Record, Twin},
     },
     policy::{Effect, Strategy},
@@ -36,7 +36,7 @@ impl Draft<'_> {
                 closed: self.record.draining.contains(policy),
                 paused: plan.paused,
             });
-            let taint = Evictor { key: entry.key.clone(), value: value.clone() };
+            let taint = NoExecuteTaint { key: entry.key.clone(), value: value.clone() };
             let step = match gate.strategy {
                 Some(Strategy::Immediate) => Step::Go,
                 strategy => self.facts.step(policy, strategy, &taint),

@@ -9,13 +9,9 @@
 //!                      census         visit
 //! ```
 
-pub mod census;
-pub mod drain;
 mod gate;
-pub mod hold;
-pub mod visit;
 
-use super::{Name, pods::Evictor};
+use super::{Name, pods::NoExecuteTaint};
 use crate::policy::Strategy;
 
 /// The `NoExecute` taints that one policy has yet to put on one node.
@@ -23,7 +19,7 @@ use crate::policy::Strategy;
 pub struct Gate {
     pub policy: Name,
     pub strategy: Option<Strategy>,
-    pub taints: Vec<Evictor>,
+    pub taints: Vec<NoExecuteTaint>,
     /// Every one of them was on the node before, and someone took it off or changed it.
     pub repair: bool,
     /// The record says that the node is draining for this policy.

@@ -61,7 +61,7 @@ impl Facts for Step {
         set.name == "ready"
     }
 
-    fn step(&self, _: &Name, _: Option<Strategy>, _: &pods::Evictor) -> Step {
+    fn step(&self, _: &Name, _: Option<Strategy>, _: &pods::NoExecuteTaint) -> Step {
         *self
     }
 }

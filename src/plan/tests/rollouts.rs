@@ -3,21 +3,23 @@
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::plan::{
-    pods::{Evictor, Pod},
+use crate::{
+    plan::{
+        pods::{NoExecuteTaint, Pod},
+        rollout::Gate,
+    },
     rollout::{
-        Gate,
+        DrainAttempt, DrainResult,
         census::Census,
         drain::Drain,
         hold::{Held, Hold},
-        visit::Sight,
     },
 };
 
 const DRAIN: &str = "taints: [{key: k, value: v, effect: NoExecute}], rollout: {strategy: Drain}";
 
-fn taint() -> Evictor {
-    Evictor { key: "k".into(), value: "v".into() }
+fn taint() -> NoExecuteTaint {
+    NoExecuteTaint { key: "k".into(), value: "v".into() }
 }
 
 fn pod(node: &str, tolerations: &str) -> Pod {
@@ -200,9 +202,9 @@ fn a_refused_node_gives_up_its_place_and_one_with_a_leaving_pod_does_not() {
     assert_eq!(steps(&drain), [Step::Close, Step::Wait, Step::Go]);
     drain.track(&"n2".into(), &[], false, now);
 
-    let refused = Sight { obstacle: Some("a budget".into()), ..Sight::default() };
+    let refused = DrainResult { obstacle: Some("a budget".into()), ..DrainResult::default() };
     for (sight, step) in
-        [(Sight { leaving: Some("a".into()), ..refused.clone() }, Step::Close), (refused, Step::Wait)]
+        [(DrainResult { leaving: Some("a".into()), ..refused.clone() }, Step::Close), (refused, Step::Wait)]
     {
         now += Duration::from_secs(60);
         let [visit] = &drain.advance(|_| 1, now).0[..] else { panic!("one visit") };
@@ -217,7 +219,9 @@ fn a_refused_node_gives_up_its_place_and_one_with_a_leaving_pod_does_not() {
     assert_eq!(drain.obstacle(&policy, "n0"), Some("a budget"));
 
     let newcomer = |ready| Pod { ready, ..pod("n1", "[{key: k, value: v, effect: NoSchedule}]") };
-    let closed = rollout::visit::Visit { residents: Some(["earlier".into()].into()), ..visit.clone() };
-    assert!(closed.look(&[newcomer(false)]).0.is_clear() && closed.look(&[newcomer(true)]).1.is_empty());
-    assert!(closed.look(&[newcomer(true)]).0.obstacle.is_some());
+    let closed = DrainAttempt { original_pods: Some(["earlier".into()].into()), ..visit.clone() };
+    assert!(
+        closed.inspect(&[newcomer(false)]).0.is_clear() && closed.inspect(&[newcomer(true)]).1.is_empty()
+    );
+    assert!(closed.inspect(&[newcomer(true)]).0.obstacle.is_some());
 }

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use super::*;
 use crate::plan::{
     restraint::{Fingerprint, Restraint},
-    roster::{Revision, Roster},
+    roster::Roster,
     status::{Circumstances, Subject, Tally},
 };
+use crate::policy::Revision;
 
 const GONE: Missing = Missing::Deleted { retain: None };
 

@@ -5,8 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Gate, Step, census::Census};
-use crate::plan::{Name, pods::Evictor};
+use super::census::Census;
+use crate::plan::rollout::{Gate, Step};
+use crate::plan::{Name, pods::NoExecuteTaint};
 
 const FEW_NODES: usize = 5;
 /// Policies that are applied together, and nodes that are relabelled together, arrive one by one. They are counted
@@ -21,7 +22,7 @@ fn is_sweeping(nodes: usize, cluster: usize) -> bool {
 /// Why a policy is held.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Held {
-    pub taints: BTreeSet<Evictor>,
+    pub taints: BTreeSet<NoExecuteTaint>,
     pub pods: usize,
     pub nodes: usize,
     /// On how many nodes all the policies that were counted with it would evict pods.
@@ -52,7 +53,7 @@ impl Held {
         format!(
             "NoExecute is held, because it {cost}. To proceed, add to the spec \"rollout: {{strategy: Drain}}\", \
              which respects disruption budgets, or \"rollout: {{strategy: Immediate}}\". Held: {}{blind}",
-            self.taints.iter().map(Evictor::to_string).collect::<Vec<_>>().join(", ")
+            self.taints.iter().map(NoExecuteTaint::to_string).collect::<Vec<_>>().join(", ")
         )
     }
 }
@@ -116,7 +117,7 @@ impl Hold {
         }
     }
 
-    pub fn step(&self, node: &str, policy: &Name, taint: &Evictor) -> Step {
+    pub fn step(&self, node: &str, policy: &Name, taint: &NoExecuteTaint) -> Step {
         let mut tickets = self.tickets.get(node).into_iter().flatten();
         let is_held = || self.held.get(policy).is_some_and(|held| held.taints.contains(taint));
         match tickets.find(|(gate, _)| gate.policy == *policy && gate.taints.contains(taint)) {

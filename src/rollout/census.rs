@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Gate;
 use crate::plan::{
     Name,
-    pods::{Evictor, Pod},
+    pods::{NoExecuteTaint, Pod},
+    rollout::Gate,
 };
 
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub struct Toll {
     /// How many of them `Drain` would have to evict itself.
     pub drained: usize,
     /// The taints that evict any.
-    pub culprits: BTreeSet<Evictor>,
+    pub culprits: BTreeSet<NoExecuteTaint>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -31,8 +31,8 @@ impl Census {
 
     pub fn count(&mut self, pod: &Pod) {
         for toll in self.nodes.get_mut(&pod.node).filter(|_| !pod.terminating).into_iter().flatten() {
-            let evicts = |taint: &&Evictor| pod.evicted_after(taint).is_some();
-            let culprits: Vec<&Evictor> = toll.gate.taints.iter().filter(evicts).collect();
+            let evicts = |taint: &&NoExecuteTaint| pod.evicted_after(taint).is_some();
+            let culprits: Vec<&NoExecuteTaint> = toll.gate.taints.iter().filter(evicts).collect();
             toll.pods += usize::from(!culprits.is_empty());
             toll.drained += usize::from(pod.is_drained_by(&toll.gate.taints));
             toll.culprits.extend(culprits.into_iter().cloned());

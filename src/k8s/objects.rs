@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    plan::{self, Name, NodeTaint, Pairs, Policy, roster::Revision},
-    policy::{self, NodeTaintPolicy},
+    plan::{self, Name, NodeTaint, Pairs, Policy},
+    policy::{self, NodeTaintPolicy, Revision},
 };
 
 /// A Node without its images, managed fields and the rest, which are most of its size.
@@ -18,6 +18,12 @@ pub struct Node {
     /// Only the name, uid, version and creation time.
     pub metadata: ObjectMeta,
     pub node: plan::Node,
+}
+
+impl Node {
+    pub fn version(&self) -> &str {
+        self.metadata.resource_version.as_deref().unwrap_or_default()
+    }
 }
 
 #[derive(Deserialize)]

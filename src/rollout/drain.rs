@@ -14,13 +14,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{
-    Gate, Step,
-    census::Census,
-    visit::{Sight, Visit},
-};
+use super::{DrainAttempt, DrainResult, census::Census};
+use crate::plan::rollout::{Gate, Step};
 use crate::{
-    plan::{Name, pods::Evictor, restraint::backoff},
+    plan::{Name, pods::NoExecuteTaint, restraint::backoff},
     policy::{Progress, Strategy},
 };
 
@@ -116,7 +113,7 @@ impl Drain {
         self.jobs.is_empty()
     }
 
-    pub fn step(&self, node: &str, policy: &Name, taint: &Evictor) -> Step {
+    pub fn step(&self, node: &str, policy: &Name, taint: &NoExecuteTaint) -> Step {
         match self.job(policy, node).filter(|job| job.gate.taints.contains(taint)).map(|job| job.state) {
             None | Some(State::Unseen) => Step::Undecided,
             Some(State::Waiting) => Step::Wait,
@@ -126,7 +123,7 @@ impl Drain {
     }
 
     /// Whether this visit still serves a purpose. If not, it must be stopped.
-    pub fn expects(&self, visit: &Visit) -> bool {
+    pub fn expects(&self, visit: &DrainAttempt) -> bool {
         self.job(&visit.policy, &visit.node).is_some_and(|job| job.visit == Some(visit.id))
     }
 
@@ -156,7 +153,11 @@ impl Drain {
     }
 
     /// The visits to begin now, and the nodes whose step has changed. `limit` is a policy's `maxUnavailable`.
-    pub fn advance(&mut self, limit: impl Fn(&Name) -> usize, now: Instant) -> (Vec<Visit>, Vec<Name>) {
+    pub fn advance(
+        &mut self,
+        limit: impl Fn(&Name) -> usize,
+        now: Instant,
+    ) -> (Vec<DrainAttempt>, Vec<Name>) {
         let (mut visits, mut changed) = (Vec::new(), Vec::new());
         let under_way = self.jobs.values().flatten().filter(|(_, job)| job.visit.is_some()).count();
         for (policy, jobs) in &mut self.jobs {
@@ -197,13 +198,13 @@ impl Drain {
                 };
                 self.visits += 1;
                 job.visit = Some(self.visits);
-                visits.push(Visit {
+                visits.push(DrainAttempt {
                     id: self.visits,
                     policy: policy.clone(),
                     node: node.clone(),
                     taints: job.gate.taints.clone(),
                     dry_run,
-                    residents: job.residents.clone(),
+                    original_pods: job.residents.clone(),
                 });
             }
         }
@@ -211,7 +212,7 @@ impl Drain {
     }
 
     /// Takes a visit's result. Returns what blocks the node, if it was not blocked before.
-    pub fn saw(&mut self, visit: &Visit, sight: Sight, now: Instant) -> Option<&str> {
+    pub fn saw(&mut self, visit: &DrainAttempt, sight: DrainResult, now: Instant) -> Option<&str> {
         let job = self.jobs.get_mut(&visit.policy)?.get_mut(&visit.node)?;
         job.visit.take_if(|id| *id == visit.id)?;
         let was_blocked = job.refusals > 0;
@@ -234,8 +235,8 @@ impl Drain {
             }
             _ => job.go_back(now),
         }
-        if !visit.dry_run && job.state != State::Waiting && !sight.residents.is_empty() {
-            job.residents.get_or_insert(sight.residents);
+        if !visit.dry_run && job.state != State::Waiting && !sight.pods.is_empty() {
+            job.residents.get_or_insert(sight.pods);
         }
         (job.leaving, job.obstacle) = (sight.leaving, sight.obstacle);
         job.obstacle.as_deref().filter(|_| job.state == State::Waiting && !was_blocked)

@@ -2,22 +2,20 @@
 
 use k8s_openapi::api::core::v1;
 use kube::{
-    Api, Client, Resource,
+    Api, Resource,
     api::{ListParams, ObjectMeta},
 };
 use serde::Deserialize;
 
-use crate::{
-    plan::{
-        Name,
-        pods::{self, Toleration},
-    },
-    wire::Conditions,
+use super::{ApiClient, ApiError, objects::Conditions};
+use crate::plan::{
+    Name,
+    pods::{self, Toleration},
 };
 
-const PAGE_SIZE: u32 = 250;
+const TASK: &str = "list pods";
 /// To pick one node's pods, an API server may have to read all from etcd. Beyond this, one whole list is cheaper.
-const FEW_NODES: usize = 3;
+const MAX_LISTS_BY_NODE: usize = 3;
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = v1::Pod)]
@@ -98,35 +96,28 @@ impl From<FullPod> for Pod {
 }
 
 /// Calls `each` for at least every pod on these nodes, as they are now.
-pub async fn scan(client: Client, nodes: &[Name], mut each: impl FnMut(Pod)) -> kube::Result<()> {
-    let selectors = match nodes.len() {
-        0..=FEW_NODES => nodes.iter().map(|node| format!("spec.nodeName={node}")).collect(),
-        _ => vec!["spec.nodeName!=".to_owned()],
+pub async fn for_each_on(api: &ApiClient, nodes: &[Name], mut each: impl FnMut(Pod)) -> Result<(), ApiError> {
+    let selectors = if nodes.len() <= MAX_LISTS_BY_NODE {
+        nodes.iter().map(|node| format!("spec.nodeName={node}")).collect()
+    } else {
+        vec!["spec.nodeName!=".to_owned()]
     };
     for fields in selectors {
-        pages(&Api::all(client.clone()), ListParams::default().fields(&fields), &mut each).await?;
+        let params = ListParams::default().fields(&fields);
+        let result = api.for_each(Api::all(api.client.clone()), params, &mut each).await;
+        api.log_outcome(TASK, &result);
+        result?;
     }
     Ok(())
 }
 
-/// One node's pods from the API server's cache, which is cheap but may be behind.
-pub async fn glance(client: Client, node: &Name) -> kube::Result<Vec<pods::Pod>> {
-    let params = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
-    Ok(Api::<Pod>::all(client).list(&params).await?.into_iter().map(|pod| pod.pod).collect())
+pub async fn for_each_in(api: &ApiClient, namespace: &str, each: impl FnMut(Pod)) -> Result<(), ApiError> {
+    api.for_each(Api::namespaced(api.client.clone(), namespace), ListParams::default(), each).await
 }
 
-/// Calls `each` for every object of a list.
-pub async fn pages<K>(api: &Api<K>, params: ListParams, mut each: impl FnMut(K)) -> kube::Result<()>
-where
-    K: Clone + std::fmt::Debug + serde::de::DeserializeOwned,
-{
-    let mut params = params.limit(PAGE_SIZE);
-    loop {
-        let page = api.list(&params).await?;
-        page.items.into_iter().for_each(&mut each);
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(());
-        }
-    }
+/// One node's pods from the API server's cache. That is indexed by node and so cheap, but may be a moment behind.
+pub async fn list_cached(api: &ApiClient, node: &str) -> Result<Vec<pods::Pod>, ApiError> {
+    let params = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
+    let list = api.call_and_log(TASK, Api::<Pod>::all(api.client.clone()).list(&params)).await?;
+    Ok(list.into_iter().map(|pod| pod.pod).collect())
 }

@@ -2,9 +2,9 @@
 //!
 //! Only durations on this process's own clock are compared, never timestamps between machines. The leader's right
 //! to write runs from *before* it sent its last renewal, and a rival's wait from *after* it saw that renewal, so
-//! the right ends at least `DURATION - TERM` before anyone else may begin.
+//! the right ends at least `LEASE_DURATION - RENEW_DEADLINE` before anyone else may begin.
 
-use std::time::{Duration, Instant};
+use std::{convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -15,44 +15,43 @@ use kube::{
     Api,
     api::{ObjectMeta, PostParams},
 };
-use tokio::{sync::watch, time::timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
-use super::link::Link;
+use super::{ApiClient, ApiError, error::DeadlineExceeded};
 
 /// How long a lease must go unrenewed before another replica takes it.
-const DURATION: Duration = Duration::from_secs(15);
+const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// How long one renewal lets the leader write.
-const TERM: Duration = Duration::from_secs(10);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_secs(1);
-const ATTEMPT: Duration = Duration::from_secs(4);
+const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
 
 /// Whether this replica may write.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mandate {
-    None,
-    Until(Instant),
+pub enum Leadership {
+    Follower,
+    LeaderUntil(Instant),
     /// There is no election.
-    Always,
+    Unelected,
 }
 
-impl Mandate {
-    pub fn holds(self, now: Instant) -> bool {
-        self == Self::Always || self.ends().is_some_and(|end| now < end)
-    }
-
-    pub fn ends(self) -> Option<Instant> {
+impl Leadership {
+    pub fn may_write(self) -> bool {
         match self {
-            Self::Until(end) => Some(end),
-            _ => None,
+            Self::Follower => false,
+            Self::LeaderUntil(deadline) => Instant::now() < deadline,
+            Self::Unelected => true,
         }
     }
 }
 
-pub struct Candidate {
-    link: Link,
-    api: Api<Lease>,
+pub struct LeaderElector {
+    api: ApiClient,
+    leases: Api<Lease>,
     name: String,
     task: String,
     identity: String,
@@ -60,53 +59,57 @@ pub struct Candidate {
     seen: Option<(Lease, Instant)>,
 }
 
-impl Candidate {
-    pub fn new(link: &Link, namespace: &str, name: &str) -> kube::Result<Self> {
+impl LeaderElector {
+    pub fn new(api: &ApiClient, namespace: &str, name: &str) -> Result<Self, ApiError> {
+        let api = api.fork(|| {})?;
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "taintkeeper".into());
-        // A restarted container has the same name and process id, but must not inherit the lease.
-        let identity = format!("{host}_{:x}", Timestamp::now().as_nanosecond() as u32);
         Ok(Self {
-            link: link.clone(),
-            api: Api::namespaced(link.client(None)?, namespace),
+            leases: Api::namespaced(api.client.clone(), namespace),
+            api,
             name: name.into(),
             task: format!("get, create and update lease {namespace}/{name}"),
-            identity,
+            // A restarted container has the same name and process id, but must not inherit the lease.
+            identity: format!("{host}_{:x}", fastrand::u32(..)),
             seen: None,
         })
     }
 
-    /// Campaigns, once `is_warm`, until `resign`. The caller must have stopped writing by then.
-    pub async fn run(
-        mut self,
-        mandate: watch::Sender<Mandate>,
-        is_warm: impl Fn() -> bool,
-        resign: CancellationToken,
-    ) {
-        let campaign = async {
-            while !is_warm() {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-            loop {
-                let began = Instant::now();
-                let result = timeout(ATTEMPT, self.try_lead()).await;
-                let result = result.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())));
-                let leads = self.link.check(&self.task, result);
-                if let Some(leads) = leads {
-                    mandate.send_replace(if leads { Mandate::Until(began + TERM) } else { Mandate::None });
+    /// Tries for the lease, and renews it, for as long as it is polled.
+    pub async fn campaign(&mut self, leadership: &watch::Sender<Leadership>) -> Infallible {
+        loop {
+            self.api.wait_out_pause().await;
+            let began = Instant::now();
+            let attempt = timeout(ATTEMPT_DEADLINE, self.try_lead()).await;
+            let result = attempt
+                .unwrap_or_else(|_| Err(kube::Error::Service(DeadlineExceeded(ATTEMPT_DEADLINE).into())))
+                .map_err(|error| ApiError::new(&self.task, &self.api.server, &error));
+            self.api.log_outcome(&self.task, &result);
+            match result {
+                Ok(true) => {
+                    leadership.send_replace(Leadership::LeaderUntil(began + RENEW_DEADLINE));
+                    sleep(RENEW_EVERY).await;
                 }
-                tokio::time::sleep(if leads == Some(true) { RENEW_EVERY } else { POLL_EVERY }).await;
+                Ok(false) => {
+                    leadership.send_replace(Leadership::Follower);
+                    sleep(POLL_EVERY).await;
+                }
+                // The last renewal still holds until its deadline.
+                Err(_) => sleep(POLL_EVERY).await,
             }
-        };
-        resign.run_until_cancelled(campaign).await;
+        }
+    }
+
+    /// Gives the lease up, so that another replica need not wait for it to lapse. All writing must have stopped.
+    pub async fn resign(self) {
         if self.seen.is_some() && !matches!(timeout(RENEW_EVERY, self.release()).await, Ok(Ok(()))) {
             tracing::warn!(
-                "could not release the lease; if it is held, another replica takes over in {DURATION:?}"
+                "could not release the lease; if it is held, another replica takes over in {LEASE_DURATION:?}"
             );
         }
     }
 
     async fn try_lead(&mut self) -> kube::Result<bool> {
-        let found = self.api.get_opt(&self.name).await?;
+        let found = self.leases.get_opt(&self.name).await?;
         if let Some(found) = &found
             && self.seen.as_ref().is_none_or(|(seen, _)| seen.spec != found.spec)
         {
@@ -115,7 +118,7 @@ impl Candidate {
         // A lease that was deleted binds as it was last seen, since its holder may still be writing.
         if let Some((lease, since)) = &self.seen
             && holder(lease).is_some_and(|holder| holder != self.identity)
-            && since.elapsed() < DURATION
+            && since.elapsed() < LEASE_DURATION
         {
             return Ok(false);
         }
@@ -127,7 +130,7 @@ impl Candidate {
         let (old, now) = (lease.spec.take().unwrap_or_default(), Some(MicroTime(Timestamp::now())));
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: Some(DURATION.as_secs() as i32),
+            lease_duration_seconds: Some(LEASE_DURATION.as_secs() as i32),
             acquire_time: if renewing { old.acquire_time } else { now.clone() },
             renew_time: now,
             lease_transitions: Some(
@@ -137,19 +140,19 @@ impl Candidate {
         });
         let params = PostParams::default();
         let stored = if exists {
-            self.api.replace(&self.name, &params, &lease).await?
+            self.leases.replace(&self.name, &params, &lease).await?
         } else {
-            self.api.create(&params, &lease).await?
+            self.leases.create(&params, &lease).await?
         };
         self.seen = Some((stored, Instant::now()));
         Ok(true)
     }
 
     async fn release(&self) -> kube::Result<()> {
-        let mut lease = self.api.get(&self.name).await?;
+        let mut lease = self.leases.get(&self.name).await?;
         if holder(&lease) == Some(&self.identity) {
             lease.spec.get_or_insert_default().holder_identity = None;
-            self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+            self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
         }
         Ok(())
     }

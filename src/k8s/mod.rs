@@ -1,0 +1,26 @@
+//! All access to the API server. The `kube::Client` is private to this folder, so no other code can send a request.
+//!
+//! [`nodes`] is the only module that writes Nodes, and [`evictions`] the only one that evicts pods.
+
+mod client;
+mod error;
+pub mod events;
+pub mod evictions;
+pub mod lease;
+pub mod nodes;
+pub mod objects;
+pub mod pods;
+pub mod policies;
+mod read;
+pub mod watch;
+pub mod webhook;
+
+pub use client::ApiClient;
+pub use error::{ApiError, ErrorKind};
+
+/// The name under which the API server records our writes in `managedFields`.
+pub const FIELD_MANAGER: &str = "taintkeeper";
+
+fn patch_params() -> kube::api::PatchParams {
+    kube::api::PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() }
+}

@@ -1,0 +1,131 @@
+//! The only code that writes Nodes.
+//!
+//! A write is one strategic merge patch that carries the version read. `spec.taints` has no merge key, so the patch
+//! replaces the list. A key that begins with `$` would be a directive, and neither a policy nor the record can hold one.
+//! docs/architecture.md says why no other kind of patch will do.
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::core::v1,
+    apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry},
+};
+use kube::{Api, api::Patch};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::{ApiClient, ApiError, ErrorKind, FIELD_MANAGER, objects::Node, patch_params};
+use crate::{
+    plan::{Entry, Kind, Plan},
+    policy::RECORD,
+};
+
+/// Why a patch was not applied, classed by what to do next.
+#[derive(Debug, thiserror::Error)]
+pub enum PatchError {
+    /// Plan again from the newer version.
+    #[error("the node changed after it was read")]
+    Conflict,
+    #[error("the node is gone")]
+    Gone,
+    /// The API server said no. Retry with back-off, and tell the user at once.
+    #[error("{0}")]
+    Refused(String),
+    /// There was no answer, or the server could not give one. Retry with back-off, and tell the user if it lasts.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Carries out a plan that was made for this version of the node. It is sent at once, even during a pause that the
+/// API server asked for, so a caller that wants to honour one must do so before it plans.
+pub async fn patch(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
+    let result = send(api, node, plan).await;
+    let label = match &result {
+        Ok(()) => "ok",
+        Err(PatchError::Conflict) => "conflict",
+        Err(PatchError::Gone) => "gone",
+        Err(PatchError::Refused(_)) => "refused",
+        Err(PatchError::Failed(_)) => "error",
+    };
+    api.metrics.writes.get_or_create(&[("result", label.into())]).inc();
+    result
+}
+
+async fn send(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
+    let (nodes, patch) = (Api::<v1::Node>::all(api.client.clone()), Patch::Strategic(body(node, plan)));
+    // Asking for the metadata alone spares both sides the rest of the Node.
+    match nodes.patch_metadata(&node.node.name, &patch_params(), &patch).await {
+        Ok(stored) if stored.metadata.resource_version == node.metadata.resource_version => {
+            Err(PatchError::Refused(
+                "the patch was accepted but changed nothing; look for a mutating webhook on Nodes".into(),
+            ))
+        }
+        Ok(_) => Ok(()),
+        Err(error) => {
+            let ApiError { kind, detail, .. } = ApiError::new("patch nodes", &api.server, &error);
+            Err(match kind {
+                ErrorKind::Conflict => PatchError::Conflict,
+                ErrorKind::NotFound => PatchError::Gone,
+                ErrorKind::Refused | ErrorKind::UnknownPath | ErrorKind::Expired => {
+                    PatchError::Refused(detail)
+                }
+                ErrorKind::Unauthorized
+                | ErrorKind::Unavailable
+                | ErrorKind::TimedOut
+                | ErrorKind::Unreadable => PatchError::Failed(detail),
+            })
+        }
+    }
+}
+
+fn body(node: &Node, plan: &Plan) -> Value {
+    let mut patch = json!({"metadata": {"resourceVersion": node.version()}});
+    for change in &plan.changes {
+        let map = match change.entry.kind {
+            Kind::Taint(_) => continue,
+            Kind::Label => "labels",
+            Kind::Annotation => "annotations",
+        };
+        patch["metadata"][map][&change.entry.key] = json!(change.after);
+    }
+    if let Some(record) = &plan.record {
+        patch["metadata"]["annotations"][RECORD] = json!(record);
+    }
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    if let Some(taints) = node.node.taints_after(&plan.changes, Some(&now)) {
+        patch["spec"]["taints"] = json!(taints);
+    }
+    patch
+}
+
+/// Names the writer whose change the plan undoes. Ask before the patch, since that takes the field over.
+pub async fn find_rival(api: &ApiClient, node: &str, plan: &Plan) -> Option<String> {
+    // Give up after 500 ms: the name is only for a message, and the patch must go while it is fresh.
+    const PATIENCE: Duration = Duration::from_millis(500);
+    let nodes = Api::<v1::Node>::all(api.client.clone());
+    let node = timeout(PATIENCE, nodes.get_metadata(node)).await.ok()?.ok()?;
+    let mut others = node.metadata.managed_fields?;
+    others.retain(|entry| entry.manager.as_deref() != Some(FIELD_MANAGER));
+    let owns_a_change = |manager: &ManagedFieldsEntry| plan.changes.iter().any(|it| owns(manager, &it.entry));
+    let likeliest =
+        others.iter().max_by_key(|entry| (owns_a_change(entry), entry.subresource.is_none(), &entry.time))?;
+    let manager = likeliest.manager.as_ref()?;
+    // Whoever only deletes a field owns nothing afterwards.
+    Some(if owns_a_change(likeliest) {
+        format!("field manager {manager:?}")
+    } else {
+        format!("a writer that left no trace (the node's latest field manager is {manager:?})")
+    })
+}
+
+/// Whether this field manager was the last to set the entry or, for a taint, any taint.
+pub fn owns(manager: &ManagedFieldsEntry, entry: &Entry) -> bool {
+    let Some(FieldsV1(fields)) = &manager.fields_v1 else { return false };
+    let key = format!("f:{}", entry.key);
+    let field = match entry.kind {
+        Kind::Taint(_) => &fields["f:spec"]["f:taints"],
+        Kind::Label => &fields["f:metadata"]["f:labels"][key],
+        Kind::Annotation => &fields["f:metadata"]["f:annotations"][key],
+    };
+    !field.is_null()
+}

@@ -1,0 +1,96 @@
+//! Reading policies past the cache, and writing their status.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Resource,
+    api::{ListParams, ObjectMeta, Patch},
+};
+use serde_json::json;
+
+use super::{
+    ApiClient, ApiError, ErrorKind,
+    objects::{self, StoredPolicy},
+    patch_params,
+    read::missing_as_none,
+};
+use crate::{
+    plan::Name,
+    policy::{CRD_NAME, Status},
+};
+
+/// The policies and their CRD, as the API server has them at one moment.
+pub struct LivePolicies {
+    /// The CRD's uid, unless it is missing or being deleted.
+    pub crd: Option<String>,
+    pub policies: BTreeMap<Name, ObjectMeta>,
+}
+
+/// Every policy. It is an error if the CRD is not installed.
+pub async fn list(api: &ApiClient) -> Result<Vec<StoredPolicy>, ApiError> {
+    let result = api.list().await;
+    if result.as_ref().is_err_and(|error| error.kind == ErrorKind::UnknownPath) {
+        // A wrong address gives the same 404, and needs other advice.
+        is_installed(api).await?;
+    }
+    result
+}
+
+/// Every policy, or none if the CRD is not installed: a preview is most useful before anything is.
+pub async fn list_if_installed(api: &ApiClient) -> Result<Vec<StoredPolicy>, ApiError> {
+    match api.list().await {
+        Err(error) if error.kind == ErrorKind::UnknownPath && !is_installed(api).await? => Ok(Vec::new()),
+        result => result,
+    }
+}
+
+/// Asks discovery, which every API server answers.
+async fn is_installed(api: &ApiClient) -> Result<bool, ApiError> {
+    let discovered = api.call("list API groups", api.client.list_api_groups()).await?;
+    Ok(discovered.groups.iter().any(|group| group.name == StoredPolicy::group(&())))
+}
+
+pub async fn read_live(api: &ApiClient) -> Result<LivePolicies, ApiError> {
+    const TASK: &str = "read nodetaintpolicies and their CRD";
+    let read = async {
+        let policies = Api::<StoredPolicy>::all(api.client.clone());
+        let list = api.call(TASK, policies.list_metadata(&ListParams::default())).await?;
+        // The CRD is read last. If it is not being deleted by then, its deletion has not thinned out the list.
+        let crds = Api::<CustomResourceDefinition>::all(api.client.clone());
+        let crd = missing_as_none(api.call(TASK, crds.get_metadata(CRD_NAME)).await)?;
+        Ok(LivePolicies {
+            crd: crd.and_then(|crd| objects::lasting_uid(crd.metadata)),
+            policies: list.into_iter().map(|item| (objects::name(&item.metadata), item.metadata)).collect(),
+        })
+    };
+    let result = read.await;
+    api.log_outcome(TASK, &result);
+    result
+}
+
+/// Replaces the status of this version of a policy. If the policy has changed or gone since, that counts as done.
+pub async fn write_status(
+    api: &ApiClient,
+    name: &str,
+    version: &str,
+    status: &Status,
+) -> Result<(), ApiError> {
+    const TASK: &str = "patch nodetaintpolicies/status";
+    // A merge patch keeps what it does not name, so the optional fields are cleared unless they are set.
+    let mut fields =
+        json!({"problems": null, "selectedNodes": null, "syncedNodes": null, "rollout": null, "hold": null});
+    for (key, value) in json!(status).as_object().into_iter().flatten() {
+        fields[key] = value.clone();
+    }
+    let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": fields}));
+    let policies = Api::<StoredPolicy>::all(api.client.clone());
+    let result = api.call(TASK, policies.patch_status(name, &patch_params(), &patch)).await;
+    let is_obsolete =
+        |kind| matches!(kind, ErrorKind::Conflict | ErrorKind::NotFound | ErrorKind::UnknownPath);
+    if result.as_ref().is_err_and(|error| is_obsolete(error.kind)) {
+        return Ok(());
+    }
+    api.log_outcome(TASK, &result);
+    result.map(drop)
+}
