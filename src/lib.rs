@@ -12,6 +12,7 @@ mod k8s;
 mod plan;
 mod policy;
 mod rollout;
+mod status;
 mod telemetry;
 
 pub use cli::main;

@@ -1,6 +1,6 @@
 //! The planner's view of a cluster, as the commands read it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::anyhow;
 
@@ -11,9 +11,8 @@ use crate::{
         objects::{self, StoredPolicy},
         pods,
     },
-    plan::{self, Missing, Name, Node, Plan, Policies, pods::NoExecuteTaint, rollout::Step},
-    policy::{DaemonSetRef, Strategy},
-    rollout::hold::Hold,
+    plan::{self, Inputs, Missing, Name, Node, Plan, Policies, RolloutPhase, RolloutPhases},
+    policy::DaemonSetRef,
 };
 
 pub async fn nodes(api: &ApiClient) -> Result<Vec<Node>, ApiError> {
@@ -21,25 +20,25 @@ pub async fn nodes(api: &ApiClient) -> Result<Vec<Node>, ApiError> {
 }
 
 /// Finds where the DaemonSets that startup taints wait for have a Ready pod.
-pub async fn survey(api: &ApiClient, policies: Policies) -> Survey {
-    let mut ready = BTreeSet::new();
+pub async fn snapshot(api: &ApiClient, policies: Policies) -> Snapshot {
+    let mut ready = BTreeMap::<Name, Vec<DaemonSetRef>>::new();
     for set in policies.live.values().flat_map(|policy| policy.daemon_sets()).collect::<BTreeSet<_>>() {
         let note = |pods::Pod { pod, .. }| {
             if pod.is_ready_for(set) {
-                ready.insert((set.clone(), pod.node));
+                ready.entry(pod.node).or_default().push(set.clone());
             }
         };
         if let Err(error) = pods::for_each_in(api, &set.namespace, note).await {
             tell(format!("warning: DaemonSet {set} is taken as not Ready: {error}"));
         }
     }
-    Survey { policies, ready }
+    Snapshot { policies, ready }
 }
 
 /// The stored policies, as a controller that has seen them all would take them.
 pub fn policies(stored: &[StoredPolicy]) -> Policies {
     let mut policies =
-        Policies { strangers: Missing::Deleted { retain: None }, complete: true, ..Policies::default() };
+        Policies { orphans: Missing::Deleted { retain: None }, complete: true, ..Policies::default() };
     for policy in stored {
         match policy.decode() {
             Ok(policy) => drop(policies.live.insert(policy.name.clone(), policy.into())),
@@ -58,34 +57,25 @@ pub fn find<'a>(stored: &'a [StoredPolicy], name: &str) -> anyhow::Result<&'a St
 }
 
 /// All that a plan needs besides the node.
-pub struct Survey {
+pub struct Snapshot {
     pub policies: Policies,
-    pub ready: BTreeSet<(DaemonSetRef, Name)>,
+    /// The DaemonSets that have a Ready pod on each node.
+    ready: BTreeMap<Name, Vec<DaemonSetRef>>,
 }
 
-impl Survey {
-    /// How the node would end, once every rollout is through.
-    pub fn plan(&self, node: &Node) -> Plan {
-        self.plan_under(None, node)
+impl Snapshot {
+    /// Takes no DaemonSet to be Ready.
+    pub fn without_pods(policies: Policies) -> Self {
+        Self { policies, ready: BTreeMap::new() }
     }
 
-    /// The same, but for what `hold` keeps back.
-    pub fn plan_under(&self, hold: Option<&Hold>, node: &Node) -> Plan {
-        struct Facts<'a>(&'a Survey, &'a Name, Option<&'a Hold>);
+    /// How the node would end, once every rollout is through.
+    pub fn plan(&self, node: &Node) -> Plan {
+        self.plan_at(RolloutPhases::all(RolloutPhase::Permitted), node)
+    }
 
-        impl plan::Facts for Facts<'_> {
-            fn has_ready_pod(&self, set: &DaemonSetRef) -> bool {
-                self.0.ready.contains(&(set.clone(), self.1.clone()))
-            }
-
-            fn step(&self, policy: &Name, _: Option<Strategy>, taint: &NoExecuteTaint) -> Step {
-                self.2
-                    .map(|hold| hold.step(self.1, policy, taint))
-                    .filter(|step| *step == Step::Hold)
-                    .unwrap_or(Step::Go)
-            }
-        }
-
-        plan::plan(&self.policies, node, &Facts(self, &node.name, hold))
+    pub fn plan_at(&self, phases: RolloutPhases, node: &Node) -> Plan {
+        let ready_daemon_sets = self.ready.get(&node.name).cloned().unwrap_or_default();
+        plan::plan(&self.policies, node, &Inputs { ready_daemon_sets, phases, ..Inputs::default() })
     }
 }

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
-    cluster::Survey,
+    cluster::Snapshot,
     connection, diff,
     output::{self, Format, Page, Verdict, YELLOW, count, tell},
     status::progress_bar,
@@ -78,13 +78,12 @@ impl Args {
             self.check_lease(&api).await?;
         }
         let policies = Policies {
-            strangers: Missing::Deleted { retain: Some(false) },
+            orphans: Missing::Deleted { retain: Some(false) },
             complete: true,
             ..Policies::default()
         };
-        let (survey, nodes) =
-            (Survey { policies, ready: Default::default() }, api.list::<objects::Node>().await?);
-        let mut plans: Vec<Plan> = nodes.iter().map(|it| survey.plan(&it.node)).collect();
+        let (snapshot, nodes) = (Snapshot::without_pods(policies), api.list::<objects::Node>().await?);
+        let mut plans: Vec<Plan> = nodes.iter().map(|it| snapshot.plan(&it.node)).collect();
         // The policies may well exist still.
         plans.iter_mut().flat_map(|plan| &mut plan.changes).for_each(|change| change.why = Why::Released);
         let each = || nodes.iter().zip(&plans);
@@ -112,7 +111,7 @@ impl Args {
             }
             let bar = progress_bar(due.len());
             let release =
-                async |it: &objects::Node| (it.node.name.clone(), release(&api, &survey, it.clone()).await);
+                async |it: &objects::Node| (it.node.name.clone(), release(&api, &snapshot, it.clone()).await);
             let mut results = stream::iter(due.iter().copied()).map(release).buffered(WRITERS);
             while let Some((node, result)) = results.next().await {
                 match result {
@@ -196,9 +195,9 @@ fn ask(question: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn release(api: &ApiClient, survey: &Survey, mut node: objects::Node) -> Result<(), String> {
+async fn release(api: &ApiClient, snapshot: &Snapshot, mut node: objects::Node) -> Result<(), String> {
     for _ in 0..ATTEMPTS {
-        let plan = survey.plan(&node.node);
+        let plan = snapshot.plan(&node.node);
         if !plan.needs_write() {
             return obstacle(&plan).map_or(Ok(()), |why| Err(why.into()));
         }

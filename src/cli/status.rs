@@ -18,8 +18,9 @@ use crate::{
         objects::{self, StoredPolicy},
         policies,
     },
-    plan::{Name, Plan, status},
-    policy::{self, Progress, Reason, Status},
+    plan::{Name, Plan},
+    policy::{self, Progress, ReadyReason, Reason, Status},
+    status,
 };
 
 /// Show the policies, with drift, conflicts, pauses and the nodes in no group
@@ -88,22 +89,24 @@ impl Args {
         }
         let stored = policies::list(&api).await?;
         let policies = self.rows(&stored)?;
-        let (nodes, survey) =
-            (cluster::nodes(&api).await?, cluster::survey(&api, cluster::policies(&stored)).await);
-        let plans: Vec<(&Name, Plan)> = nodes.iter().map(|node| (&node.name, survey.plan(node))).collect();
+        let (nodes, snapshot) =
+            (cluster::nodes(&api).await?, cluster::snapshot(&api, cluster::policies(&stored)).await);
+        let plans: Vec<(&Name, Plan)> = nodes.iter().map(|node| (&node.name, snapshot.plan(node))).collect();
         let is_asked = |policy: &Name| self.policy.as_deref().is_none_or(|asked| *asked == **policy);
 
         let mut problems = BTreeMap::<_, Vec<Name>>::new();
         for (node, plan) in &plans {
-            status::findings(plan).for_each(|found| problems.entry(found).or_default().push((*node).clone()));
+            for finding in status::findings(plan) {
+                problems.entry(finding).or_default().push((*node).clone());
+            }
         }
         for (policy, status) in stored.iter().map(|it| (objects::name(&it.metadata), it.status())) {
             for it in status.problems.into_iter().filter(|it| it.reason.is_seen_by_controller_alone()) {
                 problems.entry((policy.clone(), it.reason, it.message)).or_default().push(it.node.into());
             }
         }
-        let is_due = |plan: &Plan| plan.standings.iter().any(|(policy, it)| it.pending && is_asked(policy));
-        let is_alone = |plan: &Plan| self.policy.is_none() && plan.standings.values().all(|it| !it.selected);
+        let is_due = |plan: &Plan| plan.policies.iter().any(|(policy, it)| it.pending && is_asked(policy));
+        let is_alone = |plan: &Plan| self.policy.is_none() && plan.policies.values().all(|it| !it.selected);
         let report = Report {
             policies,
             drift: diff::groups(
@@ -164,7 +167,8 @@ fn row(stored: &StoredPolicy) -> Row {
     // Pausing and resuming start no new generation.
     let ready = status.condition("Ready").filter(|ready| {
         ready.observed_generation == stored.metadata.generation
-            && (ready.reason == "Invalid" || paused == (ready.reason == "Paused"))
+            && (ready.reason == ReadyReason::Invalid.as_str()
+                || paused == (ready.reason == ReadyReason::Paused.as_str()))
     });
     let unseen =
         "no controller has seen this version of it yet; if that lasts, check that taintkeeper is running";
@@ -206,16 +210,15 @@ fn page(Report { policies, drift, problems, nodes_in_no_group }: &Report) -> Pag
                 .chain(policies.iter().map(cells)),
         );
     }
-    let has_problem = |row: &Row| {
-        problems.iter().any(|it| it.policy == row.name && format!("{:?}", it.reason) == row.reason)
-    };
+    let has_problem =
+        |row: &Row| problems.iter().any(|it| it.policy == row.name && it.reason.as_str() == row.reason);
     let notes = policies
         .iter()
-        .filter(|row| row.reason != "Synced" && !has_problem(row))
+        .filter(|row| row.reason != ReadyReason::Synced.as_str() && !has_problem(row))
         .map(|row| format!("{}: {}", row.name, row.message));
-    let problems = problems
-        .iter()
-        .map(|it| format!("{}: {:?} on {}: {}", it.policy, it.reason, output::nodes(&it.nodes), it.message));
+    let problems = problems.iter().map(|it| {
+        format!("{}: {} on {}: {}", it.policy, it.reason.as_str(), output::nodes(&it.nodes), it.message)
+    });
     for (i, line) in notes.chain(problems).enumerate() {
         if i == 0 {
             page.gap();

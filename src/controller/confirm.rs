@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::queue::Lane;
-use crate::plan::{Name, restraint::backoff};
+use crate::{backoff::exponential as backoff, plan::Name};
 
 /// A long batch is confirmed again this often.
 const LASTS: Duration = Duration::from_secs(2);

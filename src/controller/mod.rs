@@ -7,8 +7,12 @@ mod nodes;
 mod policies;
 mod queue;
 mod report;
+mod restraint;
 mod rollouts;
+mod roster;
 mod state;
+#[cfg(test)]
+mod time_tests;
 mod write_log;
 
 use std::{sync::Arc, time::Duration};

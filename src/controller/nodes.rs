@@ -8,8 +8,9 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
+    controller::restraint::Restraint,
     k8s::objects,
-    plan::{self, Name, Plan, Standing, record::Unreadable, restraint::Restraint},
+    plan::{self, Name, Plan, PolicyNodeState, record::Unreadable},
 };
 
 const NEW_FOR: Duration = Duration::from_secs(30);
@@ -17,7 +18,7 @@ const NEW_FOR: Duration = Duration::from_secs(30);
 pub struct Tracked {
     pub node: plan::Node,
     /// What the node was before it drifted. The record cannot tell of entries that were right without a claim.
-    pub earlier: Option<Box<plan::Node>>,
+    pub found_right: plan::FoundRight,
     pub uid: Box<str>,
     pub version: Box<str>,
     pub created: Option<Timestamp>,
@@ -54,24 +55,26 @@ impl Tracked {
 /// Plans are not kept: they are cheap to make again, and a write must use a fresh one anyway.
 pub struct Summary {
     pub planned_at: Instant,
+    pub replan_at: Option<Instant>,
     pub needs_write: bool,
-    pub releases: bool,
+    pub needs_live_check: bool,
     pub reselects: bool,
     pub has_gates: bool,
     pub unreadable_record: Option<Unreadable>,
-    pub standings: Box<[(Name, Standing)]>,
+    pub policies: Box<[(Name, PolicyNodeState)]>,
 }
 
 impl Summary {
     pub fn new(plan: Plan, now: Instant) -> Self {
         Self {
             planned_at: now,
+            replan_at: plan.replan_after.map(|wait| now + wait),
             needs_write: plan.needs_write(),
-            releases: plan.releases,
+            needs_live_check: plan.needs_live_check,
             reselects: plan.reselects,
-            has_gates: !plan.gates.is_empty(),
+            has_gates: !plan.requests.is_empty(),
             unreadable_record: plan.unreadable_record,
-            standings: plan.standings.into_iter().collect(),
+            policies: plan.policies.into_iter().collect(),
         }
     }
 }
@@ -104,7 +107,7 @@ impl NodeCache {
                 uid: uid.into(),
                 version,
                 created: metadata.creation_timestamp.map(|time| time.0),
-                earlier: None,
+                found_right: Default::default(),
                 outdated: false,
                 joined: self.synced.then_some(now),
                 restraint: None,
@@ -120,8 +123,7 @@ impl NodeCache {
         let was_outdated = std::mem::take(&mut known.outdated);
         if known.node != node {
             let node = plan::Node { name: known.node.name.clone(), ..node };
-            let earlier = std::mem::replace(&mut known.node, node);
-            known.earlier.get_or_insert_with(|| Box::new(earlier));
+            known.node = node;
             Update::Changed
         } else if was_outdated {
             Update::Unblocked

@@ -9,8 +9,9 @@ use std::{
 use kube::runtime::watcher::Event;
 
 use crate::{
+    controller::roster::Roster,
     k8s::objects::{self, StoredPolicy},
-    plan::{Name, Policies, roster::Roster, status::ROLLOUT_REQUIRED},
+    plan::{Name, Policies},
     policy::Status,
     rollout::hold::Held,
 };
@@ -90,7 +91,8 @@ impl PolicyCache {
     pub fn held(&self) -> BTreeSet<Name> {
         let is_held = |name: &Name, generation| {
             let stalled = self.stored.get(name)?.status.as_ref()?.condition("Stalled")?;
-            let lasts = stalled.reason == ROLLOUT_REQUIRED && !Held::was_blind(&stalled.message);
+            let lasts = stalled.reason == crate::policy::ReadyReason::RolloutRequired.as_str()
+                && !Held::was_blind(&stalled.message);
             Some(lasts && stalled.observed_generation == Some(generation))
         };
         let members = self.roster.members().iter();
@@ -117,7 +119,7 @@ impl PolicyCache {
         });
         let names: BTreeSet<Name> = all.filter(|name| !same(name)).cloned().collect();
         let edited = std::mem::take(&mut self.edited);
-        let knowledge = (old.strangers, old.complete) != (new.strangers, new.complete);
+        let knowledge = (old.orphans, old.complete) != (new.orphans, new.complete);
         (knowledge || !names.is_empty()).then_some(Difference { names, edited, knowledge })
     }
 

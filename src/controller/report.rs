@@ -7,13 +7,11 @@ use std::{
 
 use super::{nodes::Tracked, state::State};
 use crate::{
+    controller::restraint::{Restraint, backoff},
     k8s::{self, ApiClient},
-    plan::{
-        self, Finding, Name, Policy,
-        restraint::{Restraint, backoff},
-        status::{self, Circumstances, Evictions, Subject, Tally},
-    },
+    plan::{self, Finding, Name, Policy},
     policy::{Reason, Status},
+    status::{self, NodeHealth, PolicyCounts, RolloutStatus, StatusBuilder},
 };
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -25,7 +23,6 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Reporter {
-    stuck_after: Duration,
     last: Instant,
     due: Instant,
     sending: bool,
@@ -35,8 +32,8 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(stuck_after: Duration, now: Instant) -> Self {
-        Self { stuck_after, last: now, due: now, sending: false, failures: 0, announced: BTreeMap::new() }
+    pub fn new(now: Instant) -> Self {
+        Self { last: now, due: now, sending: false, failures: 0, announced: BTreeMap::new() }
     }
 
     /// Something that a report shows may have changed.
@@ -73,27 +70,36 @@ impl Reporter {
         }
         state.metrics.clear_policies();
         let clock = Timestamp::now();
-        let (tallies, lingering) = self.count(state, clock);
+        let (tallies, lingering) = self.count(state);
         state.policies.roster.forget(|name| tallies.contains_key(name), now);
         self.announce(state, &lingering);
 
-        let (mut patches, nothing) = (Vec::new(), Tally::default());
+        let (mut patches, nothing) = (Vec::new(), PolicyCounts::default());
         for (name, member) in state.policies.roster.members() {
             let Some(stored) = state.policies.stored.get(name) else { continue };
-            let subject = Subject {
+            let tally = tallies.get(name).unwrap_or(&nothing);
+            let builder = StatusBuilder {
                 generation: member.revision.generation,
                 previous: stored.status.as_ref(),
                 now: clock,
+                frozen: None,
+                counts: tally,
+                problems: Vec::new(),
+                rollout: evictions(state, name),
+                near_miss: None,
             };
-            let tally = tallies.get(name).unwrap_or(&nothing);
             let status = match &member.policy {
                 Ok(policy) => {
                     let problems = tally.problems(|reason, node| describe(state, policy, reason, node));
-                    let near_miss =
-                        || state.nodes.nodes.values().find_map(|n| plan::near_miss(policy, &n.node));
-                    subject.status(policy.frozen, tally, problems, evictions(state, name), near_miss)
+                    let near_miss = state
+                        .nodes
+                        .nodes
+                        .values()
+                        .take_while(|_| tally.selected == 0)
+                        .find_map(|n| plan::near_miss(policy, &n.node));
+                    StatusBuilder { frozen: policy.frozen, problems, near_miss, ..builder }.build()
                 }
-                Err(faults) => subject.invalid(faults),
+                Err(faults) => builder.build_invalid(faults),
             };
             set_metrics(state, name, tally, &status);
             // The stored status is what tells the next leader of a hold, so it stays until that is reviewed.
@@ -105,27 +111,24 @@ impl Reporter {
     }
 
     /// Each policy's tally, and on how many nodes its entries linger.
-    fn count(&self, state: &State, clock: Timestamp) -> (BTreeMap<Name, Tally>, BTreeMap<Name, usize>) {
-        let (mut tallies, mut lingering) = (BTreeMap::<Name, Tally>::new(), BTreeMap::new());
+    fn count(&self, state: &State) -> (BTreeMap<Name, PolicyCounts>, BTreeMap<Name, usize>) {
+        let (mut tallies, mut lingering) = (BTreeMap::<Name, PolicyCounts>::new(), BTreeMap::new());
         for (name, tracked) in &state.nodes.nodes {
-            let circumstances = Circumstances {
+            let circumstances = NodeHealth {
                 paused: tracked.node.is_paused(),
                 unreadable_record: tracked.summary.unreadable_record.as_ref(),
-                trouble: tracked.restraint.as_deref().and_then(Restraint::reason),
-                overdue: tracked.age(clock).is_some_and(|age| age >= self.stuck_after),
-                undrainable: false,
+                write_problem: tracked.restraint.as_deref().and_then(Restraint::reason),
+                cannot_drain: false,
             };
-            for (policy, standing) in &tracked.summary.standings {
-                let undrainable = standing.gated && state.drain.obstacle(policy, name).is_some();
-                let circumstances = Circumstances { undrainable, ..circumstances };
+            for (policy, standing) in &tracked.summary.policies {
+                let cannot_drain = standing.awaits_permit && state.drain.obstacle(policy, name).is_some();
+                let circumstances = NodeHealth { cannot_drain, ..circumstances };
                 tallies.entry(policy.clone()).or_default().add(name, *standing, circumstances);
-                if standing.lingers {
+                if standing.cleanup_pending {
                     *lingering.entry(policy.clone()).or_default() += 1;
                 }
             }
-            if circumstances.overdue
-                && tracked.summary.standings.iter().any(|(_, standing)| standing.starting)
-            {
+            if tracked.summary.policies.iter().any(|(_, standing)| standing.startup_stuck) {
                 count_stuck(state, tracked);
             }
         }
@@ -165,7 +168,7 @@ fn describe(state: &State, policy: &Policy, reason: Reason, node: &str) -> Strin
 }
 
 /// Also sets the policy's rollout metrics.
-fn evictions(state: &State, policy: &Name) -> Evictions {
+fn evictions(state: &State, policy: &Name) -> RolloutStatus {
     let (held, progress) = (state.hold.held(policy), state.drain.progress(policy));
     let drain = progress.iter().flat_map(|it| {
         [("waiting", it.waiting_nodes), ("draining", it.draining_nodes), ("blocked", it.blocked_nodes)]
@@ -177,7 +180,11 @@ fn evictions(state: &State, policy: &Name) -> Evictions {
             .get_or_create(&[("policy", policy.to_string()), ("phase", phase.into())])
             .set(nodes);
     }
-    Evictions { held: held.map(|(held, _)| held.message()), progress, awaited: state.drain.awaited(policy) }
+    RolloutStatus {
+        hold_message: held.map(|(held, _)| held.message()),
+        drain: progress,
+        drain_waits_for: state.drain.awaited(policy),
+    }
 }
 
 fn count_stuck(state: &State, tracked: &Tracked) {
@@ -193,13 +200,13 @@ fn count_stuck(state: &State, tracked: &Tracked) {
     }
 }
 
-fn set_metrics(state: &State, name: &str, tally: &Tally, status: &Status) {
+fn set_metrics(state: &State, name: &str, tally: &PolicyCounts, status: &Status) {
     let (metrics, policy) = (&state.metrics, [("policy", name.to_owned())]);
     metrics.selected.get_or_create(&policy).set(tally.selected);
     metrics.out_of_sync.get_or_create(&policy).set(tally.selected - tally.synced);
     let ready = status.condition("Ready").is_some_and(|ready| ready.status == "True");
     metrics.ready.get_or_create(&policy).set(ready.into());
-    for (reason, count) in &tally.counts {
+    for (reason, count) in &tally.by_reason {
         metrics
             .problems
             .get_or_create(&[("policy", name.into()), ("reason", format!("{reason:?}"))])

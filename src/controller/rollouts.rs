@@ -9,8 +9,9 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::state::State;
 use crate::{
+    backoff::exponential as backoff,
     k8s::{ApiClient, evictions, pods},
-    plan::{Name, restraint::backoff},
+    plan::Name,
     rollout::{DrainAttempt, DrainResult, census::Census},
 };
 
@@ -55,8 +56,8 @@ impl Rollouts {
 
         let (policies, nodes) = (&state.policies.current, &state.nodes.nodes);
         let limit = |name: &Name| {
-            let standings = nodes.values().flat_map(|tracked| &tracked.summary.standings);
-            let selected = standings.filter(|(policy, standing)| standing.selected && policy == name).count();
+            let states = nodes.values().flat_map(|tracked| &tracked.summary.policies);
+            let selected = states.filter(|(policy, standing)| standing.selected && policy == name).count();
             policies
                 .get(name)
                 .ok()

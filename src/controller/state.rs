@@ -8,8 +8,8 @@ use std::{sync::Arc, time::Duration};
 
 use super::{daemon_sets::DaemonSetReadiness, nodes::NodeCache, policies::PolicyCache};
 use crate::{
-    plan::{self, Name, Node, Plan, pods::NoExecuteTaint, rollout::Step},
-    policy::{DaemonSetRef, Strategy},
+    plan::{self, Node, Plan, RolloutPhase},
+    policy::Strategy,
     telemetry::metrics::Metrics,
 };
 
@@ -19,17 +19,19 @@ pub struct State {
     pub agents: DaemonSetReadiness,
     pub hold: Hold,
     pub drain: Drain,
+    pub stuck_after: Duration,
     pub metrics: Arc<Metrics>,
 }
 
 impl State {
-    pub fn new(orphan_grace: Duration, api: &ApiClient) -> Self {
+    pub fn new(orphan_grace: Duration, stuck_after: Duration, api: &ApiClient) -> Self {
         Self {
             policies: PolicyCache::new(orphan_grace),
             nodes: NodeCache::default(),
             agents: DaemonSetReadiness::new(api.clone()),
             hold: Hold::default(),
             drain: Drain::default(),
+            stuck_after,
             metrics: api.metrics.clone(),
         }
     }
@@ -46,28 +48,27 @@ impl State {
 
     /// For a second look at a node, which `plans_total` leaves out.
     pub fn plan_uncounted(&self, node: &Node) -> Plan {
-        plan::plan(&self.policies.current, node, &Facts { state: self, node: &node.name })
-    }
-}
-
-struct Facts<'a> {
-    state: &'a State,
-    node: &'a Name,
-}
-
-impl plan::Facts for Facts<'_> {
-    fn earlier(&self) -> Option<&Node> {
-        self.state.nodes.nodes.get(self.node)?.earlier.as_deref()
-    }
-
-    fn has_ready_pod(&self, set: &DaemonSetRef) -> bool {
-        self.state.agents.ready_on(self.node).contains(&set)
-    }
-
-    fn step(&self, policy: &Name, strategy: Option<Strategy>, taint: &NoExecuteTaint) -> Step {
-        match strategy {
-            None => self.state.hold.step(self.node, policy, taint),
-            Some(_) => self.state.drain.step(self.node, policy, taint),
+        let tracked = self.nodes.nodes.get(&node.name);
+        let mut inputs = plan::Inputs {
+            found_right: tracked.map(|it| it.found_right.clone()).unwrap_or_default(),
+            ready_daemon_sets: self.agents.ready_on(&node.name).into_iter().cloned().collect(),
+            stuck_in: tracked
+                .and_then(|it| it.age(jiff::Timestamp::now()))
+                .map(|age| self.stuck_after.saturating_sub(age)),
+            ..Default::default()
+        };
+        let plan = plan::plan(&self.policies.current, node, &inputs);
+        if plan.requests.is_empty() {
+            return plan;
         }
+        for it in &plan.requests {
+            let phase = match it.strategy {
+                None => self.hold.step(&node.name, &it.policy, &it.taint),
+                Some(Strategy::Drain) => self.drain.step(&node.name, &it.policy, &it.taint),
+                Some(Strategy::Immediate) => RolloutPhase::Permitted,
+            };
+            inputs.phases.set(it, phase);
+        }
+        plan::plan(&self.policies.current, node, &inputs)
     }
 }

@@ -12,7 +12,7 @@ pub fn record(node: &Node, plan: &Plan, events: &EventRecorder, metrics: &Metric
     let changes = &plan.changes;
     let before = join(changes.iter().map(|change| change.entry.describe(change.before.as_deref())));
     let after = join(changes.iter().map(|change| change.entry.describe(change.after.as_deref())));
-    let policy = join(plan.standings.iter().filter(|(_, state)| state.pending).map(|(name, _)| name));
+    let policy = join(plan.policies.iter().filter(|(_, state)| state.pending).map(|(name, _)| name));
     let reasons: BTreeSet<Why> = changes.iter().map(|change| change.why).collect();
     let why = if reasons.is_empty() { "only the record changed".into() } else { join(reasons) };
     tracing::info!(node = &*node.node.name, policy, before, after, why, "updated node");

@@ -1,9 +1,7 @@
 //! What a node gets as it registers. The chart's MutatingAdmissionPolicy says the same in CEL.
 
-use std::cmp::Reverse;
-
 use super::{
-    Change, Kind, Node, Plan, Policies, Want, Why, read_record,
+    Change, Desired, Kind, Node, Plan, Policies, Why, read_record,
     record::{self, Claim, Unreadable},
     select::View,
 };
@@ -22,16 +20,16 @@ pub fn admit(policies: &Policies, node: &Node) -> Plan {
     let mut selected: Vec<_> = (policies.live.values())
         .filter(|policy| policy.frozen.is_none() && policy.selector.selects(&node.name, &labels))
         .collect();
-    selected.sort_by_key(|policy| Reverse(policy.priority));
+    selected.sort_by_key(|policy| policy.rank());
 
     for policy in selected {
-        for (entry, want) in policy.wants.iter().filter(|(entry, _)| matches!(entry.kind, Kind::Taint(_))) {
-            let (Want::Set(value) | Want::Startup { value, .. }) = want else { continue };
+        for (entry, want) in policy.desired.iter().filter(|(entry, _)| matches!(entry.kind, Kind::Taint(_))) {
+            let (Desired::Set(value) | Desired::Startup { value, .. }) = want else { continue };
             if node.value(entry).is_some() || plan.changes.iter().any(|change| change.entry == *entry) {
                 continue;
             }
             let holders = [(policy.name.clone(), policy.retain)].into();
-            let startup = matches!(want, Want::Startup { .. });
+            let startup = matches!(want, Desired::Startup { .. });
             record.claims.insert(entry.clone(), Claim { value: value.clone(), holders, was: None, startup });
             plan.changes.push(Change {
                 entry: entry.clone(),

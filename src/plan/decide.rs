@@ -1,184 +1,214 @@
 //! What becomes of one entry on one node.
 //!
-//! Every policy with a say places a bid. The best bid wins, and the bids that agree with it share the entry.
-//! With no bid, what taintkeeper did is taken back.
+//! Every policy with a say in the entry is a contender. The best-ranked one wins, and those that agree with it share
+//! the entry. With no contender, what taintkeeper did is taken back.
 
-use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
+use std::borrow::Cow;
 
-use super::{Entry, Finding, Freeze, Kind, Missing, Name, Note, Policies, Policy, Want, Why, record::Claim};
+use super::{
+    Desired, Entry, Finding, Freeze, Inputs, Kind, Missing, Name, Node, Note, Policies, Policy, Why,
+    policies::Rank, record::Claim,
+};
 use crate::policy::{Effect, Until};
 
-/// One entry, as found.
-pub struct Case<'a> {
+/// One entry as it is found, and all that bears on it.
+pub struct EntryInput<'a> {
     pub entry: &'a Entry,
     pub found: Option<&'a str>,
     pub claim: Option<&'a Claim>,
+    /// False once this plan has changed the entry itself, since undoing that would be no repair.
+    pub may_be_repaired: bool,
     /// The policies that select the node.
     pub selected: &'a [&'a Policy],
-    /// The paused and the remembered policies that select it.
-    pub resting: &'a [&'a Policy],
-    /// The value that the entry had, unclaimed, before someone changed the node, if that is known.
-    pub had: Option<&'a str>,
+    /// The paused, unreadable and just-deleted policies that select it.
+    pub inactive: &'a [&'a Policy],
     pub policies: &'a Policies,
-    pub has_happened: &'a dyn Fn(&Until) -> bool,
+    pub node: &'a Node,
+    pub inputs: &'a Inputs,
 }
 
-/// One entry, as it should be.
+/// One entry as it should be.
 #[derive(Clone, Debug)]
 pub struct Decision {
     pub value: Option<String>,
     pub claim: Option<Claim>,
-    /// For whom and why, should the value differ from the one found.
+    /// For which policy, and why, the value differs from the one found. It means nothing if the value is the same.
     pub cause: Option<(Name, Why)>,
-    /// The enforcing policies whose wish this is.
+    /// The enforcing policies that want this outcome.
     pub serves: Vec<Name>,
-    /// Whether this rests on a policy no longer wanting the entry, which only a live read can confirm.
-    pub releases: bool,
+    /// It undoes something that the record names, which a stale cache of policies could also ask for.
+    pub needs_live_check: bool,
     pub notes: Vec<Note>,
 }
 
 impl Decision {
-    /// Changes nothing.
-    pub fn leave(found: Option<&str>, claim: Option<&Claim>) -> Self {
-        let (value, claim) = (found.map(Into::into), claim.cloned());
-        Self { value, claim, cause: None, serves: Vec::new(), releases: false, notes: Vec::new() }
+    pub fn unchanged(found: Option<&str>, claim: Option<&Claim>) -> Self {
+        Self {
+            value: found.map(Into::into),
+            claim: claim.cloned(),
+            cause: None,
+            serves: Vec::new(),
+            needs_live_check: false,
+            notes: Vec::new(),
+        }
+    }
+
+    fn remove(&mut self, policy: &Name, why: Why) {
+        self.value = None;
+        self.claim = None;
+        self.cause = Some((policy.clone(), why));
     }
 }
 
-struct Bid<'a> {
-    policy: &'a Name,
-    /// `None` for a policy that cannot be decoded, which might outrank any other.
-    priority: Option<i32>,
+struct Contender<'a> {
+    rank: Rank<'a>,
+    desired: Cow<'a, Desired>,
     retain: bool,
-    want: Cow<'a, Want>,
-    frozen: bool,
+    /// False for a frozen or unreadable policy, which only defends what it holds.
+    is_enforcing: bool,
 }
 
-impl Bid<'_> {
-    /// Lowest is best.
-    fn rank(&self) -> (Option<Reverse<i32>>, &Name) {
-        (self.priority.map(Reverse), self.policy)
+impl<'a> Contender<'a> {
+    fn name(&self) -> &'a Name {
+        self.rank.name
     }
 }
 
-impl<'a> Case<'a> {
+impl<'a> EntryInput<'a> {
     pub fn decide(&self) -> Decision {
-        let bids = self.bids();
-        let mut decision = self.settle(&bids);
-        self.shield(&bids, &mut decision);
-        self.audit(&bids, &mut decision);
+        let contenders = self.contenders();
+        let mut decision = match self.holder_to_wait_for(&contenders) {
+            Some(holder) => self.wait_for(holder, &contenders),
+            None => self.settle(&contenders),
+        };
+        self.keep_losing_no_execute_off(&contenders, &mut decision);
+        self.note_what_frozen_policies_would_change(&contenders, &mut decision);
         decision
     }
 
-    /// A `remove`, or a value that was already right, wins without a claim. Pausing or renaming such a winner must
-    /// not let a losing `NoExecute` on, because an eviction cannot be undone.
-    fn shield(&self, bids: &[Bid], decision: &mut Decision) {
-        let evicts = self.entry.kind == Kind::Taint(Effect::NoExecute)
-            && decision.value.as_deref().is_some_and(|value| Some(value) != self.found);
-        let Some(best) = bids.first().filter(|_| evicts) else { return };
-        let as_found = self.found.map_or(Want::Absent, |value| Want::Set(value.into()));
-        let Some(winner) = self.resting.iter().find(|policy| {
-            policy.frozen != Some(Freeze::Audit)
-                && policy.wants.get(self.entry) == Some(&as_found)
-                && (Some(Reverse(policy.priority)), &policy.name) < best.rank()
-        }) else {
-            return;
-        };
-        *decision = Decision::leave(self.found, self.claim);
-        if self.policies.get(&winner.name).is_err() {
-            self.note(decision, &winner.name, Finding::Lingers);
-            self.note(decision, best.policy, Finding::Blocked { holder: winner.name.clone() });
+    /// Best first. An enforcing policy contends for what it wants, and any other only for what it already holds.
+    fn contenders(&self) -> Vec<Contender<'a>> {
+        let mut contenders = Vec::new();
+        for policy in self.selected.iter().filter(|policy| policy.frozen.is_none()) {
+            if let Some(desired) = policy.desired.get(self.entry) {
+                let desired = Cow::Borrowed(desired);
+                contenders.push(Contender {
+                    rank: policy.rank(),
+                    desired,
+                    retain: policy.retain,
+                    is_enforcing: true,
+                });
+            }
         }
-    }
-
-    /// Enforcing policies bid what they want. Frozen ones bid only what they already hold.
-    fn bids(&self) -> Vec<Bid<'a>> {
-        let enforcing = self.selected.iter().filter(|policy| policy.frozen.is_none()).filter_map(|policy| {
-            let want = Cow::Borrowed(policy.wants.get(self.entry)?);
-            let priority = Some(policy.priority);
-            Some(Bid { policy: &policy.name, priority, retain: policy.retain, want, frozen: false })
-        });
-        let frozen = self.claim.into_iter().flat_map(|claim| {
-            claim.holders.iter().filter_map(|(name, recorded)| {
-                let (priority, retain) = match self.policies.get(name) {
-                    Ok(policy) if policy.frozen.is_some() => (Some(policy.priority), policy.retain),
-                    Err(Missing::Unreadable) => (None, *recorded),
-                    _ => return None,
+        if let Some(claim) = self.claim {
+            for (name, recorded_retain) in &claim.holders {
+                let (rank, retain) = match self.policies.get(name) {
+                    Ok(policy) if policy.frozen.is_some() => (policy.rank(), policy.retain),
+                    Err(Missing::Unreadable) => (Rank::unknown(name), *recorded_retain),
+                    _ => continue,
                 };
-                Some(Bid { policy: name, priority, retain, want: Cow::Owned(held(claim)), frozen: true })
-            })
-        });
-        let mut bids: Vec<Bid> = enforcing.chain(frozen).collect();
-        bids.sort_by(|a, b| a.rank().cmp(&b.rank()));
-        bids
+                contenders.push(Contender {
+                    rank,
+                    desired: Cow::Owned(claim.desired()),
+                    retain,
+                    is_enforcing: false,
+                });
+            }
+        }
+        contenders.sort_by_key(|contender| contender.rank);
+        contenders
     }
 
-    fn settle(&self, bids: &[Bid]) -> Decision {
-        let mut decision = Decision::leave(self.found, self.claim);
-        let upheld = self.claim.zip(bids.first()).is_some_and(|(claim, best)| best.want.agrees(&held(claim)));
-        let (staying, leaving): (BTreeMap<Name, bool>, BTreeMap<Name, bool>) = (self.claim.into_iter())
-            .flat_map(|claim| claim.holders.clone())
-            .partition(|(name, _)| bids.iter().any(|bid| bid.policy == name));
-
-        // A holder that may yet return keeps its entry even from a rival: a `NoExecute` value that flipped and
-        // flipped back would evict pods.
-        let unsure =
-            |name: &&Name| !self.policies.complete || self.policies.get(name).err() == Some(Missing::Waiting);
-        if let Some(holder) =
-            leaving.keys().find(unsure).filter(|_| !upheld && (self.is_intact() || bids.is_empty()))
-        {
-            for name in leaving.keys() {
-                self.note(&mut decision, name, Finding::Lingers);
-            }
-            for bid in bids.iter().filter(|bid| !bid.frozen) {
-                self.note(&mut decision, bid.policy, Finding::Blocked { holder: holder.clone() });
-            }
-            return decision;
+    /// The holder about which too little is known to go against its claim, if there is one.
+    fn holder_to_wait_for(&self, contenders: &[Contender]) -> Option<&'a Name> {
+        if self.is_upheld(contenders) {
+            return None;
         }
+        // If someone else has changed the value, there is nothing left to protect from a contender.
+        if !self.is_intact() && !contenders.is_empty() {
+            return None;
+        }
+        // A holder that may yet return keeps its entry even from a rival, because a `NoExecute` value that flipped
+        // and flipped back would evict pods.
+        let may_return =
+            |name: &&Name| !self.policies.complete || self.policies.get(name).err() == Some(Missing::Waiting);
+        if let Some(holder) = self.leaving_holders(contenders).find(may_return) {
+            return Some(holder);
+        }
+        if !self.policies.complete && self.would_come_off(contenders) {
+            return self.holders().next();
+        }
+        None
+    }
 
-        decision.releases = self.policies.complete && !leaving.is_empty();
-        if !upheld
-            && staying.is_empty()
-            && leaving.iter().any(|(name, recorded)| self.is_retained(name, *recorded))
-        {
+    fn wait_for(&self, holder: &Name, contenders: &[Contender]) -> Decision {
+        let mut decision = Decision::unchanged(self.found, self.claim);
+        for name in self.leaving_holders(contenders).filter(|name| *name != holder).chain([holder]) {
+            self.note(&mut decision, name, Finding::CleanupPending);
+        }
+        for contender in contenders.iter().filter(|it| it.is_enforcing && it.name() != holder) {
+            self.note(&mut decision, contender.name(), Finding::Blocked { holder: holder.clone() });
+        }
+        decision
+    }
+
+    fn settle(&self, contenders: &[Contender]) -> Decision {
+        let mut decision = Decision::unchanged(self.found, self.claim);
+        let loses_a_holder = self.leaving_holders(contenders).next().is_some();
+        decision.needs_live_check =
+            self.policies.complete && (loses_a_holder || self.would_come_off(contenders));
+        if self.is_retained(contenders) {
+            // From here on the entry counts as one that was already there.
             decision.claim = None;
         }
-        let Some(best) = bids.first() else {
+        let Some(winner) = contenders.first() else {
             self.take_back(&mut decision);
             return decision;
         };
 
-        let (allies, losers): (Vec<&Bid>, Vec<&Bid>) =
-            bids.iter().partition(|bid| bid.want.agrees(&best.want));
-        for loser in losers.into_iter().filter(|bid| !bid.frozen) {
-            let winner = best.policy.clone();
-            let finding = match best.priority {
-                None => Finding::Blocked { holder: winner },
-                priority if priority == loser.priority => Finding::Conflict { winner },
-                Some(_) => continue,
-            };
-            self.note(&mut decision, loser.policy, finding);
-        }
-        let enforcing: Vec<&Bid> = allies.iter().copied().filter(|bid| !bid.frozen).collect();
-        decision.serves = enforcing.iter().map(|bid| bid.policy.clone()).collect();
+        let (allies, losers): (Vec<&Contender>, Vec<&Contender>) =
+            contenders.iter().partition(|contender| contender.desired.agrees(&winner.desired));
+        self.note_losers(winner, &losers, &mut decision);
+        let enforcing: Vec<&Contender> = allies.iter().copied().filter(|ally| ally.is_enforcing).collect();
+        decision.serves = enforcing.iter().map(|ally| ally.name().clone()).collect();
         if let Some(first) = enforcing.first() {
-            match &*first.want {
-                Want::Set(value) => self.set(first.policy, value, &mut decision),
-                Want::Absent => remove(first.policy, Why::Removed, &mut decision),
-                Want::Startup { .. } => self.start_up(&enforcing, &mut decision),
+            match &*first.desired {
+                Desired::Set(value) => self.set(first.name(), value, &mut decision),
+                Desired::Absent => decision.remove(first.name(), Why::Removed),
+                Desired::Startup { .. } => self.keep_or_lift_startup_taint(&enforcing, &mut decision),
             }
         }
-
-        if let Some(claim) = &mut decision.claim {
-            claim.holders = allies.iter().map(|bid| (bid.policy.clone(), bid.retain)).collect();
-            if upheld && !self.policies.complete {
-                claim.holders.extend(leaving.clone());
-                for name in leaving.keys() {
-                    self.note(&mut decision, name, Finding::Lingers);
-                }
-            }
-        }
+        self.update_holders(contenders, &allies, &mut decision);
         decision
+    }
+
+    fn note_losers(&self, winner: &Contender, losers: &[&Contender], decision: &mut Decision) {
+        for loser in losers.iter().filter(|loser| loser.is_enforcing) {
+            if winner.rank.is_unknown() {
+                self.note(decision, loser.name(), Finding::Blocked { holder: winner.name().clone() });
+            } else if winner.rank.ties_with(loser.rank) {
+                self.note(decision, loser.name(), Finding::Conflict { winner: winner.name().clone() });
+            }
+        }
+    }
+
+    fn update_holders(&self, contenders: &[Contender], allies: &[&Contender], decision: &mut Decision) {
+        let mut holders: Vec<(Name, bool)> =
+            allies.iter().map(|ally| (ally.name().clone(), ally.retain)).collect();
+        // Striking a holder off is a kind of taking back, so that too needs complete knowledge.
+        if let Some(old) = self.claim
+            && decision.claim.is_some()
+            && self.is_upheld(contenders)
+            && !self.policies.complete
+        {
+            for name in self.leaving_holders(contenders) {
+                holders.push((name.clone(), old.holders[name]));
+                self.note(decision, name, Finding::CleanupPending);
+            }
+        }
+        if let Some(claim) = &mut decision.claim {
+            claim.holders = holders.into_iter().collect();
+        }
     }
 
     fn set(&self, policy: &Name, value: &str, decision: &mut Decision) {
@@ -190,33 +220,42 @@ impl<'a> Case<'a> {
             // An entry that was already right is never claimed.
             None if self.found == Some(value) => return,
             // Nor is it after a repair, so the value that someone gave it is not one to restore.
-            None if self.had == Some(value) => {
-                (decision.value, decision.cause) = (Some(value.into()), Some((policy.clone(), Why::Drift)));
+            None if self.was_found_right(&decision.serves, value) => {
+                decision.value = Some(value.into());
+                decision.cause = Some((policy.clone(), Why::Drift));
                 return;
             }
             None => (Why::Declared, self.found.map(Into::into)),
         };
         decision.value = Some(value.into());
-        decision.claim = Some(Claim { value: value.into(), holders: BTreeMap::new(), was, startup: false });
+        decision.claim =
+            Some(Claim { value: value.into(), holders: Default::default(), was, startup: false });
         decision.cause = Some((policy.clone(), why));
     }
 
+    fn was_found_right(&self, policies: &[Name], value: &str) -> bool {
+        let found_right = &self.inputs.found_right;
+        self.may_be_repaired
+            && policies.iter().any(|name| found_right.contains(name, self.entry, Some(value)))
+    }
+
     /// Only admission puts a startup taint on. Here it can only stay or go.
-    fn start_up(&self, bids: &[&Bid], decision: &mut Decision) {
+    fn keep_or_lift_startup_taint(&self, contenders: &[&Contender], decision: &mut Decision) {
         let awaited: Vec<(&Name, &Until)> =
-            bids.iter().filter_map(|bid| Some((bid.policy, bid.want.until()?))).collect();
+            contenders.iter().filter_map(|it| Some((it.name(), it.desired.until()?))).collect();
         if let Some((policy, _)) = awaited.first()
-            && awaited.iter().all(|(_, until)| (self.has_happened)(until))
+            && awaited.iter().all(|(_, until)| self.has_happened(Some(until)))
         {
-            return remove(policy, Why::Started, decision);
+            return decision.remove(policy, Why::Started);
         }
         if !decision.claim.as_ref().is_some_and(|claim| claim.startup && self.is_intact()) {
             // If it was enforced until now, its agent has already looked and would never take it off.
             self.take_back(decision);
         }
         if decision.value.is_some() {
-            for bid in bids.iter().filter(|bid| !bid.want.until().is_some_and(self.has_happened)) {
-                self.note(decision, bid.policy, Finding::Starting { until: bid.want.until().cloned() });
+            for contender in contenders.iter().filter(|it| !self.has_happened(it.desired.until())) {
+                let until = contender.desired.until().cloned();
+                self.note(decision, contender.name(), Finding::Starting { until });
             }
         }
     }
@@ -224,32 +263,56 @@ impl<'a> Case<'a> {
     fn take_back(&self, decision: &mut Decision) {
         let Some(claim) = decision.claim.take() else { return };
         let restoring_would_evict = claim.was.is_some() && self.entry.kind == Kind::Taint(Effect::NoExecute);
-        if self.is_intact() && !restoring_would_evict {
-            decision.cause = claim.holders.into_keys().next().map(|holder| {
-                let why = match self.policies.get(&holder) {
-                    Err(_) => Why::PolicyDeleted,
-                    Ok(_) if self.selected.iter().any(|policy| policy.name == holder) => Why::EditedOut,
-                    Ok(_) => Why::Deselected,
-                };
-                (holder, why)
-            });
-            decision.value = claim.was;
+        if !self.is_intact() || restoring_would_evict {
+            return;
+        }
+        decision.value = claim.was;
+        decision.cause = claim.holders.into_keys().next().map(|holder| {
+            let why = match self.policies.get(&holder) {
+                Err(_) => Why::PolicyDeleted,
+                Ok(_) if self.selected.iter().any(|policy| policy.name == holder) => Why::EditedOut,
+                Ok(_) => Why::Deselected,
+            };
+            (holder, why)
+        });
+    }
+
+    /// A `remove`, or a value that was already right, wins without a claim. Pausing or renaming such a winner must
+    /// not let a losing `NoExecute` on, because an eviction cannot be undone.
+    fn keep_losing_no_execute_off(&self, contenders: &[Contender], decision: &mut Decision) {
+        let sets_new_value = decision.value.is_some() && decision.value.as_deref() != self.found;
+        if self.entry.kind != Kind::Taint(Effect::NoExecute) || !sets_new_value {
+            return;
+        }
+        let Some(best) = contenders.first() else { return };
+        let as_found = self.found.map_or(Desired::Absent, |value| Desired::Set(value.into()));
+        let would_win = |policy: &&&Policy| {
+            policy.frozen != Some(Freeze::Audit)
+                && policy.desired.get(self.entry) == Some(&as_found)
+                && policy.rank() < best.rank
+        };
+        let Some(winner) = self.inactive.iter().filter(would_win).min_by_key(|policy| policy.rank()) else {
+            return;
+        };
+        *decision = Decision::unchanged(self.found, self.claim);
+        if self.policies.get(&winner.name).is_err() {
+            self.note(decision, &winner.name, Finding::CleanupPending);
+            self.note(decision, best.name(), Finding::Blocked { holder: winner.name.clone() });
         }
     }
 
-    /// Notes what each frozen policy would change if it were enforcing.
-    fn audit(&self, bids: &[Bid], decision: &mut Decision) {
+    fn note_what_frozen_policies_would_change(&self, contenders: &[Contender], decision: &mut Decision) {
         for policy in self.selected.iter().filter(|policy| policy.frozen.is_some()) {
-            let Some(want) = policy.wants.get(self.entry) else { continue };
-            let rank = (Some(Reverse(policy.priority)), &policy.name);
-            if bids.first().is_some_and(|best| best.rank() < rank && !best.want.agrees(want)) {
+            let Some(desired) = policy.desired.get(self.entry) else { continue };
+            let would_lose = |best: &Contender| best.rank < policy.rank() && !best.desired.agrees(desired);
+            if contenders.first().is_some_and(would_lose) {
                 continue;
             }
-            let wanted = match want {
-                Want::Set(value) => Some(value.clone()),
-                Want::Absent => None,
-                Want::Startup { until, .. } if until.as_ref().is_some_and(self.has_happened) => None,
-                Want::Startup { until, .. } => {
+            let wanted = match desired {
+                Desired::Set(value) => Some(value.clone()),
+                Desired::Absent => None,
+                Desired::Startup { until, .. } if self.has_happened(until.as_ref()) => None,
+                Desired::Startup { until, .. } => {
                     if decision.value.is_some() {
                         self.note(decision, &policy.name, Finding::Starting { until: until.clone() });
                     }
@@ -260,15 +323,25 @@ impl<'a> Case<'a> {
                 self.note(decision, &policy.name, Finding::Differs { found: decision.value.clone(), wanted });
             }
         }
-        if let ([only], Some(claim)) = (bids, self.claim) {
-            let wants =
-                |policy: &&Policy| policy.name == *only.policy && policy.wants.contains_key(self.entry);
-            if only.frozen && only.priority.is_some() && self.is_intact() && !self.selected.iter().any(wants)
-            {
-                let finding = Finding::Differs { found: decision.value.clone(), wanted: claim.was.clone() };
-                self.note(decision, only.policy, finding);
-            }
+
+        // A frozen policy would also take back what it alone holds and no longer wants.
+        let ([only], Some(claim)) = (contenders, self.claim) else { return };
+        let wants_it =
+            |policy: &&Policy| policy.name == *only.name() && policy.desired.contains_key(self.entry);
+        let is_frozen = !only.is_enforcing && !only.rank.is_unknown();
+        if is_frozen && self.is_intact() && !self.selected.iter().any(wants_it) {
+            let finding = Finding::Differs { found: decision.value.clone(), wanted: claim.was.clone() };
+            self.note(decision, only.name(), finding);
         }
+    }
+
+    fn holders(&self) -> impl Iterator<Item = &'a Name> + use<'a> {
+        self.claim.into_iter().flat_map(|claim| claim.holders.keys())
+    }
+
+    /// The claim's holders that no longer contend for the entry.
+    fn leaving_holders(&self, contenders: &[Contender]) -> impl Iterator<Item = &'a Name> {
+        self.holders().filter(|holder| contenders.iter().all(|contender| contender.name() != *holder))
     }
 
     /// Whether the node still has the value that taintkeeper set.
@@ -276,23 +349,40 @@ impl<'a> Case<'a> {
         self.claim.is_some_and(|claim| self.found == Some(&claim.value))
     }
 
-    fn is_retained(&self, holder: &str, recorded: bool) -> bool {
-        matches!(self.policies.get(holder), Err(Missing::Deleted { retain }) if retain.unwrap_or(recorded))
+    /// Whether the winner wants just what is claimed.
+    fn is_upheld(&self, contenders: &[Contender]) -> bool {
+        match (self.claim, contenders.first()) {
+            (Some(claim), Some(winner)) => winner.desired.agrees(&claim.desired()),
+            _ => false,
+        }
+    }
+
+    /// Whether the winner would take off what the record says that we put on. Admission may have written that line
+    /// for a newer version of the policy than the cache has.
+    fn would_come_off(&self, contenders: &[Contender]) -> bool {
+        let winner_sets_it =
+            contenders.first().is_some_and(|winner| matches!(*winner.desired, Desired::Set(_)));
+        self.is_intact() && !self.is_upheld(contenders) && !winner_sets_it
+    }
+
+    /// Whether every holder has left, and one of them was deleted with `deletionPolicy: Retain`.
+    fn is_retained(&self, contenders: &[Contender]) -> bool {
+        let Some(claim) = self.claim else { return false };
+        let retains = |(name, recorded): (&Name, &bool)| match self.policies.get(name) {
+            Err(Missing::Deleted { retain }) => retain.unwrap_or(*recorded),
+            _ => false,
+        };
+        !self.is_upheld(contenders)
+            && self.leaving_holders(contenders).count() == claim.holders.len()
+            && claim.holders.iter().any(retains)
+    }
+
+    /// A startup taint without `until` waits for its agent, which nothing here can see.
+    fn has_happened(&self, until: Option<&Until>) -> bool {
+        until.is_some_and(|until| self.inputs.has_happened(until, self.node))
     }
 
     fn note(&self, decision: &mut Decision, policy: &Name, finding: Finding) {
         decision.notes.push(Note { policy: policy.clone(), entry: self.entry.clone(), finding });
     }
-}
-
-fn remove(policy: &Name, why: Why, decision: &mut Decision) {
-    decision.value = None;
-    decision.claim = None;
-    decision.cause = Some((policy.clone(), why));
-}
-
-/// The wish that a claim fulfils.
-fn held(claim: &Claim) -> Want {
-    let value = claim.value.clone();
-    if claim.startup { Want::Startup { value, until: None } } else { Want::Set(value) }
 }

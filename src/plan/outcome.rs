@@ -1,8 +1,8 @@
 //! What the planner answers.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
-use super::{Entry, Name, record::Unreadable, rollout::Gate};
+use super::{Entry, FoundRight, Name, PendingNoExecute, record::Unreadable};
 use crate::policy::Until;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -10,36 +10,34 @@ pub struct Plan {
     pub changes: Vec<Change>,
     /// The record's new text, if it changes. `Some(None)` deletes it.
     pub record: Option<Option<String>>,
-    /// Whether the plan rests on a policy no longer wanting an entry. A live read must confirm that first.
-    pub releases: bool,
-    /// The node is paused: `changes` only say what differs.
+    /// The plan undoes something that the record names. A stale cache of policies could ask for that wrongly, so a
+    /// live read must confirm the cache first.
+    pub needs_live_check: bool,
+    /// The node is paused, so `changes` only say what differs.
     pub paused: bool,
+    /// A request is undecided and no change is urgent, so the write waits, and all of it becomes one patch.
+    pub deferred: bool,
     pub unreadable_record: Option<Unreadable>,
     /// Whether the plan changes the labels that selectors see.
     pub reselects: bool,
     /// Every policy that has to do with this node.
-    pub standings: BTreeMap<Name, Standing>,
+    pub policies: BTreeMap<Name, PolicyNodeState>,
     pub notes: Vec<Note>,
     /// The `NoExecute` taints that the node lacks, whether `changes` has them or they are kept back.
-    pub gates: Vec<Gate>,
-    /// One of them awaits a decision, and so does the write.
-    pub undecided: bool,
+    pub requests: Vec<PendingNoExecute>,
+    /// To be given to the node's next plan.
+    pub found_right: FoundRight,
+    /// After how long the plan would differ by time alone.
+    pub replan_after: Option<Duration>,
 }
 
 impl Plan {
     pub fn selects(&self, policy: &str) -> bool {
-        self.standings.get(policy).is_some_and(|standing| standing.selected)
-    }
-
-    /// Whether drift is being repaired, or may be once a gate opens or a pause ends.
-    pub fn has_drift(&self) -> bool {
-        self.changes.iter().any(|change| change.why == Why::Drift)
-            || !self.gates.is_empty()
-            || self.standings.values().any(|standing| standing.differs)
+        self.policies.get(policy).is_some_and(|state| state.selected)
     }
 
     pub fn needs_write(&self) -> bool {
-        !self.paused && !self.undecided && (!self.changes.is_empty() || self.record.is_some())
+        !self.paused && !self.deferred && (!self.changes.is_empty() || self.record.is_some())
     }
 }
 
@@ -100,7 +98,7 @@ pub enum Finding {
     /// The policy is frozen, and would change this.
     Differs { found: Option<String>, wanted: Option<String> },
     /// The policy has let go of the entry, but it is too early to take it back.
-    Lingers,
+    CleanupPending,
     /// The policy must wait, because not enough is known about the entry's holder.
     Blocked { holder: Name },
     /// The policy's startup taint is still on.
@@ -109,29 +107,25 @@ pub enum Finding {
 
 /// How one policy fares on one node, small enough to keep for every node.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct PolicyNodeState {
     pub selected: bool,
     /// The plan writes something for this policy.
     pub pending: bool,
     pub conflict: bool,
     pub differs: bool,
-    pub lingers: bool,
+    /// It has let go of an entry, but it is too early to take that back.
+    pub cleanup_pending: bool,
     pub blocked: bool,
-    pub starting: bool,
+    pub startup_stuck: bool,
     /// One of its `NoExecute` taints is kept back.
-    pub gated: bool,
+    pub awaits_permit: bool,
     /// The selector would match if it saw the labels that taintkeeper set.
     pub own_labels_only: bool,
 }
 
-impl Standing {
-    pub(super) fn note(&mut self, finding: &Finding) {
-        *match finding {
-            Finding::Conflict { .. } => &mut self.conflict,
-            Finding::Differs { .. } => &mut self.differs,
-            Finding::Lingers => &mut self.lingers,
-            Finding::Blocked { .. } => &mut self.blocked,
-            Finding::Starting { .. } => &mut self.starting,
-        } = true;
+impl PolicyNodeState {
+    /// Whether the node is still due a write for this policy.
+    pub fn is_unfinished(self) -> bool {
+        self.pending || self.cleanup_pending || self.blocked || self.awaits_permit
     }
 }

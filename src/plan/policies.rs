@@ -1,6 +1,6 @@
 //! Policies as the planner sees them, and what is known of those that are missing.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::{Entry, Kind, Name, select::Selector};
 use crate::policy::{DaemonSetRef, DeletionPolicy, Mode, Rollout, Spec, Strategy, Until};
@@ -9,7 +9,7 @@ use crate::policy::{DaemonSetRef, DeletionPolicy, Mode, Rollout, Spec, Strategy,
 pub struct Policy {
     pub name: Name,
     pub selector: Selector,
-    pub wants: BTreeMap<Entry, Want>,
+    pub desired: BTreeMap<Entry, Desired>,
     pub priority: i32,
     pub frozen: Option<Freeze>,
     pub retain: bool,
@@ -18,10 +18,32 @@ pub struct Policy {
 
 /// What a policy asks of one entry.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Want {
+pub enum Desired {
     Set(String),
     Absent,
     Startup { value: String, until: Option<Until> },
+}
+
+/// Who wins where policies disagree. The lowest rank does: the highest priority, and then the name that sorts first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank<'a> {
+    priority: Option<Reverse<i32>>,
+    pub name: &'a Name,
+}
+
+impl<'a> Rank<'a> {
+    /// A policy that cannot be read might outrank any other, so it does.
+    pub fn unknown(name: &'a Name) -> Self {
+        Self { priority: None, name }
+    }
+
+    pub fn is_unknown(self) -> bool {
+        self.priority.is_none()
+    }
+
+    pub fn ties_with(self, other: Rank) -> bool {
+        self.priority == other.priority
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,8 +69,8 @@ pub struct Policies {
     pub missing: BTreeMap<Name, Missing>,
     /// The last readable form of those that have only just gone, or cannot be decoded any more.
     pub remembered: BTreeMap<Name, Arc<Policy>>,
-    /// What holds for a name that is in neither map.
-    pub strangers: Missing,
+    /// What holds for a name that a record has, but that is in none of these maps.
+    pub orphans: Missing,
     /// Whether these are known to be all the policies, and current. If not, nothing is taken back.
     pub complete: bool,
 }
@@ -60,7 +82,7 @@ impl Default for Policies {
             live: BTreeMap::new(),
             missing: BTreeMap::new(),
             remembered: BTreeMap::new(),
-            strangers: Missing::Waiting,
+            orphans: Missing::Waiting,
             complete: false,
         }
     }
@@ -68,7 +90,7 @@ impl Default for Policies {
 
 impl Policies {
     pub fn get(&self, name: &str) -> Result<&Policy, Missing> {
-        let missing = || self.missing.get(name).copied().unwrap_or(self.strangers);
+        let missing = || self.missing.get(name).copied().unwrap_or(self.orphans);
         self.live.get(name).map(Arc::as_ref).ok_or_else(missing)
     }
 }
@@ -76,32 +98,32 @@ impl Policies {
 impl Policy {
     /// `spec` must have passed [`crate::policy::decode`].
     pub fn new(name: Name, spec: &Spec, paused: bool) -> Self {
-        let mut wants = BTreeMap::new();
-        let mut want = |kind, key: &str, want| wants.insert(Entry::new(kind, key), want);
+        let mut desired = BTreeMap::new();
+        let mut want = |kind, key: &str, want| desired.insert(Entry::new(kind, key), want);
         for taint in &spec.taints {
-            want(Kind::Taint(taint.effect), &taint.key, Want::Set(taint.value.clone()));
+            want(Kind::Taint(taint.effect), &taint.key, Desired::Set(taint.value.clone()));
         }
         for taint in &spec.startup_taints {
-            let startup = Want::Startup { value: taint.value.clone(), until: taint.until.clone() };
+            let startup = Desired::Startup { value: taint.value.clone(), until: taint.until.clone() };
             want(Kind::Taint(taint.effect), &taint.key, startup);
         }
         for (kind, pairs) in [(Kind::Label, &spec.labels), (Kind::Annotation, &spec.annotations)] {
             for (key, value) in pairs {
-                want(kind, key, Want::Set(value.clone()));
+                want(kind, key, Desired::Set(value.clone()));
             }
         }
         for taint in &spec.remove.taints {
             for effect in taint.effects() {
-                want(Kind::Taint(effect), &taint.key, Want::Absent);
+                want(Kind::Taint(effect), &taint.key, Desired::Absent);
             }
         }
         for key in &spec.remove.labels {
-            want(Kind::Label, key, Want::Absent);
+            want(Kind::Label, key, Desired::Absent);
         }
         Self {
             name,
             selector: Selector::new(spec),
-            wants,
+            desired,
             priority: spec.priority,
             frozen: if paused {
                 Some(Freeze::Paused)
@@ -113,17 +135,21 @@ impl Policy {
         }
     }
 
+    pub(super) fn rank(&self) -> Rank<'_> {
+        Rank { priority: Some(Reverse(self.priority)), name: &self.name }
+    }
+
     pub fn strategy(&self) -> Option<Strategy> {
         self.rollout.as_ref().map(|rollout| rollout.strategy)
     }
 
     /// The DaemonSets that its startup taints wait for.
     pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSetRef> {
-        self.wants.values().filter_map(|want| want.until()?.daemon_set.as_ref())
+        self.desired.values().filter_map(|want| want.until()?.daemon_set.as_ref())
     }
 }
 
-impl Want {
+impl Desired {
     /// Whether one outcome serves both. A startup taint is never rewritten, so its value is no disagreement.
     pub fn agrees(&self, other: &Self) -> bool {
         matches!((self, other), (Self::Startup { .. }, Self::Startup { .. })) || self == other

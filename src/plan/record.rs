@@ -19,7 +19,7 @@ use std::{
     fmt::Write,
 };
 
-use super::{Entry, Kind, Name, entry::quote};
+use super::{Desired, Entry, Kind, Name, entry::quote};
 use crate::policy::{Effect, grammar};
 
 const VERSION: u64 = 1;
@@ -58,6 +58,14 @@ pub struct Claim {
     pub was: Option<String>,
     /// Whether it went on as a startup taint.
     pub startup: bool,
+}
+
+impl Claim {
+    /// What a policy wants if this claim is just right for it.
+    pub(super) fn desired(&self) -> Desired {
+        let value = self.value.clone();
+        if self.startup { Desired::Startup { value, until: None } } else { Desired::Set(value) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

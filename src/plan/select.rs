@@ -85,7 +85,7 @@ impl Selector {
             let advice = if found.starts_with(wanted) {
                 format!("select it with operator Matches and \"{wanted}*\"")
             } else if found.eq_ignore_ascii_case(wanted)
-                || wanted.len() > 4 && strsim::osa_distance(found, wanted) == 1
+                || wanted.len() > 4 && is_one_slip_apart(found, wanted)
             {
                 "check the spelling".into()
             } else {
@@ -128,4 +128,12 @@ impl Selector {
             (!holds).then_some(term)
         })
     }
+}
+
+/// Whether one character was added, dropped or changed, or two were swapped. This runs for every node of a large
+/// cluster, so the edit distance is worked out only where the two differ in a short stretch.
+fn is_one_slip_apart(a: &str, b: &str) -> bool {
+    let same_start = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
+    let same_end = a.bytes().rev().zip(b.bytes().rev()).take_while(|(a, b)| a == b).count();
+    a.len().max(b.len()) <= same_start + same_end + 2 && strsim::osa_distance(a, b) == 1
 }

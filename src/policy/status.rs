@@ -71,6 +71,7 @@ pub enum Reason {
     Conflict,
     NewerRecord,
     Refused,
+    WriteFailed,
     Contested,
     EvictionRefused,
     Waiting,
@@ -79,6 +80,9 @@ pub enum Reason {
     Differs,
     DamagedRecord,
     OwnLabelsOnly,
+    /// A reason that a later release wrote.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Reason {
@@ -88,6 +92,7 @@ impl Reason {
             Self::Conflict => "Conflict",
             Self::NewerRecord => "NewerRecord",
             Self::Refused => "Refused",
+            Self::WriteFailed => "WriteFailed",
             Self::Contested => "Contested",
             Self::EvictionRefused => "EvictionRefused",
             Self::Waiting => "Waiting",
@@ -96,12 +101,47 @@ impl Reason {
             Self::Differs => "Differs",
             Self::DamagedRecord => "DamagedRecord",
             Self::OwnLabelsOnly => "OwnLabelsOnly",
+            Self::Unknown => "Unknown",
         }
     }
 
     /// Whether it takes more than a node and the policies to tell.
     pub fn is_seen_by_controller_alone(self) -> bool {
-        matches!(self, Self::Refused | Self::Contested | Self::EvictionRefused | Self::StartupStuck)
+        matches!(
+            self,
+            Self::Refused | Self::WriteFailed | Self::Contested | Self::EvictionRefused | Self::StartupStuck
+        )
+    }
+}
+
+/// The reason that a policy's conditions give.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReadyReason {
+    Synced,
+    NoNodesSelected,
+    Audit,
+    Paused,
+    Progressing,
+    Draining,
+    RolloutRequired,
+    Invalid,
+    /// The policy's gravest problem.
+    Problem(Reason),
+}
+
+impl ReadyReason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Synced => "Synced",
+            Self::NoNodesSelected => "NoNodesSelected",
+            Self::Audit => "Audit",
+            Self::Paused => "Paused",
+            Self::Progressing => "Progressing",
+            Self::Draining => "Draining",
+            Self::RolloutRequired => "RolloutRequired",
+            Self::Invalid => "Invalid",
+            Self::Problem(reason) => reason.as_str(),
+        }
     }
 }
 

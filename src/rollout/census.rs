@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Gate;
 use crate::plan::{
     Name,
     pods::{NoExecuteTaint, Pod},
-    rollout::Gate,
 };
 
 #[derive(Clone, Debug)]

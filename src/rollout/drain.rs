@@ -15,9 +15,9 @@ use std::{
 };
 
 use super::{DrainAttempt, DrainResult, census::Census};
-use crate::plan::rollout::{Gate, Step};
+use crate::{backoff::exponential as backoff, plan::RolloutPhase, rollout::Gate};
 use crate::{
-    plan::{Name, pods::NoExecuteTaint, restraint::backoff},
+    plan::{Name, pods::NoExecuteTaint},
     policy::{Progress, Strategy},
 };
 
@@ -113,12 +113,12 @@ impl Drain {
         self.jobs.is_empty()
     }
 
-    pub fn step(&self, node: &str, policy: &Name, taint: &NoExecuteTaint) -> Step {
+    pub fn step(&self, node: &str, policy: &Name, taint: &NoExecuteTaint) -> RolloutPhase {
         match self.job(policy, node).filter(|job| job.gate.taints.contains(taint)).map(|job| job.state) {
-            None | Some(State::Unseen) => Step::Undecided,
-            Some(State::Waiting) => Step::Wait,
-            Some(State::Draining { .. }) => Step::Close,
-            Some(State::Clear { .. }) => Step::Go,
+            None | Some(State::Unseen) => RolloutPhase::Undecided,
+            Some(State::Waiting) => RolloutPhase::Waiting,
+            Some(State::Draining { .. }) => RolloutPhase::Closed,
+            Some(State::Clear { .. }) => RolloutPhase::Permitted,
         }
     }
 

@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::census::Census;
-use crate::plan::rollout::{Gate, Step};
 use crate::plan::{Name, pods::NoExecuteTaint};
+use crate::{plan::RolloutPhase, rollout::Gate};
 
 const FEW_NODES: usize = 5;
 /// Policies that are applied together, and nodes that are relabelled together, arrive one by one. They are counted
@@ -117,14 +117,14 @@ impl Hold {
         }
     }
 
-    pub fn step(&self, node: &str, policy: &Name, taint: &NoExecuteTaint) -> Step {
+    pub fn step(&self, node: &str, policy: &Name, taint: &NoExecuteTaint) -> RolloutPhase {
         let mut tickets = self.tickets.get(node).into_iter().flatten();
         let is_held = || self.held.get(policy).is_some_and(|held| held.taints.contains(taint));
         match tickets.find(|(gate, _)| gate.policy == *policy && gate.taints.contains(taint)) {
-            None | Some((_, Verdict::Open)) => Step::Undecided,
-            Some((_, Verdict::Blind)) => Step::Hold,
-            Some((_, Verdict::Held)) if is_held() => Step::Hold,
-            Some((_, Verdict::Held | Verdict::Go)) => Step::Go,
+            None | Some((_, Verdict::Open)) => RolloutPhase::Undecided,
+            Some((_, Verdict::Blind)) => RolloutPhase::Held,
+            Some((_, Verdict::Held)) if is_held() => RolloutPhase::Held,
+            Some((_, Verdict::Held | Verdict::Go)) => RolloutPhase::Permitted,
         }
     }
 

@@ -322,3 +322,18 @@ async fn a_wrong_server_path_is_an_error_and_not_an_empty_cluster() {
         assert!(outcome.code == 2 && outcome.err.contains("check the server's address"), "{line}: {outcome}");
     }
 }
+
+#[tokio::test]
+async fn explain_names_the_policy_that_won_and_not_the_first_by_name() {
+    let (cluster, _controller) = start().await;
+    cluster.kubectl(&["create", "serviceaccount", "default"]);
+    cluster.join("n1", "group=web").await;
+    cluster.declare("a-audits", &WEB.replacen('{', "{mode: Audit, priority: 9, ", 1)).await;
+    cluster.declare("b-loses", &WEB.replace("value: a", "value: b")).await;
+    cluster.declare("c-starts", &WEB.replace("taints", "startupTaints")).await;
+    cluster.declare("d-wins", &WEB.replacen('{', "{priority: 1, ", 1)).await;
+    cluster.await_taints("n1", &[WEB_TAINT]).await;
+    cluster.pod("plain", "{}").await;
+    assert_contains(&run(&cluster, "explain pod/plain").out, "web=a:NoSchedule, from policy d-wins");
+    assert_contains(&run(&cluster, "explain node/n1").out, "policy d-wins: set by taintkeeper");
+}

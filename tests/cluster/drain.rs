@@ -198,8 +198,7 @@ async fn a_pause_during_a_slow_eviction_stops_the_next_even_while_the_watch_lags
     for pod in ["a", "b", "c"] {
         add_pod(&cluster, pod, "old-0").await;
     }
-    let proxy = Proxy::start(&cluster, &cluster.kubeconfig_of("taintkeeper")).await;
-    let _controller = cluster.spawn_controller(BINARY, &proxy.kubeconfig, &[]).ready().await;
+    let (proxy, _controller) = proxied_controller(&cluster).await;
     let evicts = |request: &str| request.contains("/eviction") && !request.contains("dryRun");
     proxy.inject(move |request| evicts(request).then_some(Fault::Hold));
     cluster.declare("p", &drain("1")).await;
@@ -229,8 +228,7 @@ async fn pausing_editing_or_deleting_the_policy_stops_the_evictions() {
     for (pod, node) in [("a", "old-0"), ("b", "old-1"), ("c", "old-2")] {
         add_pod(&cluster, pod, node).await;
     }
-    let proxy = Proxy::start(&cluster, &cluster.kubeconfig_of("taintkeeper")).await;
-    let _controller = cluster.spawn_controller(BINARY, &proxy.kubeconfig, &[]).ready().await;
+    let (proxy, _controller) = proxied_controller(&cluster).await;
     cluster.declare("p", &drain("1")).await;
     let says = "0 of 3 selected nodes are in sync, 1 draining, 2 waiting, 0 blocked; node old-0: pod default/a is leaving";
     eventually("status", async || cluster.policy("p").await, |policy| policy.ready("message") == says).await;

@@ -238,3 +238,42 @@ async fn each_write_has_one_log_line_and_an_event_that_describe_shows() {
     let text = eventually("the Event", describe, |text| text.contains("PolicyApplied")).await;
     assert_contains(&text, "changed label tier=db to tier=web (policy web: the policy declares it)");
 }
+
+#[tokio::test]
+async fn policies_that_remove_each_others_selector_label_settle_and_the_controller_goes_on() {
+    let (cluster, _controller) = start().await;
+    cluster.join("n1", "a=x,b=x").await;
+    cluster.declare("base", "{nodeNames: ['*'], labels: {a: x, b: x}}").await;
+    for (name, by, removed) in [("r1", "b", "a"), ("r2", "a", "b")] {
+        let selector = format!("nodeSelector: {{matchLabels: {{go: x, {by}: x}}}}");
+        cluster.declare(name, &format!("{{priority: 1, {selector}, remove: {{labels: [{removed}]}}}}")).await;
+        cluster.await_reason(name, "NoNodesSelected").await;
+    }
+    cluster.label("n1", "go", Some("x")).await;
+    cluster.join("n2", "").await;
+    cluster.await_synced("base", 2).await;
+    unwritten_for(1, &cluster).await;
+    assert_eq!(cluster.node_writes(), 2);
+}
+
+#[tokio::test]
+async fn a_taint_that_was_taken_off_before_its_policy_came_goes_with_that_policy() {
+    let (cluster, _controller) = start().await;
+    cluster.join("n1", "").await;
+    cluster.taint("n1", "k:NoExecute").await;
+    cluster.declare("audit", "{nodeNames: [n1], labels: {differs: a}, mode: Audit}").await;
+    cluster.await_reason("audit", "Audit").await;
+    cluster.taint("n1", "k:NoExecute-").await;
+    // The watch is in order, so a later node in the status shows that the controller has seen the edit.
+    cluster.join("n2", "group=web").await;
+    cluster.declare("web", WEB).await;
+    cluster.await_synced("web", 1).await;
+
+    cluster.declare("new", "{nodeNames: [n1], taints: [{key: k, effect: NoExecute}]}").await;
+    assert_eq!(
+        cluster.await_taints("n1", &["k:NoExecute"]).await.record(),
+        Some("v1\ntaint k:NoExecute by new")
+    );
+    cluster.delete_policy("new").await;
+    cluster.await_taints("n1", &[]).await;
+}

@@ -1,6 +1,6 @@
 //! The hold on sweeping evictions, with the real taint manager.
 
-use testbed::{Fault, stays};
+use testbed::{Fault, eventually, stays};
 
 use crate::*;
 
@@ -98,9 +98,8 @@ async fn policies_applied_together_and_nodes_relabelled_together_are_counted_tog
 #[tokio::test]
 async fn a_large_change_is_held_while_pods_cannot_be_listed_and_a_small_one_reads_none() {
     let cluster = eight_nodes(Options::default()).await;
-    let proxy = Proxy::start(&cluster, &cluster.kubeconfig_of("taintkeeper")).await;
+    let (proxy, _controller) = proxied_controller(&cluster).await;
     proxy.fail("GET /api/v1/pods", Fault::Answer(403));
-    let _controller = cluster.spawn_controller(BINARY, &proxy.kubeconfig, &[]).ready().await;
     cluster.declare("small", &no_execute("'a-*'", "small", "")).await;
     cluster.await_synced("small", 4).await;
     assert_eq!(proxy.count("GET /api/v1/pods"), 0);
@@ -112,4 +111,26 @@ async fn a_large_change_is_held_while_pods_cannot_be_listed_and_a_small_one_read
     proxy.heal();
     cluster.await_synced("all", 8).await;
     stays(2, "the reading of pods", async || proxy.count("GET /api/v1/pods")).await;
+}
+
+#[tokio::test]
+async fn a_slow_list_of_pods_holds_up_no_repair_and_no_startup_taint() {
+    let cluster = eight_nodes(Options::default()).await;
+    let (proxy, controller) = proxied_controller(&cluster).await;
+    let rest = "labels: {kept: a}, \
+                startupTaints: [{key: boot, effect: NoSchedule, until: {nodeCondition: {type: Up, status: 'True'}}}]";
+    cluster.taint("a-1", "boot:NoSchedule").await;
+    cluster.declare("all", &format!("{{nodeNames: ['*'], {rest}}}")).await;
+    cluster.await_synced("all", 8).await;
+
+    proxy.fail("GET /api/v1/pods", Fault::Hold);
+    cluster.declare("all", &no_execute("'*'", "mild", rest)).await;
+    eventually("the list", async || proxy.count("GET /api/v1/pods"), |lists| *lists == 1).await;
+    cluster.label("a-0", "kept", None).await;
+    cluster.report("a-1", "Up", "True").await;
+    cluster.await_node("a-0", "its label", |node| node.label("kept").is_some()).await;
+    cluster.await_taints("a-1", &[]).await;
+    assert_eq!(controller.logged("no answer within"), [""; 0], "the list is still under way");
+    proxy.heal();
+    cluster.await_synced("all", 8).await;
 }

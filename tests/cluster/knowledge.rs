@@ -128,3 +128,25 @@ async fn what_changed_during_an_outage_is_found_by_the_relist() {
     cluster.await_taints("n1", &[]).await;
     eventually("the recovery", async || controller.logged("recovered"), |lines| !lines.is_empty()).await;
 }
+
+#[tokio::test]
+async fn a_stale_cache_does_not_strip_a_joining_node_of_a_taint_that_used_to_be_a_startup_taint() {
+    let (cluster, proxy, controller) = start_proxied(&[]).await;
+    cluster.declare("web", &WEB.replace("taints", "startupTaints")).await;
+    cluster.await_reason("web", "NoNodesSelected").await;
+    proxy.inject(|request| watches_policies(request).then_some(Fault::Hold));
+    cluster.declare("web", WEB).await;
+
+    // This is what admission makes of a node under the new spec.
+    let mut node = testbed::node_json("n1", "group=web");
+    node["spec"]["taints"] = serde_json::json!([{"key": "web", "value": "a", "effect": "NoSchedule"}]);
+    node["metadata"]["annotations"][RECORD] = "v1\ntaint web=a:NoSchedule by web".into();
+    cluster.create("/api/v1/nodes", &node).await;
+    unwritten_for(2, &cluster).await;
+    assert_eq!(cluster.node("n1").await.taints(), [WEB_TAINT]);
+    controller.await_log("a live read does not confirm").await;
+
+    proxy.heal();
+    cluster.await_synced("web", 1).await;
+    assert_eq!(cluster.node_writes(), 0);
+}

@@ -65,6 +65,12 @@ async fn controller(cluster: &Cluster, args: &[&str]) -> Controller {
     cluster.spawn_controller(BINARY, &cluster.kubeconfig_of("taintkeeper"), args).ready().await
 }
 
+async fn proxied_controller(cluster: &Cluster) -> (Proxy, Controller) {
+    let proxy = Proxy::start(cluster, &cluster.kubeconfig_of("taintkeeper")).await;
+    let controller = cluster.spawn_controller(BINARY, &proxy.kubeconfig, &[]).ready().await;
+    (proxy, controller)
+}
+
 /// An API server and the controller.
 async fn start() -> (Cluster, Controller) {
     let cluster = with_crd(Options::default()).await;

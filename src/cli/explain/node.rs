@@ -15,8 +15,9 @@ use crate::{
         objects::{self, StoredPolicy},
         policies,
     },
-    plan::{self, Entry, Kind, Name, Node, Plan, Policies, Want, record::Record, status},
+    plan::{self, Entry, Kind, Name, Node, Owner, Plan, Policies},
     policy::{Effect, PAUSED, grammar::is_system_taint},
+    status,
 };
 
 #[derive(Serialize)]
@@ -51,11 +52,10 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
     let full: v1::Node = api.get(name).await?.context(missing)?;
     let node = serde_json::from_str::<objects::Node>(&serde_json::to_string(&full)?)?.node;
     let stored = policies::list_if_installed(api).await?;
-    let survey = cluster::survey(api, cluster::policies(&stored)).await;
-    let (plan, record) = (survey.plan(&node), plan::read_record(&node).0);
+    let snapshot = cluster::snapshot(api, cluster::policies(&stored)).await;
+    let (plan, record) = (snapshot.plan(&node), plan::read_record(&node).0);
     let managers = full.metadata.managed_fields.unwrap_or_default();
-    let known =
-        Known { node: &node, plan: &plan, record: &record, policies: &survey.policies, managers: &managers };
+    let known = Known { node: &node, plan: &plan, policies: &snapshot.policies, managers: &managers };
 
     let taints = node
         .taints
@@ -80,14 +80,14 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
         Selection { name, selects, why }
     };
     let mut problems: Vec<_> =
-        status::findings(&plan).map(|(policy, _, text)| format!("{policy}: {text}")).collect();
+        status::findings(&plan).into_iter().map(|(policy, _, text)| format!("{policy}: {text}")).collect();
     for (policy, status) in stored.iter().map(|it| (objects::name(&it.metadata), it.status())) {
         let here =
             status.problems.iter().filter(|it| it.node == name && it.reason.is_seen_by_controller_alone());
         problems.extend(here.map(|problem| format!("{policy}: {}", problem.message)));
         let unready = status
             .condition("Ready")
-            .filter(|it| it.status != "True" && plan.gates.iter().any(|gate| gate.policy == policy));
+            .filter(|it| it.status != "True" && plan.requests.iter().any(|request| request.policy == policy));
         problems.extend(unready.map(|ready| format!("{policy}: {}", ready.message)));
     }
     let report = Report {
@@ -105,7 +105,6 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
 struct Known<'a> {
     node: &'a Node,
     plan: &'a Plan,
-    record: &'a Record,
     policies: &'a Policies,
     managers: &'a [ManagedFieldsEntry],
 }
@@ -113,32 +112,23 @@ struct Known<'a> {
 impl Known<'_> {
     fn origin(&self, entry: &Entry) -> Option<Origin> {
         let value = self.node.value(entry)?;
-        let selected = self.policies.live.values().filter(|policy| self.plan.selects(&policy.name));
-        let wishes: Vec<(&Name, &Want)> =
-            selected.filter_map(|it| Some((&it.name, it.wants.get(entry)?))).collect();
-        let startup = wishes.iter().find(|(_, want)| matches!(want, Want::Startup { .. }));
-        let agreeing = wishes.iter().filter(|(_, want)| **want == Want::Set(value.into()));
-        let agreeing: Vec<Name> = agreeing.map(|(name, _)| (*name).clone()).collect();
-
-        let (policies, origin) =
-            if let Some(twin) = self.record.twins.get(entry).filter(|twin| twin.value == value) {
-                (
-                    vec![twin.policy.clone()],
-                    "stands in for its NoExecute taint while the node waits or drains".into(),
-                )
-            } else if let Some((policy, want)) = startup {
-                (
-                    vec![(*policy).clone()],
-                    format!("a startup taint, which waits for {}", status::awaited(want.until())),
-                )
-            } else if let Some(claim) = self.record.claims.get(entry).filter(|claim| claim.value == value) {
-                let was = claim.was.as_ref().map(|was| format!(", in place of {was:?}")).unwrap_or_default();
-                (claim.holders.keys().cloned().collect(), format!("set by taintkeeper{was}"))
-            } else if !agreeing.is_empty() {
-                (agreeing, "was already there, so it stays if the policy goes".into())
-            } else {
-                (Vec::new(), self.outsider(entry))
-            };
+        let (policies, origin) = match plan::owner_of(entry, self.node, self.policies, self.plan) {
+            Owner::Twin(policy) => {
+                (vec![policy], "stands in for its NoExecute taint while the node waits or drains".into())
+            }
+            Owner::Startup { policy, until } => (
+                vec![policy],
+                format!("a startup taint, which waits for {}", status::awaited(until.as_ref())),
+            ),
+            Owner::Claimed { policies, was: Some(was) } => {
+                (policies, format!("set by taintkeeper, in place of {was:?}"))
+            }
+            Owner::Claimed { policies, was: None } => (policies, "set by taintkeeper".into()),
+            Owner::AlreadyRight(policies) => {
+                (policies, "was already there, so it stays if the policy goes".into())
+            }
+            Owner::Nobody => (Vec::new(), self.outsider(entry)),
+        };
         Some(Origin { kind: entry.kind.noun(), entry: entry.spell(value), policies, origin })
     }
 

@@ -9,16 +9,18 @@ use serde_json::json;
 
 use crate::{
     cli::{
-        cluster, keys,
+        cluster::{self, Snapshot},
+        keys,
         output::{self, BOLD, Format, GREEN, PLAIN, Page, Verdict},
     },
     k8s::{self, ApiClient},
     plan::{
-        self, Entry, Kind, Name, Node, NodeTaint, Policies, Want,
+        self, Entry, Kind, Name, Node, NodeTaint, Owner, Policies,
         fit::{self, Obstacle},
         pods::Toleration,
     },
     policy::{Effect, grammar::is_system_taint},
+    status,
 };
 
 const NOT_JUDGED: &str = "resources, volumes, ports, pod affinity, topology spread and scheduling gates";
@@ -61,14 +63,14 @@ pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -
     if report.node.is_none() {
         let (nodes, policies) =
             (cluster::nodes(api).await?, cluster::policies(&k8s::policies::list_if_installed(api).await?));
-        report.groups = groups(&spec, &nodes, &policies);
         report.advice = advice(&spec, &nodes, &policies);
+        report.groups = groups(&spec, &nodes, &Snapshot::without_pods(policies));
     }
     output::report(format, &report, page)?;
     Ok(Verdict::of(report.node.is_none()))
 }
 
-fn groups(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<Group> {
+fn groups(pod: &PodSpec, nodes: &[Node], snapshot: &Snapshot) -> Vec<Group> {
     let mut groups = BTreeMap::new();
     for node in nodes {
         let (mut words, mut tolerations, mut misses) = (Vec::new(), Vec::new(), 0);
@@ -76,7 +78,7 @@ fn groups(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<Group> {
             misses += usize::from(!matches!(obstacle, Obstacle::Taint(_)));
             words.push(match obstacle {
                 Obstacle::Taint(taint) => {
-                    let (note, lasts) = about(taint, node, policies);
+                    let (note, lasts) = about(taint, node, snapshot);
                     tolerations
                         .extend(lasts.then(|| Toleration::of(&taint.key, &taint.value, &taint.effect)));
                     format!("it does not tolerate {taint}{note}")
@@ -99,26 +101,24 @@ fn groups(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<Group> {
 }
 
 /// Whose taint it is, and whether it is there to stay, so that tolerating it is the right fix.
-fn about(taint: &NodeTaint, node: &Node, policies: &Policies) -> (String, bool) {
+fn about(taint: &NodeTaint, node: &Node, snapshot: &Snapshot) -> (String, bool) {
+    if is_system_taint(&taint.key) {
+        return (", which Kubernetes or an autoscaler sets on a node that is not in service".into(), false);
+    }
     let Some(effect) = Effect::parse(&taint.effect) else { return (String::new(), true) };
     let entry = Entry::new(Kind::Taint(effect), &taint.key);
-    let selecting = policies.live.values().filter(|policy| plan::why_not(policy, node).is_empty());
-    let wish = selecting.filter_map(|policy| Some((&policy.name, policy.wants.get(&entry)?))).next();
-    match (wish, plan::read_record(node).0.twins.get(&entry), keys::agent(&taint.key)) {
-        _ if is_system_taint(&taint.key) => {
-            (", which Kubernetes or an autoscaler sets on a node that is not in service".into(), false)
+    let owner = plan::owner_of(&entry, node, &snapshot.policies, &snapshot.plan(node));
+    match (owner, keys::agent(&taint.key)) {
+        (Owner::Twin(policy), _) => (format!(", while policy {policy} drains the node"), false),
+        (Owner::Startup { policy, until }, _) => {
+            let awaited = status::awaited(until.as_ref());
+            (format!(", a startup taint of policy {policy} that waits for {awaited}"), false)
         }
-        (_, Some(twin), _) => (format!(", while policy {} drains the node", twin.policy), false),
-        (Some((policy, want @ Want::Startup { .. })), ..) => (
-            format!(
-                ", a startup taint of policy {policy} that waits for {}",
-                plan::status::awaited(want.until())
-            ),
-            false,
-        ),
-        (.., Some(agent)) => (format!(", which {agent} takes off once it is ready"), false),
-        (Some((policy, Want::Set(_))), ..) => (format!(", from policy {policy}"), true),
-        _ => (String::new(), true),
+        (_, Some(agent)) => (format!(", which {agent} takes off once it is ready"), false),
+        (Owner::Claimed { policies, .. } | Owner::AlreadyRight(policies), None) => {
+            (policies.first().map(|policy| format!(", from policy {policy}")).unwrap_or_default(), true)
+        }
+        (Owner::Nobody, None) => (String::new(), true),
     }
 }
 
@@ -138,10 +138,7 @@ fn advice(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<String> {
     let advise = |(field, key, wanted): (&str, &String, Vec<String>)| {
         let found: BTreeSet<&str> = nodes.iter().filter_map(|node| node.labels.get(key)).collect();
         let value = wanted.first().filter(|_| !wanted.iter().any(|value| found.contains(&**value)))?;
-        let sets = |policy: &&std::sync::Arc<plan::Policy>| {
-            policy.wants.get(&Entry::new(Kind::Label, key)) == Some(&Want::Set(value.clone()))
-        };
-        let fix = if let Some(policy) = policies.live.values().find(sets) {
+        let fix = if let Some(policy) = plan::setter_of(&Entry::new(Kind::Label, key), value, policies) {
             format!("Policy {0} sets it, so see: taintkeeper status {0}", policy.name)
         } else if found.is_empty() {
             let keys: BTreeSet<&str> =

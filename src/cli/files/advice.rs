@@ -3,7 +3,7 @@
 use super::policies::Declared;
 use crate::{
     cli::keys,
-    plan::Kind,
+    plan::{self, Kind, Tie},
     policy::{Fault, NodeSelector, Operator, Spec, Term},
 };
 
@@ -24,27 +24,20 @@ pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
             cause: "has only negations, so it also selects the control plane and every future group; add a term that the nodes must have".into(),
         });
     }
-    let enforcing = |it: &Declared| it.policy.frozen.is_none();
-    for old in earlier
-        .iter()
-        .filter(|old| old.policy.priority == new.policy.priority && enforcing(old) && enforcing(new))
-    {
-        let mut wants = new.policy.wants.iter();
-        let tie =
-            wants.find(|(entry, want)| old.policy.wants.get(entry).is_some_and(|other| !other.agrees(want)));
-        if let Some((entry, _)) = tie.filter(|_| !are_disjoint(&new.spec, &old.spec)) {
-            let path = match entry.kind {
-                Kind::Taint(_) => "spec.taints".into(),
-                kind => format!("spec.{}s[{}]", kind.noun(), entry.key),
-            };
-            let cause = format!(
-                "disagrees on {entry} with policy {} ({}) at the same priority, so {} would be Stalled if a node is in both; give one a higher priority",
-                old.policy.name,
-                old.place,
-                (&old.policy.name).max(&new.policy.name),
-            );
-            advice.push(Fault { path, cause });
+    for old in earlier {
+        let Some(Tie { entry, loser }) = plan::tie_between(&new.policy, &old.policy) else { continue };
+        if are_disjoint(&new.spec, &old.spec) {
+            continue;
         }
+        let path = match entry.kind {
+            Kind::Taint(_) => "spec.taints".into(),
+            kind => format!("spec.{}s[{}]", kind.noun(), entry.key),
+        };
+        let cause = format!(
+            "disagrees on {entry} with policy {} ({}) at the same priority, so {loser} would be Stalled if a node is in both; give one a higher priority",
+            old.policy.name, old.place,
+        );
+        advice.push(Fault { path, cause });
     }
     advice
 }

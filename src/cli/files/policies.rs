@@ -134,45 +134,76 @@ impl Loaded {
     }
 }
 
-/// Follows a fault's path as far as the file has it, and the CRD's schema beside it for a suggestion.
+/// Places a fault in its file, and adds a hint where the file and the CRD's schema suggest one.
 fn locate(object: Part, Fault { path, cause }: Fault, severity: Severity) -> Finding {
-    let (mut part, mut key, mut rest) = (object, "", &*path);
-    let (mut schema, mut parent) = (&*SCHEMA, &Value::Null);
-    loop {
-        rest = rest.trim_start_matches(['.', '[', ']']);
-        let leads = |step: &str| {
-            !rest.is_empty()
-                && rest.strip_prefix(step).is_some_and(|it| it.is_empty() || it.starts_with(['.', '[', ']']))
-        };
-        // A label's key may have dots of its own.
-        if let Some(entry) = part.entries().filter(|(key, _)| leads(key)).max_by_key(|(key, _)| key.len()) {
-            (key, part) = entry;
-            (parent, schema, rest) = (schema, &schema["properties"][key], &rest[key.len()..]);
-        } else if let Some((item, i)) = part.items().zip(0..).find(|(_, i)| leads(&i.to_string())) {
-            (part, schema, rest) = (item, &schema["items"], &rest[format!("{i}").len()..]);
-        } else {
-            break;
+    let field = Field::find(object, &path);
+    let (place, hint) = if cause == UNKNOWN_FIELD {
+        (field.part.key_place(), field.hint_for_key())
+    } else {
+        (field.part.place(), field.hint_for_value(&cause))
+    };
+    Finding { place, severity, message: cause + &hint, field: path }
+}
+
+/// A field of a file, beside its part of the CRD's schema.
+struct Field<'a> {
+    part: Part<'a>,
+    /// The last key on the way to it.
+    key: &'a str,
+    schema: &'static Value,
+    /// The schema of the map that has that key.
+    parent_schema: &'static Value,
+}
+
+impl<'a> Field<'a> {
+    /// Follows a path such as `spec.taints[0].key`, as far as the file has it.
+    fn find(object: Part<'a>, path: &str) -> Self {
+        let mut field = Self { part: object, key: "", schema: &SCHEMA, parent_schema: &Value::Null };
+        let mut rest = path;
+        loop {
+            rest = rest.trim_start_matches(SEPARATORS);
+            // A label's key may have dots of its own, so the longest key that fits is the one meant.
+            let entries = field.part.entries().filter(|(key, _)| begins_with_step(rest, key));
+            if let Some((key, part)) = entries.max_by_key(|(key, _)| key.len()) {
+                field =
+                    Self { part, key, schema: &field.schema["properties"][key], parent_schema: field.schema };
+                rest = &rest[key.len()..];
+                continue;
+            }
+            let mut items = field.part.items().enumerate().map(|(index, part)| (index.to_string(), part));
+            let Some((index, part)) = items.find(|(index, _)| begins_with_step(rest, index)) else {
+                return field;
+            };
+            field = Self { part, schema: &field.schema["items"], ..field };
+            rest = &rest[index.len()..];
         }
     }
-    let (place, hint) = if cause == UNKNOWN_FIELD {
-        let known =
-            parent["properties"].as_object().into_iter().flat_map(|all| all.keys().map(String::as_str));
-        let is_misplaced = SCHEMA["properties"]["spec"]["properties"].get(key).is_some();
-        (
-            part.key_place(),
-            if is_misplaced { ". It belongs directly under spec".into() } else { suggestion(key, known) },
-        )
-    } else if let (Some(text), Some(allowed)) = (part.text(), schema["enum"].as_array())
-        && part.json().is_string()
-    {
-        (part.place(), suggestion(text, allowed.iter().filter_map(Value::as_str)))
-    } else if let Some(text) =
-        part.text().filter(|_| cause.starts_with("invalid type") && !part.json().is_string())
-        && (cause.ends_with("a string") || schema["type"] == "string")
-    {
-        (part.place(), format!(". Put it in quotes: \"{text}\""))
-    } else {
-        (part.place(), String::new())
-    };
-    Finding { place, severity, field: path, message: cause + &hint }
+
+    fn hint_for_key(&self) -> String {
+        if SCHEMA["properties"]["spec"]["properties"].get(self.key).is_some() {
+            return ". It belongs directly under spec".into();
+        }
+        let known = self.parent_schema["properties"].as_object().into_iter().flat_map(|fields| fields.keys());
+        suggestion(self.key, known.map(String::as_str))
+    }
+
+    fn hint_for_value(&self, cause: &str) -> String {
+        let Some(text) = self.part.text() else { return String::new() };
+        if self.part.json().is_string() {
+            let allowed = self.schema["enum"].as_array().into_iter().flatten();
+            return suggestion(text, allowed.filter_map(Value::as_str));
+        }
+        let needs_string = cause.ends_with("a string") || self.schema["type"] == "string";
+        if cause.starts_with("invalid type") && needs_string {
+            return format!(". Put it in quotes: \"{text}\"");
+        }
+        String::new()
+    }
+}
+
+const SEPARATORS: [char; 3] = ['.', '[', ']'];
+
+fn begins_with_step(path: &str, step: &str) -> bool {
+    !path.is_empty()
+        && path.strip_prefix(step).is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATORS))
 }

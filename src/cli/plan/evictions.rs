@@ -16,9 +16,9 @@ use crate::{
         ApiClient,
         pods::{self, Pod},
     },
-    plan::{Name, rollout::Gate},
+    plan::Name,
     policy::Strategy,
-    rollout::{census::Census, hold::Hold},
+    rollout::{self, Gate, census::Census, hold::Hold},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -87,20 +87,19 @@ pub async fn forecast(
     warnings: &mut Vec<String>,
 ) -> (Forecast, Hold) {
     let (mut hold, mut census, now) = (Hold::default(), Census::default(), Instant::now());
-    let mut gates = BTreeMap::<Name, &[Gate]>::new();
+    let mut gates = BTreeMap::<Name, Vec<Gate>>::new();
     for (node, plan) in
-        preview.nodes.iter().zip(&preview.plans).filter(|(_, it)| !it.paused && !it.gates.is_empty())
+        preview.nodes.iter().zip(&preview.plans).filter(|(_, it)| !it.paused && !it.requests.is_empty())
     {
-        hold.track(&node.name, &plan.gates, false, now);
-        gates.insert(node.name.clone(), &plan.gates);
+        hold.track(&node.name, &rollout::gates(plan), false, now);
+        gates.insert(node.name.clone(), rollout::gates(plan));
     }
     hold.advance(preview.nodes.len(), &mut census, hold.gathered_at().unwrap_or(now));
 
     let mut doomed = Vec::new();
     let keep = |pod: Pod| {
         census.count(&pod.pod);
-        let mut taints =
-            gates.get(&pod.pod.node).into_iter().flat_map(|it| *it).flat_map(|gate| &gate.taints);
+        let mut taints = gates.get(&pod.pod.node).into_iter().flatten().flat_map(|gate| &gate.taints);
         if !pod.pod.terminating && taints.any(|taint| pod.pod.evicted_after(taint).is_some()) {
             doomed.push(pod);
         }
@@ -146,9 +145,7 @@ fn eviction(gates: &[Gate], Pod { metadata, pod }: Pod, hold: &Hold) -> Option<E
     let fates = taints.filter_map(|(gate, taint)| {
         let how = match gate.strategy {
             Some(Strategy::Drain) if pod.daemon_set.is_none() => How::Drain,
-            None if hold.step(&pod.node, &gate.policy, taint) == crate::plan::rollout::Step::Hold => {
-                How::Held
-            }
+            None if hold.step(&pod.node, &gate.policy, taint) == crate::plan::RolloutPhase::Held => How::Held,
             _ => How::Taint,
         };
         Some((how, pod.evicted_after(taint)?, &gate.policy, taint))
@@ -167,10 +164,10 @@ fn eviction(gates: &[Gate], Pod { metadata, pod }: Pod, hold: &Hold) -> Option<E
     })
 }
 
-fn drains(preview: &Preview, gates: &BTreeMap<Name, &[Gate]>) -> Vec<Drained> {
+fn drains(preview: &Preview, gates: &BTreeMap<Name, Vec<Gate>>) -> Vec<Drained> {
     let drain = |policy: &std::sync::Arc<crate::plan::Policy>| {
         let rollout = policy.rollout.as_ref().filter(|rollout| rollout.strategy == Strategy::Drain)?;
-        let nodes = gates.values().copied().flatten().filter(|gate| gate.policy == policy.name).count();
+        let nodes = gates.values().flatten().filter(|gate| gate.policy == policy.name).count();
         let max_unavailable = rollout.limit(preview.selected(&policy.name).count());
         (nodes > 0).then(|| Drained { policy: policy.name.clone(), nodes, max_unavailable })
     };

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use serde::Serialize;
 
 use super::{
-    cluster::{self, Survey},
+    cluster::{self, Snapshot},
     connection, diff, files,
     output::{self, Verdict},
 };
@@ -73,7 +73,7 @@ struct Preview {
     nodes: Vec<Node>,
     /// The policies that are in force now.
     before: Policies,
-    after: Survey,
+    after: Snapshot,
     /// The policies from files.
     declared: BTreeSet<Name>,
     /// For each node, were nothing held.
@@ -94,8 +94,8 @@ impl Args {
         let policies =
             self.overlay(before.clone(), declared.into_iter().map(|it| it.policy), &stored, &nodes)?;
         let after = match &api {
-            Some(api) => cluster::survey(api, policies).await,
-            None => Survey { policies, ready: BTreeSet::new() },
+            Some(api) => cluster::snapshot(api, policies).await,
+            None => Snapshot::without_pods(policies),
         };
         let plans = nodes.iter().map(|node| after.plan(node)).collect();
         let preview = Preview { nodes, before, after, declared: names, plans };
@@ -105,8 +105,20 @@ impl Args {
         if let Some(api) = &api {
             warnings.extend(warnings::on_daemon_sets(api, &preview).await);
         }
-        let plans: Vec<Plan> =
-            preview.nodes.iter().map(|node| preview.after.plan_under(Some(&hold), node)).collect();
+        let plans: Vec<Plan> = preview
+            .nodes
+            .iter()
+            .zip(&preview.plans)
+            .map(|(node, plan)| {
+                let mut phases = crate::plan::RolloutPhases::all(crate::plan::RolloutPhase::Permitted);
+                let held = crate::plan::RolloutPhase::Held;
+                plan.requests
+                    .iter()
+                    .filter(|it| hold.step(&node.name, &it.policy, &it.taint) == held)
+                    .for_each(|it| phases.set(it, held));
+                preview.after.plan_at(phases, node)
+            })
+            .collect();
         let groups = diff::groups(preview.nodes.iter().map(|node| &node.name).zip(&plans));
         let changed_nodes = groups.iter().map(|group| group.nodes.len()).sum();
         let mut report = Report {
@@ -162,7 +174,7 @@ impl Args {
             policies.live.insert(policy.name.clone(), Arc::new(policy));
         }
         if is_offline {
-            policies.strangers = Missing::Unreadable;
+            policies.orphans = Missing::Unreadable;
         }
         Ok(policies)
     }

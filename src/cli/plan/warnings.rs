@@ -9,8 +9,9 @@ use super::Preview;
 use crate::{
     cli::{keys, output},
     k8s::ApiClient,
-    plan::{self, Freeze, Kind, Missing, Name, Node, Plan, Want, fit, status},
+    plan::{self, Desired, Freeze, Kind, Missing, Name, Node, Plan, fit},
     policy::grammar::is_system_taint,
+    status,
 };
 
 impl Preview {
@@ -45,13 +46,15 @@ pub fn on(preview: &Preview) -> Vec<String> {
 
     let mut by_node = BTreeMap::<String, Vec<&Name>>::new();
     for (node, plan) in preview.each() {
-        let mut texts: Vec<String> =
-            status::findings(plan).map(|(policy, _, text)| format!("policy {policy}: {text}")).collect();
+        let mut texts: Vec<String> = status::findings(plan)
+            .into_iter()
+            .map(|(policy, _, text)| format!("policy {policy}: {text}"))
+            .collect();
         texts.extend(left_behind(preview, node, plan));
         texts.extend(unknown_to_karpenter(node, plan));
-        let strangers =
-            plan.standings.keys().filter(|name| preview.after.policies.get(name) == Err(Missing::Unreadable));
-        texts.extend(strangers.map(|name| {
+        let unreadable =
+            plan.policies.keys().filter(|name| preview.after.policies.get(name) == Err(Missing::Unreadable));
+        texts.extend(unreadable.map(|name| {
             format!("policy {name} was not given or cannot be read, so its entries are taken to stay")
         }));
         texts.dedup();
@@ -75,7 +78,7 @@ fn left_behind(preview: &Preview, node: &Node, plan: &Plan) -> Vec<String> {
     let (policies, claims) = (&preview.after.policies, plan::read_record(node).0.claims);
     let is_edited = |old: &&std::sync::Arc<plan::Policy>| policies.live.get(&old.name) != Some(old);
     let is_wanted =
-        |entry| policies.live.values().any(|new| plan.selects(&new.name) && new.wants.contains_key(entry));
+        |entry| policies.live.values().any(|new| plan.selects(&new.name) && new.desired.contains_key(entry));
     let mut texts = Vec::new();
     for old in preview
         .before
@@ -84,8 +87,8 @@ fn left_behind(preview: &Preview, node: &Node, plan: &Plan) -> Vec<String> {
         .filter(is_edited)
         .filter(|old| old.frozen.is_none() && plan::why_not(old, node).is_empty())
     {
-        for (entry, want) in old.wants.iter().filter(|(entry, _)| !is_wanted(entry)) {
-            let Want::Set(value) = want else { continue };
+        for (entry, want) in old.desired.iter().filter(|(entry, _)| !is_wanted(entry)) {
+            let Desired::Set(value) = want else { continue };
             let is_kept =
                 node.value(entry) == Some(value) && plan.changes.iter().all(|change| change.entry != *entry);
             if is_kept && claims.get(entry).is_none_or(|claim| claim.was.is_some() && !old.retain) {

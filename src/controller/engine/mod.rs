@@ -78,11 +78,11 @@ impl Engine {
         let (events, send_events) = EventRecorder::new(link.clone());
         tokio::spawn(send_events);
         Self {
-            state: State::new(options.orphan_grace, &link),
+            state: State::new(options.orphan_grace, options.stuck_after, &link),
             queue: Queue::default(),
             confirmation: Confirmation::default(),
             rollouts: Rollouts::default(),
-            reporter: Reporter::new(options.stuck_after, Instant::now()),
+            reporter: Reporter::new(Instant::now()),
             events,
             tasks: JoinSet::new(),
             leading: false,
@@ -151,6 +151,15 @@ impl Engine {
             self.tasks.spawn(async move { Done::Confirm(k8s::policies::read_live(&link).await.ok()) });
         }
         if self.reporter.due().is_some_and(|at| at <= now) {
+            let due: Vec<Name> = self
+                .state
+                .nodes
+                .nodes
+                .iter()
+                .filter(|(_, it)| it.summary.replan_at.is_some_and(|at| at <= now))
+                .map(|(name, _)| name.clone())
+                .collect();
+            self.replan_all(due.iter());
             let patches = self.reporter.report(&mut self.state, now);
             if self.leading && !patches.is_empty() {
                 self.reporter.began_sending();

@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Instant};
 use super::Engine;
 use crate::{
     controller::{nodes::Summary, policies::Difference, queue::Lane, rollouts, state::State},
-    plan::{self, Name, record::Unreadable, rollout::Gate},
+    plan::{self, Name, record::Unreadable},
     policy::{RECORD, Reason},
+    rollout::{self, Gate},
 };
 
 impl Engine {
@@ -33,10 +34,12 @@ impl Engine {
         let mut affected = Vec::new();
         for (name, tracked) in &mut self.state.nodes.nodes {
             let summary = &tracked.summary;
-            let edited = summary.standings.iter().any(|(policy, _)| names.contains(policy))
+            let edited = summary.policies.iter().any(|(policy, _)| names.contains(policy))
                 || !changed.is_empty() && plan::concerns(&changed, &tracked.node);
-            let unsure =
-                || summary.releases || summary.standings.iter().any(|(_, standing)| standing.lingers);
+            let unsure = || {
+                summary.needs_live_check
+                    || summary.policies.iter().any(|(_, standing)| standing.cleanup_pending)
+            };
             if all || edited || summary.reselects || knowledge && unsure() {
                 affected.push(name.clone());
             }
@@ -50,8 +53,8 @@ impl Engine {
     pub(super) fn replan(&mut self, name: &Name, lane: Lane) {
         let Some(tracked) = self.state.nodes.nodes.get(name).filter(|_| self.started) else { return };
         let (mut plan, now) = (self.state.plan(&tracked.node), Instant::now());
-        if tracked.summary.has_gates || !plan.gates.is_empty() {
-            self.track(name, &plan.gates, now);
+        if tracked.summary.has_gates || !plan.requests.is_empty() {
+            self.track(name, &rollout::gates(&plan), now);
             // Tracking may have decided a gate at once, or reopened one.
             plan = self.state.plan_uncounted(&self.state.nodes.nodes[name].node);
         }
@@ -78,16 +81,16 @@ impl Engine {
                 None => {}
             }
         }
-        if !plan.needs_write() && !plan.undecided {
+        if !plan.needs_write() && !plan.deferred {
             tracked.restraint.iter_mut().for_each(|restraint| restraint.settled());
             if let Some(joined) = tracked.joined.take()
                 && self.leading
-                && plan.standings.values().any(|standing| standing.selected)
+                && plan.policies.values().any(|standing| standing.selected)
             {
                 self.link.metrics.join_delay.observe((now - joined).as_secs_f64());
             }
         }
-        tracked.earlier.take_if(|_| !plan.has_drift());
+        tracked.found_right = plan.found_right.clone();
         tracked.summary = Summary::new(plan, now);
         self.reporter.touch(now);
         self.enqueue(name, lane);

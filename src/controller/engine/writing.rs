@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use super::{Done, Engine};
 use crate::{
+    controller::restraint::Fingerprint,
     controller::{queue::Lane, write_log},
     k8s::{
         nodes::{self, PatchError},
         objects,
     },
-    plan::{Name, Plan, restraint::Fingerprint},
+    plan::{Name, Plan},
 };
 
 impl Engine {
@@ -29,9 +30,9 @@ impl Engine {
         };
         // A node that is known to wait for a live read is not worth planning yet.
         let confirmed = self.confirmation.covers(tracked.summary.planned_at, now);
-        let may_go = confirmed || !tracked.summary.releases && !self.confirmation.is_unproven;
+        let may_go = confirmed || !tracked.summary.needs_live_check && !self.confirmation.is_unproven;
         let plan = may_go.then(|| self.state.plan(&tracked.node));
-        let Some(plan) = plan.filter(|plan| confirmed || !plan.releases) else {
+        let Some(plan) = plan.filter(|plan| confirmed || !plan.needs_live_check) else {
             self.confirmation.waiting.insert(name.clone(), lane);
             return;
         };

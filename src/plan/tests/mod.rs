@@ -1,16 +1,21 @@
 //! The planner's tests, and the shorthand that they share.
 
+mod generators;
+mod memory;
+mod no_execute;
+mod owners;
 mod properties;
 mod records;
 mod rollouts;
 mod rules;
-mod time;
+
+use std::collections::BTreeMap;
 
 use super::*;
 use crate::policy::{self, Effect};
 
 /// A policy for all nodes, unless `spec` selects. `spec` is the inside of a YAML flow map.
-fn policy(name: &str, spec: &str) -> Policy {
+pub fn policy(name: &str, spec: &str) -> Policy {
     let mut spec: serde_json::Value = serde_saphyr::from_str(&format!("{{{spec}}}")).unwrap();
     if spec.get("nodeSelector").is_none() && spec.get("nodeNames").is_none() {
         spec["nodeNames"] = serde_json::json!(["*"]);
@@ -19,17 +24,17 @@ fn policy(name: &str, spec: &str) -> Policy {
 }
 
 /// These policies are all there are, and every other is gone for good.
-fn only(live: impl IntoIterator<Item = Policy>) -> Policies {
+pub fn only(live: impl IntoIterator<Item = Policy>) -> Policies {
     Policies {
         live: live.into_iter().map(|policy| (policy.name.clone(), policy.into())).collect(),
-        strangers: Missing::Deleted { retain: None },
+        orphans: Missing::Deleted { retain: None },
         complete: true,
         ..Policies::default()
     }
 }
 
 /// A node with taints (`a=b:NoSchedule`) and labels (`a=b`).
-fn node(entries: &str) -> Node {
+pub fn node(entries: &str) -> Node {
     edit(&Node { name: "n1".into(), ..Node::default() }, entries)
 }
 
@@ -51,28 +56,27 @@ fn annotate(node: &Node, key: &str, value: &str) -> Node {
     Node { annotations: node.annotations.iter().chain([(key, value)]).collect(), ..node.clone() }
 }
 
-fn plan_of(policies: &Policies, node: &Node) -> Plan {
-    plan(policies, node, &Step::Go)
+pub fn plan_of(policies: &Policies, node: &Node) -> Plan {
+    plan_at(RolloutPhase::Permitted, policies, node)
 }
 
-/// Every gate has this step, and only the DaemonSet named `ready` has a Ready pod.
-impl Facts for Step {
-    fn has_ready_pod(&self, set: &DaemonSetRef) -> bool {
-        set.name == "ready"
-    }
+fn ready_daemon_set() -> DaemonSetRef {
+    DaemonSetRef { namespace: "ns".into(), name: "ready".into() }
+}
 
-    fn step(&self, _: &Name, _: Option<Strategy>, _: &pods::NoExecuteTaint) -> Step {
-        *self
-    }
+/// Every request is in this phase, and only the DaemonSet named `ready` has a Ready pod.
+fn plan_at(phase: RolloutPhase, policies: &Policies, node: &Node) -> Plan {
+    let (phases, ready_daemon_sets) = (RolloutPhases::all(phase), vec![ready_daemon_set()]);
+    plan(policies, node, &Inputs { phases, ready_daemon_sets, ..Inputs::default() })
 }
 
 /// One pass of the controller.
 fn sync(policies: &Policies, node: &Node) -> Node {
-    sync_at(Step::Go, policies, node)
+    sync_at(RolloutPhase::Permitted, policies, node)
 }
 
-fn sync_at(step: Step, policies: &Policies, node: &Node) -> Node {
-    node.after(&plan(policies, node, &step))
+fn sync_at(phase: RolloutPhase, policies: &Policies, node: &Node) -> Node {
+    node.after(&plan_at(phase, policies, node))
 }
 
 /// The taints, then the labels.

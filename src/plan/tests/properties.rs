@@ -1,97 +1,22 @@
-//! What must hold for any policies and any node. Few keys and values, so that they collide often.
+//! What must hold for any policies, any node and any inputs.
 
-use proptest::{collection::vec, prelude::*, sample::select, strategy::Strategy};
-use serde_json::{Value, json};
+use proptest::{collection::vec, prelude::*};
 
-use super::*;
+use super::{generators::*, *};
 
-const KEYS: [&str; 3] = ["a", "b", "c"];
-const VALUES: [&str; 3] = ["", "x", "y"];
-
-fn key() -> impl Strategy<Value = &'static str> {
-    select(&KEYS[..])
+fn no_execute_entries() -> impl Iterator<Item = Entry> {
+    all_entries().filter(|entry| entry.kind == Kind::Taint(Effect::NoExecute))
 }
 
-fn value() -> impl Strategy<Value = &'static str> {
-    select(&VALUES[..])
-}
-
-fn effect() -> impl Strategy<Value = Effect> {
-    select(&[Effect::NoSchedule, Effect::NoExecute][..])
-}
-
-/// Adds each random part to a spec, unless that would make it invalid.
-fn any_spec(
-    modes: &'static [&'static str],
-    deletions: &'static [&'static str],
-) -> impl Strategy<Value = policy::Spec> {
-    let parts = vec((0..10u8, key(), value(), effect()), 1..6);
-    (parts, 0..2, select(modes), select(deletions)).prop_map(|(parts, priority, mode, deletion)| {
-        let mut spec =
-            json!({"nodeNames": ["*"], "priority": priority, "mode": mode, "deletionPolicy": deletion});
-        for (part, key, value, effect) in parts {
-            let mut next = spec.clone();
-            let push = |list: &mut Value, item| {
-                *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect()
-            };
-            let term =
-                |operator, values: &[&str]| json!({"key": key, "operator": operator, "values": values});
-            match part {
-                0 => push(&mut next["nodeSelector"]["matchExpressions"], term("In", &[value])),
-                1 => push(&mut next["nodeSelector"]["matchExpressions"], term("DoesNotExist", &[])),
-                2 | 3 => push(&mut next["taints"], json!({"key": key, "value": value, "effect": effect})),
-                4 | 5 => next["labels"][key] = json!(value),
-                6 => next["annotations"][key] = json!(value),
-                7 => push(&mut next["remove"]["labels"], json!(key)),
-                8 => push(&mut next["remove"]["taints"], json!({"key": key})),
-                _ => push(&mut next["startupTaints"], json!({"key": key, "value": value, "effect": effect})),
-            }
-            if policy::decode(&next).is_ok() {
-                spec = next;
-            }
-        }
-        policy::decode(&spec).unwrap()
-    })
-}
-
-fn any_specs() -> impl Strategy<Value = Vec<policy::Spec>> {
-    vec(any_spec(&["Enforce", "Enforce", "Enforce", "Audit"], &["Restore", "Restore", "Retain"]), 0..5)
-}
-
-fn named(specs: &[policy::Spec]) -> Vec<Policy> {
-    specs.iter().enumerate().map(|(i, spec)| Policy::new(format!("p{i}").into(), spec, false)).collect()
-}
-
-fn any_edits() -> impl Strategy<Value = String> {
-    let one = (key(), value(), select(&["", ":NoSchedule", ":NoExecute"][..]), select(&["", "", "-"][..]));
-    vec(one.prop_map(|(key, value, effect, off)| format!("{key}={value}{effect}{off} ")), 0..5)
-        .prop_map(|all| all.concat())
-}
-
-/// A node that has been through admission, earlier policies and hand edits.
-fn any_node() -> impl Strategy<Value = Node> {
-    (any_edits(), vec((any_specs(), any_edits()), 0..3)).prop_map(|(first, history)| {
-        let mut node = node(&format!("theirs=1:NoExecute {first} theirs=2:NoSchedule theirs=3"));
-        for (i, (specs, edits)) in history.iter().enumerate() {
-            let policies = only(named(specs));
-            if i == 0 {
-                node = node.after(&admit(&policies, &node));
-            }
-            node = edit(&sync(&policies, &node), edits);
-        }
-        node
-    })
-}
-
-fn any_knowledge() -> impl Strategy<Value = (Missing, bool)> {
-    let gone = Missing::Deleted { retain: None };
-    select(vec![
-        (gone, true),
-        (gone, true),
-        (gone, false),
-        (Missing::Waiting, true),
-        (Missing::Unreadable, true),
-    ])
+/// A fixed point after one write also means that no set of policies can oscillate.
+fn assert_settles(case: &Case) -> Result<(), TestCaseError> {
+    let once = case.synced();
+    for again in [once.plan(), once.synced().plan()] {
+        prop_assert!(!again.needs_write(), "{again:#?}");
+    }
+    // The controller looks no further if the first of its two plans finds nothing to do.
+    prop_assert!(case.plan().needs_write() || once.node == case.node);
+    Ok(())
 }
 
 fn all_entries() -> impl Iterator<Item = Entry> {
@@ -105,45 +30,60 @@ fn all_entries() -> impl Iterator<Item = Entry> {
 proptest! {
     #![proptest_config(seeded(1500))]
 
-    /// A fixed point after one write also means that no set of policies can oscillate.
     #[test]
-    fn planning_twice_changes_nothing_more(specs in any_specs(), node in any_node(), (strangers, complete) in any_knowledge()) {
-        let policies = Policies { strangers, complete, ..only(named(&specs)) };
-        let once = sync(&policies, &node);
-        let again = plan_of(&policies, &once);
-        prop_assert!(!again.needs_write(), "{again:#?}");
-        prop_assert_eq!(again.unreadable_record, None);
+    fn planning_twice_changes_nothing_more(case in any_case()) {
+        assert_settles(&case)?;
+        prop_assert!(case.plan().unreadable_record.is_some() || case.synced().plan().unreadable_record.is_none());
     }
 
-    /// Whatever steps a drain goes through, each is one write, and the end is the same as with no drain.
     #[test]
-    fn a_drain_leaves_no_trace(specs in any_specs(), node in any_node(), steps in vec(select(&[Step::Wait, Step::Close, Step::Undecided, Step::Hold][..]), 1..4)) {
-        let rollout = serde_json::from_value(json!({"strategy": "Drain"})).ok();
-        let specs: Vec<_> = specs.into_iter().map(|spec| policy::Spec { rollout: rollout.clone(), ..spec }).collect();
-        let (policies, mut drained) = (only(named(&specs)), node.clone());
-        for step in steps {
-            drained = sync_at(step, &policies, &drained);
-            prop_assert!(!plan(&policies, &drained, &step).needs_write());
-            let evictors = || all_entries().filter(|entry| entry.kind == Kind::Taint(Effect::NoExecute));
-            prop_assert!(evictors().all(|entry| drained.value(&entry).is_none() || drained.value(&entry) == node.value(&entry)));
+    fn policies_that_select_by_each_others_labels_do_not_oscillate(case in any_tangle_of_labels()) {
+        assert_settles(&case)?;
+    }
+
+    #[test]
+    fn no_execute_goes_on_only_with_a_permit(case in any_case()) {
+        let (plan, after) = (case.plan(), case.synced().node);
+        for entry in no_execute_entries().filter(|entry| after.value(entry) != case.node.value(entry)) {
+            let Some(value) = after.value(&entry) else { continue };
+            let request = plan.requests.iter().find(|it| it.taint.key == entry.key && it.taint.value == value);
+            prop_assert_eq!(request.map(|it| case.inputs.phases.of(it)), Some(RolloutPhase::Permitted));
         }
-        let (direct, drained) = (sync(&policies, &node), sync(&policies, &drained));
+    }
+
+    /// The controller learns of requests from a plan that has no permits.
+    #[test]
+    fn requests_and_memory_do_not_depend_on_their_phases(case in any_case()) {
+        let (plan, blank) = (case.plan(), case.in_phase(RolloutPhase::Undecided).plan());
+        prop_assert!(!plan.needs_write() || blank.needs_write() || !blank.requests.is_empty());
+        prop_assert_eq!((plan.requests, plan.found_right), (blank.requests, blank.found_right));
+    }
+
+    #[test]
+    fn an_undecided_taint_holds_up_no_repair_and_no_startup_taint(case in any_case()) {
+        let undecided = case.in_phase(RolloutPhase::Undecided).plan();
+        let is_urgent = |change: &Change| matches!(change.why, Why::Drift | Why::Started);
+        prop_assert!(!undecided.deferred || !undecided.changes.iter().any(is_urgent));
+    }
+
+    /// Whatever phases a drain goes through, each is one write, and the end is the same as with no drain.
+    #[test]
+    fn a_drain_leaves_no_trace(case in any_case(), phases in vec(any_phase(), 1..4)) {
+        let mut drained = case.clone();
+        for phase in phases {
+            drained = drained.in_phase(phase).synced();
+            prop_assert!(!drained.plan().needs_write());
+        }
+        let [direct, drained] = [case, drained].map(|case| case.in_phase(RolloutPhase::Permitted).synced().node);
         prop_assert!(all_entries().all(|entry| direct.value(&entry) == drained.value(&entry)));
-        prop_assert!(!show(&drained).contains("Prefer") && record_of(&direct) == record_of(&drained));
+        prop_assert_eq!(read_record(&direct).0.claims, read_record(&drained).0.claims);
     }
 
     #[test]
-    fn policies_that_select_by_each_others_labels_do_not_oscillate(specs in any_specs(), edits in any_edits()) {
-        let mut specs = specs;
-        for (i, spec) in specs.iter_mut().enumerate() {
-            let term = json!({"matchExpressions": [{"key": KEYS[i % 3], "operator": (["Exists", "DoesNotExist"][i % 2])}]});
-            spec.node_selector = serde_json::from_value(term).unwrap();
-            spec.remove.labels.retain(|key| key != KEYS[i % 3] && key != KEYS[(i + 1) % 3]);
-            spec.labels.insert(KEYS[(i + 1) % 3].into(), "x".into());
-        }
-        let policies = only(named(&specs));
-        let once = sync(&policies, &node(&edits));
-        prop_assert_eq!(sync(&policies, &once), once);
+    fn time_changes_no_write(case in any_case()) {
+        let timeless = Case { inputs: Inputs { stuck_in: None, ..case.inputs.clone() }, ..case.clone() };
+        prop_assert_eq!(timeless.plan().replan_after, None);
+        prop_assert_eq!(case.synced().node, timeless.synced().node);
     }
 
     /// With distinct priorities, names decide nothing, so giving them out backwards reverses the planner's order.
@@ -158,10 +98,14 @@ proptest! {
     }
 
     #[test]
-    fn what_no_policy_names_and_no_record_claims_is_untouched(specs in any_specs(), node in any_node()) {
-        let (policies, claimed) = (named(&specs), read_record(&node).0.claims);
-        let after = sync(&only(policies.clone()), &node);
-        let is_theirs = |entry: &Entry| !claimed.contains_key(entry) && policies.iter().all(|p| !p.wants.contains_key(entry));
+    fn what_no_policy_names_and_no_record_claims_is_untouched(case in any_case()) {
+        // A twin is named by the `NoExecute` taint that it stands in for.
+        let (node, after) = (case.node.clone(), case.in_phase(RolloutPhase::Permitted).synced().node);
+        let (policies, record): (Vec<_>, _) = (case.policies.live.values().collect(), read_record(&node).0);
+        let is_theirs = |entry: &Entry| {
+            let is_recorded = record.claims.contains_key(entry) || record.twins.contains_key(entry);
+            !is_recorded && policies.iter().all(|policy| !policy.desired.contains_key(entry))
+        };
         prop_assert!(all_entries().filter(is_theirs).all(|entry| node.value(&entry) == after.value(&entry)));
         let their_taints = |node: &Node| {
             let theirs = |t: &&NodeTaint| is_theirs(&Entry::new(Kind::Taint(Effect::parse(&t.effect).unwrap()), &t.key));
@@ -181,37 +125,60 @@ proptest! {
         prop_assert_eq!(after.annotations.get(RECORD), None);
         let policies: Vec<Policy> = rounds.iter().flat_map(|specs| named(specs)).collect();
         for entry in all_entries().filter(|entry| original.value(entry) != after.value(entry)) {
-            let mut wants = policies.iter().filter_map(|policy| policy.wants.get(&entry));
+            let mut wants = policies.iter().filter_map(|policy| policy.desired.get(&entry));
             let excused = match after.value(&entry) {
-                None => wants.any(|want| *want == Want::Absent),
+                None => wants.any(|want| *want == Desired::Absent || want.until().is_some()),
                 Some(value) => {
                     entry.kind == Kind::Taint(Effect::NoExecute)
                         && original.value(&entry).is_some()
-                        && wants.any(|want| *want == Want::Set(value.into()))
+                        && wants.any(|want| *want == Desired::Set(value.into()))
                 }
             };
             prop_assert!(excused, "{entry}: {} became {}", show(&original), show(&after));
         }
     }
 
-    /// The controller asks for a live read only when a plan says that it releases.
+    /// The controller asks for a live read only when a plan says that it needs one.
     #[test]
-    fn a_plan_that_does_not_release_needs_no_complete_knowledge(specs in any_specs(), node in any_node()) {
-        let policies = only(named(&specs));
-        let (sure, unsure) = (plan_of(&policies, &node), plan_of(&Policies { complete: false, ..policies }, &node));
-        prop_assert!(!unsure.releases);
-        prop_assert!(sure.releases || (sure.changes, sure.record) == (unsure.changes, unsure.record));
+    fn a_plan_that_needs_no_live_check_needs_no_complete_knowledge(case in any_case()) {
+        let doubted = Case { policies: Policies { complete: false, ..case.policies.clone() }, ..case.clone() };
+        let [sure, unsure] = [case, doubted].map(|case| case.in_phase(RolloutPhase::Permitted).plan());
+        prop_assert!(!unsure.needs_live_check);
+        prop_assert!(sure.needs_live_check || (sure.changes, sure.record) == (unsure.changes, unsure.record));
     }
 
-    /// The controller plans a node again only if an edited policy has a standing on it or concerns it.
     #[test]
-    fn a_policy_that_does_not_concern_a_node_does_not_change_its_plan(specs in any_specs(), node in any_node()) {
-        let mut policies = named(&specs);
-        let all = only(policies.clone());
-        if let Some(last) = policies.pop() {
-            let without = plan_of(&only(policies), &node);
-            let unaffected = !without.reselects && !without.standings.contains_key(&last.name) && !concerns(&[&last], &node);
-            prop_assert!(!unaffected || plan_of(&all, &node) == without);
+    fn what_we_put_on_comes_off_only_after_a_live_check_or_because_startup_is_over(case in any_case()) {
+        let plan = case.plan();
+        let after = case.node.after(&plan);
+        for (entry, claim) in read_record(&case.node).0.claims {
+            let comes_off = case.node.value(&entry) == Some(&claim.value) && after.value(&entry).is_none();
+            let has_started = claim.startup && plan.changes.iter().any(|it| it.entry == entry && it.why == Why::Started);
+            prop_assert!(!comes_off || plan.needs_live_check || has_started, "{entry}");
+        }
+    }
+
+    /// What is put on without a claim is never taken back, so it must be something that its policy found right.
+    #[test]
+    fn only_a_repair_puts_an_entry_on_without_a_claim(case in any_case()) {
+        let forgetful = Case { inputs: Inputs { found_right: FoundRight::default(), ..case.inputs.clone() }, ..case };
+        let plan = forgetful.plan();
+        let record = read_record(&forgetful.node.after(&plan)).0;
+        for change in plan.changes.iter().filter(|it| plan.needs_write() && it.after.is_some()) {
+            let is_restored = matches!(change.why, Why::EditedOut | Why::Deselected | Why::PolicyDeleted);
+            let is_recorded = record.claims.contains_key(&change.entry) || record.twins.contains_key(&change.entry);
+            prop_assert!(is_restored || is_recorded, "{change:?}");
+        }
+    }
+
+    /// The controller plans a node again only if an edited policy has a state on it or concerns it.
+    #[test]
+    fn a_policy_that_does_not_concern_a_node_does_not_change_its_plan(case in any_case()) {
+        let mut fewer = case.clone();
+        if let Some((name, last)) = fewer.policies.live.pop_last() {
+            let without = fewer.plan();
+            let unaffected = !without.reselects && !without.policies.contains_key(&name) && !concerns(&[&last], &case.node);
+            prop_assert!(!unaffected || case.plan() == without);
         }
     }
 }

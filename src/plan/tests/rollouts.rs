@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::*;
 use crate::{
-    plan::{
-        pods::{NoExecuteTaint, Pod},
-        rollout::Gate,
-    },
+    plan::pods::{NoExecuteTaint, Pod},
+    policy::Strategy,
+    rollout::Gate,
     rollout::{
         DrainAttempt, DrainResult,
         census::Census,
@@ -15,8 +14,6 @@ use crate::{
         hold::{Held, Hold},
     },
 };
-
-const DRAIN: &str = "taints: [{key: k, value: v, effect: NoExecute}], rollout: {strategy: Drain}";
 
 fn taint() -> NoExecuteTaint {
     NoExecuteTaint { key: "k".into(), value: "v".into() }
@@ -41,70 +38,6 @@ fn names(range: std::ops::Range<usize>) -> Vec<Name> {
     range.map(|i| format!("n{i}").into()).collect()
 }
 
-#[test]
-fn the_first_matching_toleration_decides() {
-    for (tolerations, expected) in [
-        ("[]", Some(0)),
-        ("[{key: k, value: v}]", None),
-        ("[{key: k, operator: Equal, value: other}]", Some(0)),
-        ("[{key: k}]", Some(0)),
-        ("[{key: k, operator: Exists}]", None),
-        ("[{operator: Exists}]", None),
-        ("[{operator: Exists, effect: NoSchedule}]", Some(0)),
-        ("[{key: k, value: v, effect: NoExecute, tolerationSeconds: 30}, {operator: Exists}]", Some(30)),
-        ("[{operator: Exists}, {key: k, value: v, effect: NoExecute, tolerationSeconds: 30}]", None),
-        ("[{key: k, operator: Exists, effect: NoExecute, tolerationSeconds: -1}]", Some(0)),
-    ] {
-        assert_eq!(pod("n", tolerations).evicted_after(&taint()), expected, "{tolerations}");
-    }
-    assert_eq!(Pod { mirror: true, ..pod("n", "[]") }.evicted_after(&taint()), None);
-    assert_eq!(Pod { finished: true, ..pod("n", "[]") }.evicted_after(&taint()), None);
-}
-
-#[test]
-fn a_node_waits_is_closed_and_gets_the_real_taint() {
-    let policies = only([policy("p", &format!("{DRAIN}, labels: {{a: b}}"))]);
-    assert_eq!(show(&sync_at(Step::Undecided, &policies, &node(""))), "");
-    let waiting = sync_at(Step::Wait, &policies, &node(""));
-    assert_eq!(show(&waiting), "k=v:PreferNoSchedule a=b");
-    let closed = sync_at(Step::Close, &policies, &waiting);
-    assert_eq!(show(&closed), "k=v:PreferNoSchedule k=v:NoSchedule a=b");
-    assert!(plan(&policies, &closed, &Step::Undecided).gates[0].closed);
-    assert_eq!(sync_at(Step::Wait, &policies, &closed), waiting);
-    assert_eq!(show(&sync(&policies, &closed)), "k=v:NoExecute a=b");
-}
-
-#[test]
-fn a_twin_that_was_there_before_stays() {
-    let policies = only([policy("p", DRAIN)]);
-    let closed = sync_at(Step::Close, &policies, &node("k=theirs:NoSchedule"));
-    assert_eq!(record_of(&closed), "v1\ntwin k=v:PreferNoSchedule by p\ndraining by p");
-    assert_eq!(show(&sync(&policies, &closed)), "k=theirs:NoSchedule k=v:NoExecute");
-}
-
-#[test]
-fn twins_freeze_with_their_policy_and_go_with_it_even_if_it_retains() {
-    let drain = || policy("p", &format!("{DRAIN}, deletionPolicy: Retain"));
-    let closed = sync_at(Step::Close, &only([drain()]), &node(""));
-    assert_eq!(sync(&only([Policy { frozen: Some(Freeze::Paused), ..drain() }]), &closed), closed);
-    assert_eq!(sync(&Policies { strangers: Missing::Waiting, ..only([]) }, &closed), closed);
-    assert_eq!(sync(&Policies { complete: false, ..only([]) }, &closed), closed);
-    assert!(plan_of(&only([]), &closed).releases);
-    assert_eq!(sync(&only([]), &closed), node(""));
-    assert_eq!(sync(&only([policy("p", "")]), &closed), node(""));
-}
-
-#[test]
-fn a_held_value_stays_and_drain_outranks_a_policy_that_shares_the_taint() {
-    let spec = |value, rest| format!("taints: [{{key: k, value: {value}, effect: NoExecute}}]{rest}");
-    let old = sync(&only([policy("p", &spec("old", ""))]), &node(""));
-    assert_eq!(sync_at(Step::Hold, &only([policy("p", &spec("v", ""))]), &old), old);
-    let immediate = || policy("a", &spec("v", ", rollout: {strategy: Immediate}"));
-    assert_eq!(show(&sync_at(Step::Hold, &only([immediate()]), &old)), "k=v:NoExecute");
-    let shared = sync_at(Step::Wait, &only([immediate(), policy("b", DRAIN)]), &node(""));
-    assert_eq!(show(&shared), "k=v:PreferNoSchedule");
-}
-
 /// Tracks a gate of each policy on its nodes, of which the first `occupied` of the cluster have a pod.
 fn decide(hold: &mut Hold, cluster: usize, policies: &[(&str, std::ops::Range<usize>)], occupied: usize) {
     let (mut census, now) = (Census::default(), Instant::now());
@@ -119,11 +52,11 @@ fn decide(hold: &mut Hold, cluster: usize, policies: &[(&str, std::ops::Range<us
 #[test]
 fn the_hold_needs_more_than_five_nodes_and_more_than_half() {
     for (cluster, selected, occupied, step) in [
-        (5, 5, 5, Step::Go),
-        (6, 6, 6, Step::Hold),
-        (12, 6, 12, Step::Go),
-        (12, 7, 12, Step::Hold),
-        (12, 12, 6, Step::Go),
+        (5, 5, 5, RolloutPhase::Permitted),
+        (6, 6, 6, RolloutPhase::Held),
+        (12, 6, 12, RolloutPhase::Permitted),
+        (12, 7, 12, RolloutPhase::Held),
+        (12, 12, 6, RolloutPhase::Permitted),
     ] {
         let mut hold = Hold::default();
         decide(&mut hold, cluster, &[("p", 0..selected)], occupied);
@@ -138,18 +71,18 @@ fn policies_are_counted_together_and_a_held_one_holds_up_no_other() {
     let message = hold.held(&"a".into()).unwrap().0.message();
     assert!(message.contains("4 pods on 4 nodes, and with other policies on 8"), "{message}");
     decide(&mut hold, 10, &[("c", 8..9), ("b", 9..10)], 10);
-    assert_eq!(hold.step("n8", &"c".into(), &taint()), Step::Go);
-    assert_eq!(hold.step("n9", &"b".into(), &taint()), Step::Hold);
+    assert_eq!(hold.step("n8", &"c".into(), &taint()), RolloutPhase::Permitted);
+    assert_eq!(hold.step("n9", &"b".into(), &taint()), RolloutPhase::Held);
 
     let mut next_leader = Hold::default();
     next_leader.inherited.insert("a".into());
     decide(&mut next_leader, 10, &[("a", 0..4)], 10);
-    assert_eq!(next_leader.step("n0", &"a".into(), &taint()), Step::Hold);
+    assert_eq!(next_leader.step("n0", &"a".into(), &taint()), RolloutPhase::Held);
 }
 
 #[test]
 fn a_repair_goes_at_once_unless_its_node_was_paused() {
-    for (was_paused, step) in [(false, Step::Go), (true, Step::Hold)] {
+    for (was_paused, step) in [(false, RolloutPhase::Permitted), (true, RolloutPhase::Held)] {
         let (mut hold, now) = (Hold::default(), Instant::now());
         let repair = Gate { repair: true, ..gate("p", None) };
         for node in names(0..8) {
@@ -176,7 +109,7 @@ fn a_node_that_is_seen_closed_before_it_is_counted_drains() {
     for closed in [false, true] {
         drain.track(&"n0".into(), &[Gate { closed, ..open.clone() }], false, now);
     }
-    assert_eq!(drain.step("n0", &open.policy, &taint()), Step::Close);
+    assert_eq!(drain.step("n0", &open.policy, &taint()), RolloutPhase::Closed);
     assert_eq!(drain.advance(|_| 1, now).0.len(), 1);
 }
 
@@ -199,13 +132,14 @@ fn a_refused_node_gives_up_its_place_and_one_with_a_leaving_pod_does_not() {
     drain.judge(&census, None, now);
     let steps =
         |drain: &Drain| names(0..3).iter().map(|n| drain.step(n, &policy, &taint())).collect::<Vec<_>>();
-    assert_eq!(steps(&drain), [Step::Close, Step::Wait, Step::Go]);
+    assert_eq!(steps(&drain), [RolloutPhase::Closed, RolloutPhase::Waiting, RolloutPhase::Permitted]);
     drain.track(&"n2".into(), &[], false, now);
 
     let refused = DrainResult { obstacle: Some("a budget".into()), ..DrainResult::default() };
-    for (sight, step) in
-        [(DrainResult { leaving: Some("a".into()), ..refused.clone() }, Step::Close), (refused, Step::Wait)]
-    {
+    for (sight, step) in [
+        (DrainResult { leaving: Some("a".into()), ..refused.clone() }, RolloutPhase::Closed),
+        (refused, RolloutPhase::Waiting),
+    ] {
         now += Duration::from_secs(60);
         let [visit] = &drain.advance(|_| 1, now).0[..] else { panic!("one visit") };
         assert_eq!((&*visit.node, visit.dry_run), ("n0", false));

@@ -1,7 +1,7 @@
 //! One example for each thing that the policy reference promises.
 
 use super::*;
-use crate::policy::PAUSED;
+use crate::{policy::PAUSED, status};
 
 fn tier(name: &str, value: &str, more: &str) -> Policy {
     policy(name, &format!("labels: {{tier: {value}}}, {more}"))
@@ -14,7 +14,7 @@ fn gone() -> Policies {
 #[test]
 fn names_and_terms_must_all_hold() {
     let selects = |selector: &str, labels: &str| {
-        !plan_of(&only([policy("p", selector)]), &node(labels)).standings.is_empty()
+        !plan_of(&only([policy("p", selector)]), &node(labels)).policies.is_empty()
     };
     let term = |term: &str| format!("nodeSelector: {{matchExpressions: [{{key: g, {term}}}]}}");
     for (test, holding, failing) in [
@@ -38,7 +38,7 @@ fn selectors_do_not_see_our_labels_and_the_plan_says_so() {
         only([tier("a", "web", ""), policy("b", "nodeSelector: {matchLabels: {tier: web}}, labels: {x: z}")]);
     let after = sync(&policies, &node(""));
     assert_eq!(show(&after), "tier=web");
-    assert!(plan_of(&policies, &after).standings["b"].own_labels_only);
+    assert!(plan_of(&policies, &after).policies["b"].own_labels_only);
 }
 
 #[test]
@@ -213,19 +213,19 @@ fn on_partial_knowledge_nothing_is_taken_back_or_given_to_a_rival() {
     for known in [gone(), only([tier("rival", "db", "priority: 9")])] {
         for partial in [
             Policies { complete: false, ..known.clone() },
-            Policies { strangers: Missing::Waiting, ..known.clone() },
+            Policies { orphans: Missing::Waiting, ..known.clone() },
             Policies { missing: [("a".into(), Missing::Unreadable)].into(), ..known.clone() },
         ] {
             assert_eq!(sync(&partial, &held), held);
         }
-        assert!(plan_of(&known, &held).releases);
+        assert!(plan_of(&known, &held).needs_live_check);
     }
 }
 
 #[test]
 fn an_heir_takes_over_without_waiting() {
     let held = sync(&only([tier("old", "web", "")]), &node("tier=first"));
-    let after = sync(&Policies { strangers: Missing::Waiting, ..only([tier("new", "web", "")]) }, &held);
+    let after = sync(&Policies { orphans: Missing::Waiting, ..only([tier("new", "web", "")]) }, &held);
     assert_eq!(record_of(&after), "v1\nlabel tier=web by new was \"first\"");
 }
 
@@ -286,10 +286,41 @@ fn a_taint_that_is_redeclared_as_a_startup_taint_leaves_running_nodes() {
 }
 
 #[test]
+fn a_stale_policy_takes_off_nothing_that_admission_put_on_without_a_live_check() {
+    let newer = only([policy("a", "taints: [{key: k, effect: NoSchedule}]")]);
+    let born = node("").after(&admit(&newer, &node("")));
+    for stale in [
+        "startupTaints: [{key: k, effect: NoSchedule}]",
+        "startupTaints: [{key: k, effect: NoSchedule, until: {daemonSet: {namespace: ns, name: ready}}}]",
+        "remove: {taints: [{key: k}]}",
+        "labels: {other: ''}",
+    ] {
+        let stale = only([policy("a", stale)]);
+        assert!(plan_of(&stale, &born).needs_live_check);
+        assert_eq!(sync(&Policies { complete: false, ..stale }, &born).taints, born.taints);
+    }
+}
+
+#[test]
+fn a_plan_asks_to_be_made_again_when_its_startup_taint_will_be_stuck() {
+    let policies = only([policy("a", "startupTaints: [{key: k, effect: NoSchedule}]")]);
+    let with = |seconds, entries| {
+        let inputs = Inputs { stuck_in: Some(Duration::from_secs(seconds)), ..Inputs::default() };
+        let plan = plan(&policies, &node(entries), &inputs);
+        (plan.policies["a"].startup_stuck, plan.replan_after.map(|wait| wait.as_secs()))
+    };
+    assert_eq!(with(60, "k:NoSchedule"), (false, Some(60)));
+    assert_eq!(with(0, "k:NoSchedule"), (true, None));
+    assert_eq!(with(60, ""), (false, None));
+}
+
+#[test]
 fn a_near_miss_is_one_exact_value_that_is_close() {
     let policy = policy("a", "nodeSelector: {matchLabels: {group: frontend, os: linux}}");
-    let miss = |labels| near_miss(&policy, &node(labels));
+    let miss = |labels: &str| near_miss(&policy, &node(labels));
     assert!(miss("group=frontend-2024 os=linux").unwrap().contains("operator Matches and \"frontend*\""));
-    assert!(miss("group=fronted os=linux").unwrap().contains("spelling"));
+    for slip in ["fronted", "forntend", "frontand", "ffrontend", "Frontend", "fronten"] {
+        assert!(miss(&format!("group={slip} os=linux")).unwrap().contains("spelling"), "{slip}");
+    }
     assert_eq!((miss("group=backend os=linux"), miss("group=frontend-2024 os=windows")), (None, None));
 }

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::*;
-use crate::plan::{
+use super::{
     restraint::{Fingerprint, Restraint},
     roster::Roster,
-    status::{Circumstances, Subject, Tally},
 };
-use crate::policy::Revision;
+use crate::{
+    plan::{Missing, tests::*},
+    policy::{self, Revision},
+};
 
 const GONE: Missing = Missing::Deleted { retain: None };
 
@@ -100,35 +101,4 @@ fn a_fight_slows_repairs_but_not_other_writes_and_ends_when_calm() {
     assert_eq!(waits, [0, 0, 0, 0, 0, 1, 2, 4, 8]);
     assert_eq!((restraint.reason(), restraint.not_before(&other)), (Some(policy::Reason::Contested), None));
     assert_eq!([67, 68].map(|t| restraint.is_spent(at(t))), [false, true]);
-}
-
-#[test]
-fn ready_waits_for_a_new_generation_but_not_for_a_scale_up_and_keeps_its_time() {
-    let status = |generation, previous: Option<&policy::Status>, pending, second| {
-        let mut tally = Tally::default();
-        tally.add(
-            &"n".into(),
-            Standing { selected: true, pending, ..Standing::default() },
-            Circumstances::default(),
-        );
-        Subject { generation, previous, now: jiff::Timestamp::from_second(second).unwrap() }.status(
-            None,
-            &tally,
-            vec![],
-            Default::default(),
-            || None,
-        )
-    };
-    let ready = |status: &policy::Status| {
-        let ready = status.condition("Ready").unwrap();
-        (ready.status == "True", ready.last_transition_time.0.as_second(), status.conditions.len())
-    };
-    let rolling = status(1, None, true, 1);
-    let done = status(1, Some(&rolling), false, 2);
-    let scaling = status(1, Some(&done), true, 3);
-    let edited = status(2, Some(&scaling), true, 4);
-    assert_eq!(
-        [&rolling, &done, &scaling, &edited].map(ready),
-        [(false, 1, 2), (true, 2, 1), (true, 2, 1), (false, 4, 2)]
-    );
 }

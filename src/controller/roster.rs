@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Missing, Name, Policies, Policy};
+use crate::plan::{Missing, Name, Policies, Policy};
 use crate::policy::Revision;
 
 /// Argo CD prunes a renamed policy just before it creates the new one.
@@ -117,7 +117,7 @@ impl Roster {
             _ => Missing::Waiting,
         };
         let mut policies = Policies {
-            strangers: gone_after(self.populated_since, self.orphan_grace, None),
+            orphans: gone_after(self.populated_since, self.orphan_grace, None),
             complete: trusted && self.crd.is_some(),
             ..Policies::default()
         };

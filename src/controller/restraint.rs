@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Plan;
+use crate::plan::Plan;
 use crate::policy::Reason;
 
 /// How often the same write is repeated at once. People retry a hand edit a few times before they look it up.

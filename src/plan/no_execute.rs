@@ -1,0 +1,197 @@
+//! One node's side of a rollout: keeps back the `NoExecute` taints that have no permit, and places their twins.
+//!
+//! Twins are no part of the contest between policies. Entries are decided as if ours were not there, and a twin
+//! then takes a place only if that is empty. So a taint that was there before stays.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Entry, Kind, Missing, Name, PendingNoExecute, RolloutPhase, Why, decide::Decision, draft::Draft,
+    pods::NoExecuteTaint, record::Twin,
+};
+use crate::policy::Effect;
+
+/// The twins that the node should have, each with the reason for putting it on.
+type WantedTwins = BTreeMap<Entry, (Twin, Why)>;
+
+impl Draft<'_> {
+    pub fn stage_no_execute(&mut self) {
+        let mut twins = WantedTwins::new();
+        // The policies that have a taint whose phase is not known yet.
+        let mut undecided = BTreeSet::new();
+        for (entry, request) in self.requests() {
+            let phase = self.inputs.phases.of(&request);
+            if phase != RolloutPhase::Permitted {
+                for policy in self.keep_back(&entry) {
+                    self.state_of(&policy).awaits_permit = true;
+                    if phase == RolloutPhase::Undecided {
+                        undecided.insert(policy);
+                    }
+                }
+            }
+            if phase == RolloutPhase::Closed {
+                self.new_record.draining.insert(request.policy.clone());
+            }
+            twins.extend(twins_for(&request, phase));
+            self.plan.requests.push(request);
+        }
+        self.keep_unfinished_drains(&undecided, &mut twins);
+        if !undecided.is_empty() {
+            self.postpone_take_backs(&undecided);
+        }
+        self.place(twins);
+        self.plan.deferred = !undecided.is_empty() && self.can_all_changes_wait(&undecided);
+    }
+
+    /// A request for each decision that would put on a `NoExecute` taint, or change the value of one.
+    fn requests(&self) -> Vec<(Entry, PendingNoExecute)> {
+        let mut requests = Vec::new();
+        for (entry, decision) in &self.decided {
+            let Some(value) = &decision.value else { continue };
+            if entry.kind != Kind::Taint(Effect::NoExecute) || self.node.value(entry) == Some(value) {
+                continue;
+            }
+            // Of the policies that share the taint, Drain outranks Immediate, which outranks no strategy.
+            let strategy = |name: &&Name| self.policies.get(name).ok()?.strategy();
+            let Some(policy) = decision.serves.iter().rev().max_by_key(strategy) else { continue };
+            let request = PendingNoExecute {
+                policy: policy.clone(),
+                strategy: strategy(&policy),
+                taint: NoExecuteTaint { key: entry.key.clone(), value: value.clone() },
+                is_repair: matches!(decision.cause, Some((_, Why::Drift))),
+                node_is_closed: self.record.draining.contains(policy),
+                node_is_paused: self.plan.paused,
+            };
+            requests.push((entry.clone(), request));
+        }
+        requests
+    }
+
+    /// Leaves an entry and its claim as they are for now. Returns the policies that wanted the change.
+    fn keep_back(&mut self, entry: &Entry) -> Vec<Name> {
+        let found = self.found(entry);
+        let Some(decision) = self.decided.get_mut(entry) else { return Vec::new() };
+        decision.value = found.map(Into::into);
+        decision.claim = self.record.claims.get(entry).cloned();
+        decision.needs_live_check = false;
+        decision.serves.clone()
+    }
+
+    /// Keeps the twins and the draining mark of each policy that may still need them.
+    fn keep_unfinished_drains(&mut self, undecided: &BTreeSet<Name>, twins: &mut WantedTwins) {
+        let record = self.record;
+        for policy in &record.draining {
+            if undecided.contains(policy) || self.is_left_as_is(policy) {
+                self.new_record.draining.insert(policy.clone());
+            }
+        }
+        for policy in &self.new_record.draining ^ &record.draining {
+            self.state_of(&policy).pending = true;
+        }
+        for (entry, twin) in &record.twins {
+            let stays = undecided.contains(&twin.policy) || self.is_left_as_is(&twin.policy);
+            if stays && self.has_twin(entry) {
+                twins.entry(entry.clone()).or_insert((twin.clone(), Why::Waiting));
+            }
+        }
+    }
+
+    /// Whether a policy's twins and mark must stay, as its entries would, because it is frozen or not surely gone.
+    fn is_left_as_is(&mut self, policy: &Name) -> bool {
+        // Having a state is what gets the node planned again when this policy changes.
+        self.state_of(policy);
+        match self.policies.get(policy) {
+            Ok(policy) => policy.frozen.is_some(),
+            Err(Missing::Unreadable) => true,
+            Err(Missing::Deleted { .. }) if self.policies.complete => {
+                self.plan.needs_live_check = true;
+                false
+            }
+            Err(_) => {
+                self.state_of(policy).cleanup_pending = true;
+                true
+            }
+        }
+    }
+
+    /// Puts each twin in its place if that is empty, and takes off those that are no longer wanted.
+    fn place(&mut self, mut twins: WantedTwins) {
+        let record = self.record;
+        let entries: BTreeSet<Entry> = twins.keys().chain(record.twins.keys()).cloned().collect();
+        for entry in entries {
+            let (old, found) = (record.twins.get(&entry), self.found(&entry));
+            let decision =
+                self.decided.entry(entry.clone()).or_insert_with(|| Decision::unchanged(found, None));
+            let is_empty = decision.value.is_none();
+            let mut new = None;
+            if is_empty && let Some((twin, why)) = twins.remove(&entry) {
+                let why = if old == Some(&twin) { Why::Drift } else { why };
+                decision.value = Some(twin.value.clone());
+                decision.cause = Some((twin.policy.clone(), why));
+                new = Some(twin);
+            } else if is_empty
+                && found.is_none()
+                && let Some(old) = old
+            {
+                decision.cause = Some((old.policy.clone(), Why::TwinDone));
+            }
+            for twin in old.into_iter().chain(&new) {
+                self.state_of(&twin.policy).pending |= old != new.as_ref();
+            }
+            if let Some(twin) = new {
+                self.new_record.twins.insert(entry, twin);
+            }
+        }
+    }
+
+    /// A taint that the undecided one replaces must not come off first, even if a repair has the node written now.
+    fn postpone_take_backs(&mut self, undecided: &BTreeSet<Name>) {
+        let mut postponed = Vec::new();
+        for (entry, decision) in &self.decided {
+            if let (Kind::Taint(_), Some((policy, why @ (Why::Deselected | Why::EditedOut)))) =
+                (entry.kind, &decision.cause)
+                && self.can_wait(entry, policy, *why, undecided)
+            {
+                postponed.push((entry.clone(), policy.clone()));
+            }
+        }
+        for (entry, policy) in postponed {
+            self.keep_back(&entry);
+            self.state_of(&policy).pending = true;
+        }
+    }
+
+    fn can_all_changes_wait(&self, undecided: &BTreeSet<Name>) -> bool {
+        let mut changes =
+            self.decided.iter().filter(|(entry, it)| it.value.as_deref() != self.node.value(entry));
+        changes.all(|(entry, decision)| {
+            decision.cause.as_ref().is_none_or(|(policy, why)| self.can_wait(entry, policy, *why, undecided))
+        })
+    }
+
+    /// Whether a change comes from the same edit or relabelling as an undecided taint, so that both can be one write.
+    fn can_wait(&self, entry: &Entry, policy: &Name, why: Why, undecided: &BTreeSet<Name>) -> bool {
+        match why {
+            Why::Deselected => true,
+            Why::Declared | Why::EditedOut => undecided.contains(policy),
+            // Removing what someone has put back is a repair.
+            Why::Removed => {
+                undecided.contains(policy) && !self.inputs.found_right.contains(policy, entry, None)
+            }
+            Why::Drift | Why::Started | Why::PolicyDeleted | Why::Released => false,
+            Why::Waiting | Why::Closed | Why::TwinDone => false,
+        }
+    }
+}
+
+fn twins_for(request: &PendingNoExecute, phase: RolloutPhase) -> WantedTwins {
+    let (effects, why): (&[Effect], Why) = match phase {
+        RolloutPhase::Waiting => (&[Effect::PreferNoSchedule], Why::Waiting),
+        // The first twin stays, for pods that tolerate the second.
+        RolloutPhase::Closed => (&[Effect::PreferNoSchedule, Effect::NoSchedule], Why::Closed),
+        RolloutPhase::Undecided | RolloutPhase::Held | RolloutPhase::Permitted => return WantedTwins::new(),
+    };
+    let twin = Twin { value: request.taint.value.clone(), policy: request.policy.clone() };
+    let entry = |effect: &Effect| Entry::new(Kind::Taint(*effect), &request.taint.key);
+    effects.iter().map(|effect| (entry(effect), (twin.clone(), why))).collect()
+}

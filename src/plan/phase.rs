@@ -1,0 +1,59 @@
+//! How a plan and `rollout` talk about a `NoExecute` taint.
+//!
+//! Whether one may go on depends on the whole cluster, so a plan cannot decide it. The plan returns a request for each
+//! that the node lacks, and the next plan is told what phase that request is in.
+
+use super::{Name, pods::NoExecuteTaint};
+use crate::policy::Strategy;
+
+/// A request: a `NoExecute` taint that a policy has yet to put on a node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PendingNoExecute {
+    pub policy: Name,
+    pub strategy: Option<Strategy>,
+    pub taint: NoExecuteTaint,
+    /// The taint was on the node before, and someone took it off or changed it.
+    pub is_repair: bool,
+    /// The record says that the node is draining for this policy.
+    pub node_is_closed: bool,
+    pub node_is_paused: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum RolloutPhase {
+    /// Not known yet. The taint stays off, and a drain's twins stay as they are.
+    #[default]
+    Undecided,
+    /// The taint stays off.
+    Held,
+    /// The node waits for its turn to drain, and the `PreferNoSchedule` twin steers new pods away.
+    Waiting,
+    /// The node is draining, and the `NoSchedule` twin keeps new pods off.
+    Closed,
+    /// The taint goes on.
+    Permitted,
+}
+
+/// The phase of each of one node's requests. By default all are undecided.
+#[derive(Clone, Debug, Default)]
+pub struct RolloutPhases {
+    listed: Vec<(Name, NoExecuteTaint, RolloutPhase)>,
+    otherwise: RolloutPhase,
+}
+
+impl RolloutPhases {
+    /// Every request is in this phase, unless it is [set](Self::set) to another.
+    pub fn all(phase: RolloutPhase) -> Self {
+        Self { listed: Vec::new(), otherwise: phase }
+    }
+
+    pub fn set(&mut self, request: &PendingNoExecute, phase: RolloutPhase) {
+        self.listed.push((request.policy.clone(), request.taint.clone(), phase));
+    }
+
+    pub fn of(&self, request: &PendingNoExecute) -> RolloutPhase {
+        let mut listed = self.listed.iter();
+        let found = listed.rfind(|(policy, taint, _)| *policy == request.policy && *taint == request.taint);
+        found.map_or(self.otherwise, |(.., phase)| *phase)
+    }
+}

@@ -1,0 +1,110 @@
+//! What a `NoExecute` taint evicts, and what a node has in each phase of its rollout.
+
+use super::{generators::Case, *};
+use crate::plan::pods::{NoExecuteTaint, Pod};
+
+const DRAIN: &str = "taints: [{key: k, value: v, effect: NoExecute}], rollout: {strategy: Drain}";
+
+fn taint() -> NoExecuteTaint {
+    NoExecuteTaint { key: "k".into(), value: "v".into() }
+}
+
+fn pod(node: &str, tolerations: &str) -> Pod {
+    Pod { node: node.into(), tolerations: serde_saphyr::from_str(tolerations).unwrap(), ..Pod::default() }
+}
+
+#[test]
+fn the_first_matching_toleration_decides() {
+    for (tolerations, expected) in [
+        ("[]", Some(0)),
+        ("[{key: k, value: v}]", None),
+        ("[{key: k, operator: Equal, value: other}]", Some(0)),
+        ("[{key: k}]", Some(0)),
+        ("[{key: k, operator: Exists}]", None),
+        ("[{operator: Exists}]", None),
+        ("[{operator: Exists, effect: NoSchedule}]", Some(0)),
+        ("[{key: k, value: v, effect: NoExecute, tolerationSeconds: 30}, {operator: Exists}]", Some(30)),
+        ("[{operator: Exists}, {key: k, value: v, effect: NoExecute, tolerationSeconds: 30}]", None),
+        ("[{key: k, operator: Exists, effect: NoExecute, tolerationSeconds: -1}]", Some(0)),
+    ] {
+        assert_eq!(pod("n", tolerations).evicted_after(&taint()), expected, "{tolerations}");
+    }
+    assert_eq!(Pod { mirror: true, ..pod("n", "[]") }.evicted_after(&taint()), None);
+    assert_eq!(Pod { finished: true, ..pod("n", "[]") }.evicted_after(&taint()), None);
+}
+
+#[test]
+fn a_node_waits_is_closed_and_gets_the_real_taint() {
+    let policies = only([policy("p", &format!("{DRAIN}, labels: {{a: b}}"))]);
+    assert_eq!(show(&sync_at(RolloutPhase::Undecided, &policies, &node(""))), "");
+    let waiting = sync_at(RolloutPhase::Waiting, &policies, &node(""));
+    assert_eq!(show(&waiting), "k=v:PreferNoSchedule a=b");
+    let closed = sync_at(RolloutPhase::Closed, &policies, &waiting);
+    assert_eq!(show(&closed), "k=v:PreferNoSchedule k=v:NoSchedule a=b");
+    assert!(plan_at(RolloutPhase::Undecided, &policies, &closed).requests[0].node_is_closed);
+    assert_eq!(sync_at(RolloutPhase::Waiting, &policies, &closed), waiting);
+    assert_eq!(show(&sync(&policies, &closed)), "k=v:NoExecute a=b");
+}
+
+#[test]
+fn a_twin_that_was_there_before_stays() {
+    let policies = only([policy("p", DRAIN)]);
+    let closed = sync_at(RolloutPhase::Closed, &policies, &node("k=theirs:NoSchedule"));
+    assert_eq!(record_of(&closed), "v1\ntwin k=v:PreferNoSchedule by p\ndraining by p");
+    assert_eq!(show(&sync(&policies, &closed)), "k=theirs:NoSchedule k=v:NoExecute");
+}
+
+#[test]
+fn twins_freeze_with_their_policy_and_go_with_it_even_if_it_retains() {
+    let drain = || policy("p", &format!("{DRAIN}, deletionPolicy: Retain"));
+    let closed = sync_at(RolloutPhase::Closed, &only([drain()]), &node(""));
+    assert_eq!(sync(&only([Policy { frozen: Some(Freeze::Paused), ..drain() }]), &closed), closed);
+    assert_eq!(sync(&Policies { orphans: Missing::Waiting, ..only([]) }, &closed), closed);
+    assert_eq!(sync(&Policies { complete: false, ..only([]) }, &closed), closed);
+    assert!(plan_of(&only([]), &closed).needs_live_check);
+    assert_eq!(sync(&only([]), &closed), node(""));
+    assert_eq!(sync(&only([policy("p", "")]), &closed), node(""));
+}
+
+#[test]
+fn a_held_value_stays_and_drain_outranks_a_policy_that_shares_the_taint() {
+    let spec = |value, rest| format!("taints: [{{key: k, value: {value}, effect: NoExecute}}]{rest}");
+    let old = sync(&only([policy("p", &spec("old", ""))]), &node(""));
+    assert_eq!(sync_at(RolloutPhase::Held, &only([policy("p", &spec("v", ""))]), &old), old);
+    let plain = || policy("a", &spec("v", ""));
+    let immediate = || policy("b", &spec("v", ", rollout: {strategy: Immediate}"));
+    let asker = |all: Vec<Policy>| plan_of(&only(all), &node("")).requests[0].policy.to_string();
+    assert_eq!(asker(vec![plain(), immediate()]), "b");
+    assert_eq!(asker(vec![plain(), immediate(), policy("c", DRAIN)]), "c");
+}
+
+#[test]
+fn an_undecided_taint_holds_up_its_own_edit_but_no_repair_and_no_other_policy() {
+    let spec = "labels: {a: b}, remove: {labels: [old]}, \
+                startupTaints: [{key: s, effect: NoSchedule, until: {daemonSet: {namespace: ns, name: ready}}}]";
+    let inputs = Inputs { ready_daemon_sets: vec![ready_daemon_set()], ..Inputs::default() };
+    let settled = Case { policies: only([policy("p", spec)]), node: node(""), inputs }.synced();
+    let edited =
+        || policy("p", &format!("{spec}, annotations: {{new: ''}}, taints: [{{key: k, effect: NoExecute}}]"));
+    let after = |others: Vec<Policy>, edits| {
+        let policies = only(others.into_iter().chain([edited()]));
+        Case { policies, node: edit(&settled.node, edits), ..settled.clone() }.synced().node
+    };
+    assert_eq!(after(vec![], ""), settled.node);
+    for drift in ["a=theirs", "old=back", "s:NoSchedule"] {
+        assert_eq!(show(&after(vec![], drift)), "a=b", "{drift}");
+    }
+    assert_eq!(show(&after(vec![policy("q", "labels: {c: d}")], "")), "a=b c=d");
+}
+
+#[test]
+fn a_relabelled_node_keeps_its_old_taint_until_the_new_one_is_decided() {
+    let group = |name: &str, effect| {
+        let taints = format!("taints: [{{key: {name}, effect: {effect}}}]");
+        policy(name, &format!("nodeSelector: {{matchLabels: {{group: {name}}}}}, {taints}"))
+    };
+    let policies = only([group("a", "NoSchedule"), group("b", "NoExecute"), policy("all", "labels: {x: z}")]);
+    let moved = edit(&sync(&policies, &node("group=a")), "group=b x-");
+    assert_eq!(show(&sync_at(RolloutPhase::Undecided, &policies, &moved)), "a:NoSchedule group=b x=z");
+    assert_eq!(show(&sync(&policies, &moved)), "b:NoExecute group=b x=z");
+}

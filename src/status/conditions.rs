@@ -1,0 +1,179 @@
+//! From a policy's counts and problems to its conditions, by the kstatus conventions.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::PolicyCounts;
+use crate::{
+    plan::Freeze,
+    policy::{Problem, Progress, ReadyReason, Reason, Status, shorten},
+};
+
+/// Where a policy's `NoExecute` taints stand.
+#[derive(Default)]
+pub struct RolloutStatus {
+    pub hold_message: Option<String>,
+    pub drain: Option<Progress>,
+    /// What one of the draining nodes waits for.
+    pub drain_waits_for: Option<String>,
+}
+
+/// All that one policy's status is made from.
+pub struct StatusBuilder<'a> {
+    pub generation: i64,
+    pub frozen: Option<Freeze>,
+    pub counts: &'a PolicyCounts,
+    /// Gravest first.
+    pub problems: Vec<Problem>,
+    pub rollout: RolloutStatus,
+    /// A node that the selector nearly matches. It is told only if no node is selected.
+    pub near_miss: Option<String>,
+    pub previous: Option<&'a Status>,
+    pub now: Timestamp,
+}
+
+/// Which conditions a policy has.
+#[derive(Clone, Copy, PartialEq)]
+enum Health {
+    Ready,
+    Reconciling,
+    Stalled,
+}
+
+impl StatusBuilder<'_> {
+    pub fn build(self) -> Status {
+        let reason = self.reason();
+        Status {
+            observed_generation: self.generation,
+            selected_nodes: Some(self.counts.selected),
+            synced_nodes: Some(self.counts.synced),
+            rollout: self.rollout.drain,
+            conditions: self.conditions(reason, self.message(reason)),
+            problems: self.problems,
+        }
+    }
+
+    /// The status of a policy that cannot be decoded.
+    pub fn build_invalid(self, faults: &str) -> Status {
+        let message =
+            format!("{faults}. Its entries stay as they are; correct the policy, or upgrade taintkeeper");
+        Status {
+            observed_generation: self.generation,
+            conditions: self.conditions(ReadyReason::Invalid, message),
+            ..Status::default()
+        }
+    }
+
+    /// The first of these that applies.
+    fn reason(&self) -> ReadyReason {
+        if self.rollout.hold_message.is_some() {
+            return ReadyReason::RolloutRequired;
+        }
+        match self.frozen {
+            Some(Freeze::Audit) => return ReadyReason::Audit,
+            Some(Freeze::Paused) => return ReadyReason::Paused,
+            None => {}
+        }
+        let gravest = self.problems.first().map(|problem| problem.reason);
+        if let Some(reason) = gravest.map(ReadyReason::Problem)
+            && health_of(reason) != Health::Ready
+        {
+            return reason;
+        }
+        if self.rollout.drain.is_some() {
+            return ReadyReason::Draining;
+        }
+        if self.counts.unfinished > 0 && !self.was_rolled_out() {
+            return ReadyReason::Progressing;
+        }
+        if self.counts.selected == 0 {
+            return ReadyReason::NoNodesSelected;
+        }
+        match gravest {
+            Some(reason @ (Reason::StartupStuck | Reason::NodePaused)) => ReadyReason::Problem(reason),
+            _ => ReadyReason::Synced,
+        }
+    }
+
+    fn message(&self, reason: ReadyReason) -> String {
+        let at_node = |problem: &Problem| format!("node {}: {}", problem.node, problem.message);
+        let detail = match reason {
+            ReadyReason::RolloutRequired => return self.rollout.hold_message.clone().unwrap_or_default(),
+            ReadyReason::Audit | ReadyReason::Paused => {
+                Some("the policy is frozen and changes nothing".into())
+            }
+            ReadyReason::Problem(_) => self.problems.first().map(at_node),
+            ReadyReason::Draining => self.rollout.drain_waits_for.clone(),
+            ReadyReason::Progressing => Some(format!("{} still to change", self.counts.unfinished)),
+            ReadyReason::NoNodesSelected => {
+                let own_labels = self.problems.iter().find(|problem| problem.reason == Reason::OwnLabelsOnly);
+                own_labels.map(at_node).or(self.near_miss.clone())
+            }
+            ReadyReason::Synced | ReadyReason::Invalid => None,
+        };
+        let summary = match reason {
+            ReadyReason::NoNodesSelected => "no node is selected".into(),
+            _ => self.progress(),
+        };
+        match detail {
+            Some(detail) => format!("{summary}; {detail}"),
+            None => summary,
+        }
+    }
+
+    fn progress(&self) -> String {
+        let mut text =
+            format!("{} of {} selected nodes are in sync", self.counts.synced, self.counts.selected);
+        if let Some(Progress { waiting_nodes, draining_nodes, blocked_nodes }) = self.rollout.drain {
+            text += &format!(", {draining_nodes} draining, {waiting_nodes} waiting, {blocked_nodes} blocked");
+        }
+        text
+    }
+
+    /// Once a generation has been enforced everywhere, a node that joins or drifts is routine and leaves `Ready` on.
+    fn was_rolled_out(&self) -> bool {
+        let current = self.previous.filter(|status| status.observed_generation == self.generation);
+        let ready = current.and_then(|status| status.condition("Ready"));
+        ready.is_some_and(|ready| ready.status == "True" && ready.reason != ReadyReason::Paused.as_str())
+    }
+
+    fn conditions(&self, reason: ReadyReason, message: String) -> Vec<Condition> {
+        let message = shorten(message);
+        let condition = |type_: &str, status: &str| {
+            let unchanged =
+                self.previous.and_then(|old| old.condition(type_)).filter(|old| old.status == status);
+            Condition {
+                type_: type_.into(),
+                status: status.into(),
+                reason: reason.as_str().into(),
+                message: message.clone(),
+                observed_generation: Some(self.generation),
+                last_transition_time: unchanged
+                    .map_or(Time(self.now), |old| old.last_transition_time.clone()),
+            }
+        };
+        match health_of(reason) {
+            Health::Ready => vec![condition("Ready", "True")],
+            Health::Reconciling => vec![condition("Ready", "False"), condition("Reconciling", "True")],
+            Health::Stalled => vec![condition("Ready", "False"), condition("Stalled", "True")],
+        }
+    }
+}
+
+fn health_of(reason: ReadyReason) -> Health {
+    use Reason::*;
+    match reason {
+        ReadyReason::RolloutRequired | ReadyReason::Invalid => Health::Stalled,
+        ReadyReason::Problem(Conflict | NewerRecord) => Health::Stalled,
+        ReadyReason::Progressing | ReadyReason::Draining => Health::Reconciling,
+        ReadyReason::Problem(Refused | WriteFailed | Contested | EvictionRefused | Waiting) => {
+            Health::Reconciling
+        }
+        ReadyReason::Problem(
+            StartupStuck | NodePaused | Differs | DamagedRecord | OwnLabelsOnly | Unknown,
+        ) => Health::Ready,
+        ReadyReason::Synced | ReadyReason::NoNodesSelected | ReadyReason::Audit | ReadyReason::Paused => {
+            Health::Ready
+        }
+    }
+}

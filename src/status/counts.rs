@@ -1,0 +1,83 @@
+//! How one policy fares, summed over all nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    plan::{Name, PolicyNodeState, record::Unreadable},
+    policy::{Problem, Reason, Status, shorten},
+};
+
+/// What bears on a policy's status at one node, besides that policy's own state there.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NodeHealth<'a> {
+    pub paused: bool,
+    pub unreadable_record: Option<&'a Unreadable>,
+    /// Why writes to the node are slowed: `Refused`, `WriteFailed` or `Contested`.
+    pub write_problem: Option<Reason>,
+    /// Something keeps the policy from draining it.
+    pub cannot_drain: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PolicyCounts {
+    pub selected: i64,
+    pub synced: i64,
+    /// Nodes that still need a write for this policy, selected or not.
+    pub unfinished: i64,
+    /// On how many nodes the policy has each problem.
+    pub by_reason: BTreeMap<Reason, i64>,
+    gravest: BTreeSet<(Reason, Name)>,
+}
+
+impl PolicyCounts {
+    pub fn add(&mut self, node: &Name, state: PolicyNodeState, health: NodeHealth) {
+        let reasons = problems_at(state, health);
+        let keeps_from_sync = |reason: &Reason| {
+            matches!(reason, Reason::Conflict | Reason::Differs | Reason::NewerRecord | Reason::Contested)
+        };
+        let is_synced = !state.is_unfinished() && !reasons.iter().any(keeps_from_sync);
+        self.selected += i64::from(state.selected);
+        self.synced += i64::from(state.selected && is_synced);
+        self.unfinished += i64::from(state.is_unfinished() && !health.paused);
+        for reason in reasons {
+            *self.by_reason.entry(reason).or_default() += 1;
+            self.gravest.insert((reason, node.clone()));
+            if self.gravest.len() > Status::MAX_PROBLEMS {
+                self.gravest.pop_last();
+            }
+        }
+    }
+
+    /// The gravest problems, each worded by `describe` from its reason and its node.
+    pub fn problems(&self, describe: impl Fn(Reason, &Name) -> String) -> Vec<Problem> {
+        let problem = |(reason, node): &(Reason, Name)| Problem {
+            node: node.to_string(),
+            reason: *reason,
+            message: shorten(describe(*reason, node)),
+        };
+        self.gravest.iter().map(problem).collect()
+    }
+}
+
+/// The problems that one policy has at one node, gravest first.
+pub(super) fn problems_at(state: PolicyNodeState, health: NodeHealth) -> Vec<Reason> {
+    let is_newer = matches!(health.unreadable_record, Some(Unreadable::Newer { .. }));
+    let is_damaged = matches!(health.unreadable_record, Some(Unreadable::Damaged { .. }));
+    let writes_are = |reason| !health.paused && health.write_problem == Some(reason);
+    let needs_write = state.pending || state.awaits_permit;
+    let all = [
+        (Reason::Conflict, state.conflict),
+        (Reason::NewerRecord, state.selected && is_newer),
+        (Reason::Refused, needs_write && writes_are(Reason::Refused)),
+        (Reason::WriteFailed, needs_write && writes_are(Reason::WriteFailed)),
+        (Reason::Contested, state.selected && writes_are(Reason::Contested)),
+        (Reason::EvictionRefused, health.cannot_drain),
+        (Reason::Waiting, state.blocked),
+        (Reason::StartupStuck, state.startup_stuck),
+        (Reason::NodePaused, health.paused && (state.selected || state.is_unfinished())),
+        (Reason::Differs, state.differs),
+        (Reason::DamagedRecord, state.selected && is_damaged),
+        (Reason::OwnLabelsOnly, state.own_labels_only),
+    ];
+    all.into_iter().filter(|(_, applies)| *applies).map(|(reason, _)| reason).collect()
+}

@@ -1,0 +1,71 @@
+//! The words for the problems that a node's plan shows.
+
+use super::counts::{NodeHealth, problems_at};
+use crate::{
+    plan::{Entry, Finding, Name, Note, Plan, record::Unreadable},
+    policy::{PAUSED, RECORD, Reason, Until},
+};
+
+/// Every problem that a node's plan shows by itself: the policy, the kind and the words.
+pub fn findings(plan: &Plan) -> Vec<(Name, Reason, String)> {
+    let unreadable_record = plan.unreadable_record.as_ref();
+    let health = NodeHealth { paused: plan.paused, unreadable_record, ..NodeHealth::default() };
+    let mut findings = Vec::new();
+    for (policy, state) in &plan.policies {
+        for reason in problems_at(*state, health) {
+            findings.push((policy.clone(), reason, describe(reason, policy, plan)));
+        }
+    }
+    findings
+}
+
+/// Words a problem that a node's plan shows. Refusals and rivals are not in a plan.
+pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
+    let differs = |entry: &Entry, found: &Option<String>, wanted: &Option<String>| {
+        format!(
+            "has {}, but should have {}",
+            entry.describe(found.as_deref()),
+            entry.describe(wanted.as_deref())
+        )
+    };
+    let word = |Note { entry, finding, .. }: &Note| match (reason, finding) {
+        (Reason::Conflict, Finding::Conflict { winner }) => Some(format!(
+            "policy {winner} wins {entry} at the same priority; change a priority, or make them agree"
+        )),
+        (Reason::Waiting, Finding::Blocked { holder }) => Some(format!(
+            "{entry} stays as policy {holder} left it until that policy is readable or known to be gone"
+        )),
+        (Reason::StartupStuck, Finding::Starting { until }) => {
+            Some(format!("startup {entry} waits for {}", awaited(until.as_ref())))
+        }
+        (Reason::Differs, Finding::Differs { found, wanted }) => Some(differs(entry, found, wanted)),
+        _ => None,
+    };
+    let mut parts: Vec<String> =
+        plan.notes.iter().filter(|note| *note.policy == *policy).filter_map(word).collect();
+    match (reason, &plan.unreadable_record) {
+        (Reason::NodePaused, _) => {
+            parts.push(format!("the node is paused; remove its {PAUSED} annotation to resume"));
+            let own = plan.changes.iter().filter(|change| *change.policy == *policy);
+            parts.extend(own.map(|change| differs(&change.entry, &change.before, &change.after)));
+        }
+        (Reason::NewerRecord, Some(Unreadable::Newer { version })) => parts.push(format!(
+            "{RECORD} is version {version}, from a newer taintkeeper, so the node is left alone; upgrade taintkeeper"
+        )),
+        (Reason::DamagedRecord, Some(Unreadable::Damaged { line })) => parts.push(format!(
+            "line {line} of {RECORD} cannot be read, so nothing is taken back here; correct or delete the annotation"
+        )),
+        (Reason::OwnLabelsOnly, _) => parts.push(
+            "the selector would match only through a label that taintkeeper set, and selectors do not see those; \
+             select by a label that the node has by itself"
+                .into(),
+        ),
+        _ => {}
+    }
+    parts.join("; ")
+}
+
+/// What a startup taint waits for.
+pub fn awaited(until: Option<&Until>) -> String {
+    until.map_or_else(|| "its agent to take it off".into(), ToString::to_string)
+}

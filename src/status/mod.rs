@@ -1,0 +1,11 @@
+//! A policy's status, worked out from its nodes' plans. Like `plan`, this has no client, clock or logging.
+
+mod conditions;
+mod counts;
+mod messages;
+#[cfg(test)]
+mod tests;
+
+pub use conditions::{RolloutStatus, StatusBuilder};
+pub use counts::{NodeHealth, PolicyCounts};
+pub use messages::{awaited, describe, findings};
