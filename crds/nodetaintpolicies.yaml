@@ -588,6 +588,32 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              hold:
+                description: >-
+                  The NoExecute taints that are kept off running nodes, because putting them on
+                  would be sweeping. It is present only while there are any.
+                nullable: true
+                properties:
+                  generation:
+                    description: The generation that is held. Any change of the spec is decided afresh.
+                    format: int64
+                    type: integer
+                  taints:
+                    description: The taints, as kubectl spells them.
+                    items:
+                      maxLength: 400
+                      type: string
+                    maxItems: 64
+                    type: array
+                  temporary:
+                    description: >-
+                      The hold comes from a repair, or from pods that cannot be listed, and is
+                      decided again from time to time. Otherwise it lasts until the spec changes or no node
+                      waits.
+                    type: boolean
+                required:
+                - generation
+                type: object
               observedGeneration:
                 default: -1
                 description: >-

@@ -1,6 +1,9 @@
 //! A cluster of many nodes, the bare writer, and the controller's start.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -16,6 +19,8 @@ pub const JSON_MERGE: &str = "application/merge-patch+json";
 pub struct Fleet {
     pub cluster: Cluster,
     pub size: usize,
+    /// The build that [`Self::controller`] starts.
+    pub binary: PathBuf,
 }
 
 pub fn slim_node(name: &str, shard: usize) -> Value {
@@ -51,7 +56,7 @@ impl Fleet {
         cluster.install_crd().await;
         let join = async |i| drop(cluster.create("/api/v1/nodes", &node(&format!("n-{i}"), i / 10)).await);
         stream::iter(0..size).for_each_concurrent(16, join).await;
-        Self { cluster, size }
+        Self { cluster, size, binary: env!("CARGO_BIN_EXE_taintkeeper").into() }
     }
 
     /// One patch that reads nothing first. Like taintkeeper it asks only for the metadata back, and it parses none.
@@ -93,11 +98,7 @@ impl Fleet {
     /// A controller that has synced its caches and planned every node.
     pub async fn controller(&self) -> Controller {
         let kubeconfig = self.cluster.kubeconfig_of("taintkeeper");
-        let controller = self.cluster.spawn_controller(
-            env!("CARGO_BIN_EXE_taintkeeper"),
-            &kubeconfig,
-            &["--log-format=json"],
-        );
+        let controller = self.cluster.spawn_controller(&self.binary, &kubeconfig, &["--log-format=json"]);
         eventually_within(PATIENCE, "the controller", async || controller.is_ready().await, |ready| *ready)
             .await;
         controller

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use serde_json::json;
-use testbed::{Controller, eventually_within};
+use testbed::{Controller, cpu_seconds, eventually_within};
 
 use crate::{
     fleet::{self, Fleet, PATIENCE, STRATEGIC},
     table::Table,
-    usage::{cpu_seconds, peak_mib, writes},
+    usage::{peak_mib, writes},
 };
 
 async fn await_plans(controller: &Controller, goal: f64) {

@@ -1,8 +1,10 @@
 //! The release binary against a real control plane, beside a bare writer and kubectl. docs/performance.md has the method.
 //!
 //! `cargo bench -- rollout quiet policies large` runs only the parts named. `BENCH_NODES` and `BENCH_ROUNDS` set the size.
+//! `BENCH_BASELINE=BINARY cargo bench -- compare` races another build.
 
 mod chart;
+mod compare;
 mod fleet;
 mod growth;
 mod latency;
@@ -13,7 +15,7 @@ mod usage;
 use fleet::Fleet;
 use table::Table;
 
-const PARTS: [&str; 4] = ["rollout", "quiet", "policies", "large"];
+const PARTS: [&str; 5] = ["compare", "rollout", "quiet", "policies", "large"];
 
 #[tokio::main]
 async fn main() {
@@ -24,12 +26,19 @@ async fn main() {
     let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
 
     let mut table = Table::default();
-    if PARTS[..3].iter().any(|part| wants(part)) {
-        let fleet = Fleet::start(nodes, fleet::large_node).await;
+    if PARTS[..4].iter().any(|part| wants(part)) {
+        let mut fleet = Fleet::start(nodes, fleet::large_node).await;
         table.add(
             "Size of a node as JSON, kB",
             fleet.cluster.node("n-0").await.0.to_string().len() as f64 / 1e3,
         );
+        if named.iter().any(|name| name == "compare") {
+            let baseline =
+                std::env::var_os("BENCH_BASELINE").expect("BENCH_BASELINE names a build to compare with");
+            for round in 0..rounds {
+                compare::round(&mut fleet, baseline.as_ref(), round, &mut table).await;
+            }
+        }
         if wants("rollout") {
             for round in 0..rounds {
                 rollout::round(&fleet, round, &mut table).await;

@@ -3,15 +3,17 @@
 use std::time::Instant;
 
 use serde_json::json;
+use testbed::cpu_seconds;
 
 use crate::{
     fleet::{self, Fleet, GROUP, JSON_MERGE, STRATEGIC},
     latency::{self, Prober},
     table::{Table, quantile},
-    usage::{cpu_seconds, peak_mib, writes},
+    usage::{peak_mib, writes},
 };
 
 pub const CONTENDERS: [&str; 4] = ["bare writer", "taintkeeper", "bare, JSON merge", "kubectl taint"];
+pub const TIMES: [(&str, &str); 3] = [("Taint all", "s"), ("Join to taint", "ms"), ("Drift to repair", "ms")];
 const PROBES: usize = 100;
 
 pub async fn round(fleet: &Fleet, round: usize, table: &mut Table) {
@@ -26,9 +28,7 @@ pub async fn round(fleet: &Fleet, round: usize, table: &mut Table) {
             _ => kubectl(fleet).await,
         };
     }
-    for (i, (what, unit)) in
-        [("Taint all", "s"), ("Join to taint", "ms"), ("Drift to repair", "ms")].iter().enumerate()
-    {
+    for (i, (what, unit)) in TIMES.iter().enumerate() {
         for (contender, result) in CONTENDERS.iter().zip(&results).filter(|(_, result)| i < result.len()) {
             table.add(&format!("{what}, {contender}, {unit}"), result[i]);
         }
@@ -74,7 +74,8 @@ async fn kubectl(fleet: &Fleet) -> Vec<f64> {
     vec![took]
 }
 
-async fn taintkeeper(fleet: &Fleet, table: &mut Table) -> Vec<f64> {
+/// Returns the [`TIMES`].
+pub async fn taintkeeper(fleet: &Fleet, table: &mut Table) -> Vec<f64> {
     let (cluster, size) = (&fleet.cluster, fleet.size);
     let server_cpu = || cpu_seconds(cluster.api_server.process_id());
     let (before, server_before) = (writes(cluster).await, server_cpu());

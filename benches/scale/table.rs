@@ -21,6 +21,10 @@ impl Table {
         }
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| name.as_str())
+    }
+
     /// The lowest, the median and the highest.
     pub fn get(&self, name: &str) -> [f64; 3] {
         let (_, samples) = self.0.iter().find(|(known, _)| known == name).expect(name);

@@ -4,14 +4,6 @@ use std::fs;
 
 use testbed::Cluster;
 
-/// Over all threads that are still running. Neither program ends a busy one.
-pub fn cpu_seconds(process: u32) -> f64 {
-    let nanoseconds = |thread: std::io::Result<fs::DirEntry>| {
-        fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
-    };
-    fs::read_dir(format!("/proc/{process}/task")).unwrap().filter_map(nanoseconds).sum::<f64>() / 1e9
-}
-
 /// The peak resident set, which includes the program's own code.
 pub fn peak_mib(process: u32) -> f64 {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();

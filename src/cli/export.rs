@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     cluster, connection, files, keys, new,
-    output::{self, Verdict, tell},
+    output::{self, Outcome, tell},
 };
 use crate::{
     k8s,
@@ -55,7 +55,7 @@ enum Target {
 }
 
 impl Args {
-    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
         let (name, mut nodes) = (&*self.policy, Vec::new());
         let spec = if self.filename.is_empty() {
             let api = connection.connect().await?;
@@ -89,7 +89,7 @@ impl Args {
             }
             _ => new::yaml(&value)?,
         })?;
-        Ok(Verdict::Fine)
+        Ok(Outcome::Fine)
     }
 }
 

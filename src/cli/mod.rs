@@ -20,7 +20,7 @@ mod validate;
 use std::{process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use output::Verdict;
+use output::Outcome;
 
 /// Keeps a Kubernetes node group's taints, labels and annotations on its nodes
 #[derive(Parser)]
@@ -66,8 +66,8 @@ enum Command {
 /// Runs the `taintkeeper` command with this process's arguments.
 pub fn main() -> ExitCode {
     match run(Cli::parse()) {
-        Ok(Verdict::Fine) => ExitCode::SUCCESS,
-        Ok(Verdict::Findings) => ExitCode::from(1),
+        Ok(Outcome::Fine) => ExitCode::SUCCESS,
+        Ok(Outcome::Findings) => ExitCode::from(1),
         Err(error) => {
             output::tell(format!("error: {error:#}"));
             ExitCode::from(2)
@@ -75,12 +75,12 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { command, connection }: Cli) -> anyhow::Result<Verdict> {
+fn run(Cli { command, connection }: Cli) -> anyhow::Result<Outcome> {
     // The API server is the bottleneck by far, and one thread needs the least memory.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
-            Command::Run(args) => args.run(&connection).await.map(|()| Verdict::Fine),
+            Command::Run(args) => args.run(&connection).await.map(|()| Outcome::Fine),
             Command::Validate(args) => args.run(),
             Command::Plan(args) => args.run(&connection).await,
             Command::Status(args) => args.run(&connection).await,
@@ -89,11 +89,11 @@ fn run(Cli { command, connection }: Cli) -> anyhow::Result<Verdict> {
             Command::Import(args) => args.run(&connection).await,
             Command::Export(args) => args.run(&connection).await,
             Command::Release(args) => args.run(&connection).await,
-            Command::Crd(args) => args.run().map(|()| Verdict::Fine),
+            Command::Crd(args) => args.run().map(|()| Outcome::Fine),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "taintkeeper", &mut script);
-                output::print(&String::from_utf8(script)?).map(|()| Verdict::Fine)
+                output::print(&String::from_utf8(script)?).map(|()| Outcome::Fine)
             }
         }
     });

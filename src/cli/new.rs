@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{
     keys,
-    output::{self, Verdict, tell},
+    output::{self, Outcome, tell},
 };
 use crate::policy::{
     self, Mode, NodeSelector, NodeTaintPolicy, RemovedTaint, Rollout, Spec, StartupTaint, Strategy, Taint,
@@ -53,7 +53,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<Outcome> {
         let mut spec = Spec {
             node_selector: self.selector,
             node_names: self.node,
@@ -91,7 +91,7 @@ impl Args {
             tell(format!("warning: {agent} takes {} off when it is ready; use --startup-taint", taint.key));
         }
         output::print(&manifest(&self.name, &spec)?)?;
-        Ok(Verdict::Fine)
+        Ok(Outcome::Fine)
     }
 }
 

@@ -22,12 +22,12 @@ pub enum Format {
 
 /// How a command that could do its job ends.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum Outcome {
     Fine,
     Findings,
 }
 
-impl Verdict {
+impl Outcome {
     pub fn of(has_findings: bool) -> Self {
         if has_findings { Self::Findings } else { Self::Fine }
     }

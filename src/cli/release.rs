@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::{
     cluster::Snapshot,
     connection, diff,
-    output::{self, Format, Page, Verdict, YELLOW, count, tell},
+    output::{self, Format, Outcome, Page, YELLOW, count, tell},
     status::progress_bar,
 };
 use crate::{
@@ -72,7 +72,7 @@ struct Report {
 }
 
 impl Args {
-    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
         let api = connection.connect().await?;
         if !self.dry_run {
             self.check_lease(&api).await?;
@@ -135,7 +135,7 @@ impl Args {
             page.heading(format!("{verb} {}.", count(nodes, "node")));
             page
         })?;
-        Ok(Verdict::of(report.released < due.len() || !report.left.is_empty()))
+        Ok(Outcome::of(report.released < due.len() || !report.left.is_empty()))
     }
 
     /// Refuses if the lease is renewed, and else waits until it has run out: a pod that Helm has just uninstalled

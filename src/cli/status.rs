@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{
     cluster, connection, diff,
-    output::{self, Format, PLAIN, Page, Verdict, YELLOW, tell},
+    output::{self, Format, Outcome, PLAIN, Page, YELLOW, tell},
 };
 use crate::{
     k8s::{
@@ -82,7 +82,7 @@ struct Report {
 }
 
 impl Args {
-    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
         let api = connection.connect().await?;
         if self.wait {
             self.wait(&api).await?;
@@ -122,7 +122,7 @@ impl Args {
                 .collect(),
         };
         output::report(self.output, &report, page)?;
-        Ok(Verdict::of(!report.drift.is_empty() || report.policies.iter().any(|row| !row.ready)))
+        Ok(Outcome::of(!report.drift.is_empty() || report.policies.iter().any(|row| !row.ready)))
     }
 
     fn rows(&self, stored: &[StoredPolicy]) -> anyhow::Result<Vec<Row>> {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{
-    files::policies::{self, Finding, Severity},
-    output::{self, BOLD, Format, Page, RED, Verdict, YELLOW, count},
+    files::policies::{self, Diagnostic, Severity},
+    output::{self, BOLD, Format, Outcome, Page, RED, YELLOW, count},
 };
 
 /// Check policy files as the API server would, without a cluster
@@ -40,11 +40,11 @@ struct Report {
     policies: usize,
     errors: usize,
     warnings: usize,
-    findings: Vec<Finding>,
+    findings: Vec<Diagnostic>,
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<Verdict> {
+    pub fn run(self) -> anyhow::Result<Outcome> {
         let policies::Loaded { total, findings, .. } = policies::load(&[self.filename, self.files].concat())?;
         let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
         let report = Report { policies: total, errors, warnings: findings.len() - errors, findings };
@@ -60,6 +60,6 @@ impl Args {
             page.line(BOLD, format!("{}: {errors}, {warnings}.", count(*policies, "policy")));
             page
         })?;
-        Ok(Verdict::of(errors > 0 || self.strict && report.warnings > 0))
+        Ok(Outcome::of(errors > 0 || self.strict && report.warnings > 0))
     }
 }

@@ -1,38 +1,40 @@
-//! The controller: watches, the queue, the one Node writer, rollouts, status and the lease.
+//! The controller. Start reading at [`reconcile`].
+//!
+//! ```text
+//! every replica   watches ─▶ stores ─▶ webhook, metrics
+//!                               │ the nodes that need work
+//! leader's term              triggers ─▶ kube-runtime ─▶ reconcile = gather ▶ plan ▶ check ▶ patch
+//!                               ▲                                     ▲
+//!                               └───────────── rollouts ── permits ───┘
+//! ```
 
-mod confirm;
-mod daemon_sets;
-mod engine;
-mod nodes;
-mod policies;
-mod queue;
+mod backoff;
+mod leader;
+mod live_check;
+mod reconcile;
+mod replica;
 mod report;
-mod restraint;
 mod rollouts;
-mod roster;
-mod state;
+mod status_writer;
+mod stores;
+mod term;
 #[cfg(test)]
-mod time_tests;
+mod tests;
+mod triggers;
 mod write_log;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::core::PartialObjectMeta;
-use tokio::sync::watch::{Sender, channel};
+use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use self::engine::{Engine, Input};
+use self::replica::Replica;
 use crate::{
     k8s::{
         ApiClient,
         lease::{LeaderElector, Leadership},
-        objects,
-        watch::{Target, watch, watch_one},
     },
     plan::Policies,
-    policy::CRD_NAME,
 };
 
 pub struct Options {
@@ -42,49 +44,45 @@ pub struct Options {
     pub lease: Option<(String, String)>,
 }
 
-/// The current policies, once the caches have synced.
-pub type Published = Option<Arc<Policies>>;
-
-/// Runs until `stop`.
+/// Runs until `stop`. `published` gets the current policies, from when the stores have synced.
 pub async fn run(
-    link: ApiClient,
+    api: ApiClient,
     options: Options,
-    published: Sender<Published>,
+    published: watch::Sender<Option<Arc<Policies>>>,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let nodes = watch(&link, Target::all("nodes"))?.events;
-    let policies = watch(&link, Target::all("nodetaintpolicies"))?.events;
-    let crds = Target::<PartialObjectMeta<CustomResourceDefinition>>::all("customresourcedefinitions");
-    let crd = watch_one(&link, crds, CRD_NAME)?.events;
-    let inputs = stream::select_all([
-        nodes.map(|event| Input::Node(Box::new(event))).boxed(),
-        policies.map(|event| Input::Policy(Box::new(event))).boxed(),
-        crd.map(|crd| Input::Crd(crd.and_then(|crd| objects::lasting_uid(crd.metadata)))).boxed(),
-    ]);
-
-    let (mandate, mandates) =
-        channel(if options.lease.is_some() { Leadership::Follower } else { Leadership::Unelected });
-    let resign = CancellationToken::new();
-    let election = match &options.lease {
-        Some((namespace, name)) => {
-            let (mut elector, mut synced) =
-                (LeaderElector::new(&link, namespace, name)?, published.subscribe());
-            let resign = resign.clone();
-            Some(tokio::spawn(async move {
-                let campaign = async {
-                    let _ = synced.wait_for(Option::is_some).await;
-                    elector.campaign(&mandate).await
-                };
-                resign.run_until_cancelled(campaign).await;
-                elector.resign().await;
-            }))
-        }
+    let mut elector = match &options.lease {
+        Some((namespace, name)) => Some(LeaderElector::new(&api, namespace, name)?),
         None => None,
     };
-    let result = Engine::new(link, &options, mandates, published).run(inputs.boxed(), stop).await;
-    resign.cancel();
-    if let Some(election) = election {
-        election.await?;
+    let mut synced = published.subscribe();
+    let replica = Arc::new(Replica::new(api, &options, published));
+    // These run on every replica. They are tasks of their own, so that a heartbeat does not wake the reconciler.
+    let mut tasks = JoinSet::new();
+    tasks.spawn(replica.clone().feed_stores(replica.open_watches()?));
+    tasks.spawn(live_check::run(replica.clone()));
+
+    let work = async {
+        // An unsynced store reads as an empty cluster, so a replica does not even stand for election before this.
+        if stop.run_until_cancelled(synced.wait_for(Option::is_some)).await.is_none() {
+            return;
+        }
+        let Some(elector) = &mut elector else {
+            let (_unchanging, leadership) = watch::channel(Leadership::Unelected);
+            return leader::run(&replica, leadership, &stop).await;
+        };
+        let (announce, leadership) = watch::channel(Leadership::Follower);
+        tokio::select! {
+            () = leader::run(&replica, leadership, &stop) => {}
+            never = elector.campaign(&announce) => match never {},
+        }
+    };
+    let result = tokio::select! {
+        () = work => Ok(()),
+        Some(Err(panic)) = tasks.join_next() => Err(panic.into()),
+    };
+    if let Some(elector) = elector {
+        elector.resign().await;
     }
     result
 }

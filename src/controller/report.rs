@@ -1,226 +1,206 @@
-//! Status, each policy's metrics, and the log of what is waiting: all from one pass over the cache, coalesced.
+//! One pass over the stores that gives each policy's status and metrics, and logs the entries that stay for now.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{nodes::Tracked, state::State};
-use crate::{
-    controller::restraint::{Restraint, backoff},
-    k8s::{self, ApiClient},
-    plan::{self, Finding, Name, Policy},
-    policy::{Reason, Status},
-    status::{self, NodeHealth, PolicyCounts, RolloutStatus, StatusBuilder},
-};
-use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
-/// Long enough for a small change to be finished, so that it costs one status write.
-const SETTLE: Duration = Duration::from_millis(150);
-const INTERVAL: Duration = Duration::from_secs(1);
-/// Some problems begin and end by time alone.
-const IDLE_INTERVAL: Duration = Duration::from_secs(5);
+use super::{
+    stores::{Stored, Stores, TrackedNode},
+    term::Term,
+};
+use crate::{
+    plan::{self, Finding, Missing, Name, Plan, Policy, RolloutPhase, RolloutPhases},
+    policy::{Reason, Status},
+    rollout::HoldReport,
+    status::{self, NodeHealth, PolicyCounts, RolloutStatus, StatusBuilder},
+    telemetry::metrics::Metrics,
+};
 
+#[derive(PartialEq)]
+pub struct StatusUpdate {
+    pub policy: Name,
+    /// The version of the policy that the status was worked out for.
+    pub resource_version: String,
+    pub status: Status,
+}
+
+#[derive(Default)]
 pub struct Reporter {
-    last: Instant,
-    due: Instant,
-    sending: bool,
-    failures: u32,
-    /// The waits already logged, by policy.
-    announced: BTreeMap<Name, String>,
+    /// What each policy's entries were last logged to be waiting for.
+    logged_waits: BTreeMap<Name, String>,
 }
 
 impl Reporter {
-    pub fn new(now: Instant) -> Self {
-        Self { last: now, due: now, sending: false, failures: 0, announced: BTreeMap::new() }
-    }
-
-    /// Something that a report shows may have changed.
-    pub fn touch(&mut self, now: Instant) {
-        let interval = backoff(self.failures + 1, INTERVAL, Duration::from_secs(30));
-        self.due = self.due.min((now + SETTLE).max(self.last + interval));
-    }
-
-    /// A policy changed, and someone is probably watching it.
-    pub fn hurry(&mut self, now: Instant) {
-        self.due = self.due.min(now + SETTLE);
-    }
-
-    pub fn due(&self) -> Option<Instant> {
-        (!self.sending).then_some(self.due)
-    }
-
-    pub fn began_sending(&mut self) {
-        self.sending = true;
-    }
-
-    pub fn ended_sending(&mut self, succeeded: bool, now: Instant) {
-        self.sending = false;
-        self.failures = if succeeded { 0 } else { self.failures.saturating_add(1).min(16) };
-        self.touch(now);
-    }
-
-    /// Sets the metrics, and returns a patch for each policy whose stored status is out of date.
-    pub fn report(&mut self, state: &mut State, now: Instant) -> Vec<(Name, String, Status)> {
-        self.last = now;
-        self.due = now + backoff(self.failures + 1, IDLE_INTERVAL, Duration::from_secs(30));
-        for tracked in state.nodes.nodes.values_mut() {
-            tracked.restraint.take_if(|restraint| restraint.is_spent(now));
+    /// Sets the metrics, and returns the statuses that are out of date.
+    pub fn report(
+        &mut self,
+        stores: &mut Stores,
+        term: Option<&Term>,
+        metrics: &Metrics,
+    ) -> Vec<StatusUpdate> {
+        if let Some(term) = term {
+            term.backoffs.prune();
         }
-        state.metrics.clear_policies();
-        let clock = Timestamp::now();
-        let (tallies, lingering) = self.count(state);
-        state.policies.roster.forget(|name| tallies.contains_key(name), now);
-        self.announce(state, &lingering);
+        let counts = count(stores, term);
+        stores.forget_deleted_policies(|name| counts.contains_key(name));
+        stores.find_near_misses(|name| counts.get(name).is_none_or(|counts| counts.selected == 0));
+        self.log_waits(stores, &counts);
+        metrics.clear_policies();
+        count_stuck_nodes(stores, metrics);
 
-        let (mut patches, nothing) = (Vec::new(), PolicyCounts::default());
-        for (name, member) in state.policies.roster.members() {
-            let Some(stored) = state.policies.stored.get(name) else { continue };
-            let tally = tallies.get(name).unwrap_or(&nothing);
-            let builder = StatusBuilder {
-                generation: member.revision.generation,
-                previous: stored.status.as_ref(),
-                now: clock,
-                frozen: None,
-                counts: tally,
-                problems: Vec::new(),
-                rollout: evictions(state, name),
-                near_miss: None,
-            };
-            let status = match &member.policy {
-                Ok(policy) => {
-                    let problems = tally.problems(|reason, node| describe(state, policy, reason, node));
-                    let near_miss = state
-                        .nodes
-                        .nodes
-                        .values()
-                        .take_while(|_| tally.selected == 0)
-                        .find_map(|n| plan::near_miss(policy, &n.node));
-                    StatusBuilder { frozen: policy.frozen, problems, near_miss, ..builder }.build()
-                }
-                Err(faults) => builder.build_invalid(faults),
-            };
-            set_metrics(state, name, tally, &status);
-            // The stored status is what tells the next leader of a hold, so it stays until that is reviewed.
-            if stored.status.as_ref() != Some(&status) && !state.hold.is_reviewing(name) {
-                patches.push((name.clone(), stored.version.clone().unwrap_or_default(), status));
+        let mut holds = term.map(|term| term.rollouts.machine().holds()).unwrap_or_default();
+        let (mut updates, none) = (Vec::new(), PolicyCounts::default());
+        for (name, stored) in stores.policies().stored() {
+            let (counts, hold) = (counts.get(name).unwrap_or(&none), holds.remove(name));
+            let held_nodes = hold.as_ref().map_or(0, |hold| hold.waiting_nodes);
+            // A new leader leaves the last one's figures for a hold, until it has counted for itself.
+            let awaits_count = hold.as_ref().is_some_and(|hold| hold.awaits_count);
+            let status = build_status(stores, term, name, stored, counts, hold);
+            set_metrics(metrics, name, counts, &status, held_nodes);
+            if stored.status.as_ref() != Some(&status) && !awaits_count {
+                let resource_version = stored.resource_version.clone();
+                updates.push(StatusUpdate { policy: name.clone(), resource_version, status });
             }
         }
-        patches
+        updates
     }
 
-    /// Each policy's tally, and on how many nodes its entries linger.
-    fn count(&self, state: &State) -> (BTreeMap<Name, PolicyCounts>, BTreeMap<Name, usize>) {
-        let (mut tallies, mut lingering) = (BTreeMap::<Name, PolicyCounts>::new(), BTreeMap::new());
-        for (name, tracked) in &state.nodes.nodes {
-            let circumstances = NodeHealth {
-                paused: tracked.node.is_paused(),
-                unreadable_record: tracked.summary.unreadable_record.as_ref(),
-                write_problem: tracked.restraint.as_deref().and_then(Restraint::reason),
-                cannot_drain: false,
-            };
-            for (policy, standing) in &tracked.summary.policies {
-                let cannot_drain = standing.awaits_permit && state.drain.obstacle(policy, name).is_some();
-                let circumstances = NodeHealth { cannot_drain, ..circumstances };
-                tallies.entry(policy.clone()).or_default().add(name, *standing, circumstances);
-                if standing.cleanup_pending {
-                    *lingering.entry(policy.clone()).or_default() += 1;
-                }
-            }
-            if tracked.summary.policies.iter().any(|(_, standing)| standing.startup_stuck) {
-                count_stuck(state, tracked);
-            }
-        }
-        (tallies, lingering)
-    }
-
-    fn announce(&mut self, state: &State, lingering: &BTreeMap<Name, usize>) {
-        self.announced.retain(|policy, _| lingering.contains_key(policy));
-        for (policy, nodes) in lingering {
-            let waiting_for = match state.policies.current.get(policy) {
-                Err(plan::Missing::Waiting) => state.policies.roster.wait_of(policy),
+    fn log_waits(&mut self, stores: &Stores, counts: &BTreeMap<Name, PolicyCounts>) {
+        let logged = std::mem::take(&mut self.logged_waits);
+        for (policy, counts) in counts.iter().filter(|(_, counts)| counts.cleanup_pending > 0) {
+            let waiting_for = match stores.current_policies().get(policy) {
+                Err(Missing::Waiting) => stores.policies().describe_wait(policy),
                 _ => "a live read of the policies and the CRD to confirm the cache".into(),
             };
-            if self.announced.get(policy) != Some(&waiting_for) {
+            if logged.get(policy) != Some(&waiting_for) {
+                let nodes = counts.cleanup_pending;
                 tracing::info!(policy = &**policy, nodes, waiting_for, "entries stay for now");
-                self.announced.insert(policy.clone(), waiting_for);
             }
+            self.logged_waits.insert(policy.clone(), waiting_for);
         }
     }
 }
 
-fn describe(state: &State, policy: &Policy, reason: Reason, node: &str) -> String {
-    let Some(tracked) = state.nodes.nodes.get(node) else { return String::new() };
-    if let (Reason::Refused | Reason::Contested, Some(restraint)) = (reason, &tracked.restraint) {
-        return restraint.message();
+/// The counts of every policy that any node has to do with, whether it still exists or not.
+fn count(stores: &Stores, term: Option<&Term>) -> BTreeMap<Name, PolicyCounts> {
+    let mut counts = BTreeMap::<Name, PolicyCounts>::new();
+    for node in stores.nodes.iter() {
+        let health = NodeHealth {
+            paused: node.object.node.is_paused(),
+            unreadable_record: node.summary.unreadable_record.as_ref(),
+            write_problem: term.and_then(|term| term.backoffs.problem(node.name())).map(|it| it.reason),
+            cannot_drain: false,
+        };
+        for (policy, state) in &node.summary.policies {
+            let cannot_drain = state.awaits_permit && drain_obstacle(term, policy, node.name()).is_some();
+            counts.entry(policy.clone()).or_default().add(
+                node.name(),
+                *state,
+                NodeHealth { cannot_drain, ..health },
+            );
+        }
     }
-    if reason == Reason::EvictionRefused {
-        return state.drain.obstacle(&policy.name, node).unwrap_or_default().into();
-    }
-    let mut message = status::describe(reason, &policy.name, &state.plan_uncounted(&tracked.node));
-    if reason == Reason::StartupStuck {
-        let unseen =
-            policy.daemon_sets().filter_map(|set| Some(format!("; {set}: {}", state.agents.fault(set)?)));
-        message.extend(unseen.collect::<BTreeSet<_>>());
-    }
-    message
+    counts
 }
 
-/// Also sets the policy's rollout metrics.
-fn evictions(state: &State, policy: &Name) -> RolloutStatus {
-    let (held, progress) = (state.hold.held(policy), state.drain.progress(policy));
-    let drain = progress.iter().flat_map(|it| {
-        [("waiting", it.waiting_nodes), ("draining", it.draining_nodes), ("blocked", it.blocked_nodes)]
-    });
-    for (phase, nodes) in drain.chain(held.map(|(_, nodes)| ("held", nodes as i64))) {
-        state
-            .metrics
-            .rollout
-            .get_or_create(&[("policy", policy.to_string()), ("phase", phase.into())])
-            .set(nodes);
+fn build_status(
+    stores: &Stores,
+    term: Option<&Term>,
+    name: &Name,
+    stored: &Stored,
+    counts: &PolicyCounts,
+    hold: Option<HoldReport>,
+) -> Status {
+    let mut rollout = RolloutStatus { hold, ..RolloutStatus::default() };
+    if let Some(term) = term {
+        let machine = term.rollouts.machine();
+        rollout.drain = machine.drain().progress(name);
+        rollout.drain_waits_for = machine.drain().waits_for(name);
     }
-    RolloutStatus {
-        hold_message: held.map(|(held, _)| held.message()),
-        drain: progress,
-        drain_waits_for: state.drain.awaited(policy),
+    let builder = StatusBuilder {
+        generation: stored.revision.generation,
+        frozen: None,
+        counts,
+        problems: Vec::new(),
+        rollout,
+        near_miss: stores.near_miss(name).map(Into::into),
+        previous: stored.status.as_ref(),
+        now: Timestamp::now(),
+    };
+    match &stored.policy {
+        Ok(policy) => {
+            let problems = counts.problems(|reason, node| describe(stores, term, policy, reason, node));
+            StatusBuilder { frozen: policy.frozen, problems, ..builder }.build()
+        }
+        Err(faults) => builder.build_invalid(faults),
     }
 }
 
-fn count_stuck(state: &State, tracked: &Tracked) {
-    for note in state.plan_uncounted(&tracked.node).notes {
+fn describe(stores: &Stores, term: Option<&Term>, policy: &Policy, reason: Reason, node: &Name) -> String {
+    let from_plan = || {
+        let plan = stores.nodes.get(node).map(|node| final_plan(stores, node));
+        status::describe(reason, &policy.name, &plan.unwrap_or_default())
+    };
+    match reason {
+        Reason::Refused | Reason::WriteFailed | Reason::Contested => term
+            .and_then(|term| term.backoffs.problem(node))
+            .map(|problem| problem.message)
+            .unwrap_or_default(),
+        Reason::EvictionRefused => drain_obstacle(term, &policy.name, node).unwrap_or_default(),
+        Reason::StartupStuck => {
+            let fault = |set| Some(format!("; {set}: {}", stores.daemon_sets.fault(set)?));
+            let faults: BTreeSet<String> = policy.daemon_sets().filter_map(fault).collect();
+            from_plan() + &String::from_iter(faults)
+        }
+        _ => from_plan(),
+    }
+}
+
+fn drain_obstacle(term: Option<&Term>, policy: &str, node: &str) -> Option<String> {
+    term?.rollouts.machine().drain().obstacle(policy, node).map(Into::into)
+}
+
+/// How the node would end, once every rollout is through. Summaries have no words, so these are found this way.
+fn final_plan(stores: &Stores, node: &TrackedNode) -> Plan {
+    let inputs = stores.inputs(node, RolloutPhases::all(RolloutPhase::Permitted));
+    plan::plan(stores.current_policies(), &node.object.node, &inputs)
+}
+
+fn count_stuck_nodes(stores: &Stores, metrics: &Metrics) {
+    let is_stuck = |node: &&TrackedNode| node.summary.policies.iter().any(|(_, state)| state.startup_stuck);
+    for note in stores.nodes.iter().filter(is_stuck).flat_map(|node| final_plan(stores, node).notes) {
         if let Finding::Starting { until } = &note.finding {
             let labels = [
                 ("policy", note.policy.to_string()),
                 ("taint", note.entry.spell("")),
                 ("waiting_for", status::awaited(until.as_ref())),
             ];
-            state.metrics.startup_stuck.get_or_create(&labels).inc();
+            metrics.startup_stuck.get_or_create(&labels).inc();
         }
     }
 }
 
-fn set_metrics(state: &State, name: &str, tally: &PolicyCounts, status: &Status) {
-    let (metrics, policy) = (&state.metrics, [("policy", name.to_owned())]);
-    metrics.selected.get_or_create(&policy).set(tally.selected);
-    metrics.out_of_sync.get_or_create(&policy).set(tally.selected - tally.synced);
-    let ready = status.condition("Ready").is_some_and(|ready| ready.status == "True");
-    metrics.ready.get_or_create(&policy).set(ready.into());
-    for (reason, count) in &tally.by_reason {
-        metrics
-            .problems
-            .get_or_create(&[("policy", name.into()), ("reason", format!("{reason:?}"))])
-            .set(*count);
+fn set_metrics(metrics: &Metrics, name: &str, counts: &PolicyCounts, status: &Status, held_nodes: usize) {
+    let policy = [("policy", name.to_owned())];
+    let policy_and = |label, value: &str| [("policy", name.to_owned()), (label, value.to_owned())];
+    metrics.selected.get_or_create(&policy).set(counts.selected);
+    metrics.out_of_sync.get_or_create(&policy).set(counts.selected - counts.synced);
+    let is_ready = status.condition("Ready").is_some_and(|ready| ready.status == "True");
+    metrics.ready.get_or_create(&policy).set(is_ready.into());
+    for (reason, nodes) in &counts.by_reason {
+        metrics.problems.get_or_create(&policy_and("reason", reason.as_str())).set(*nodes);
     }
-}
-
-/// Returns whether no patch failed. One that finds its policy changed or gone is just no longer needed.
-pub async fn send(api: ApiClient, patches: Vec<(Name, String, Status)>) -> bool {
-    let api = &api;
-    let sends: Vec<_> = (patches.into_iter())
-        .map(|(name, version, status)| async move {
-            k8s::policies::write_status(api, &name, &version, &status).await.is_ok()
-        })
-        .collect();
-    stream::iter(sends).buffer_unordered(4).fold(true, |all, sent| async move { all && sent }).await
+    if let Some(drain) = status.rollout {
+        let phases = [
+            ("waiting", drain.waiting_nodes),
+            ("draining", drain.draining_nodes),
+            ("blocked", drain.blocked_nodes),
+        ];
+        for (phase, nodes) in phases {
+            metrics.rollout.get_or_create(&policy_and("phase", phase)).set(nodes);
+        }
+    }
+    if held_nodes > 0 {
+        metrics.rollout.get_or_create(&policy_and("phase", "held")).set(held_nodes as i64);
+    }
 }

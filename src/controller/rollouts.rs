@@ -1,130 +1,204 @@
-//! Runs the requests that the hold and `Drain` ask for. Only the leader has any.
+//! Runs the rollouts' machine for a term: gives it the time, carries out its commands, and feeds back what they find.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
+use std::{collections::BTreeMap, convert::Infallible, future::pending};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{AbortHandle, BoxFuture, abortable},
+    stream::FuturesUnordered,
+};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    sync::{
+        Notify, Semaphore,
+        mpsc::{self, UnboundedReceiver, UnboundedSender},
+    },
+    time::{Instant, sleep_until},
 };
 
-use tokio::task::{AbortHandle, JoinSet};
-
-use super::state::State;
+use super::{stores::Stores, term::Term};
 use crate::{
-    backoff::exponential as backoff,
-    k8s::{ApiClient, evictions, pods},
-    plan::Name,
-    rollout::{DrainAttempt, DrainResult, census::Census},
+    k8s::{evictions, pods},
+    plan::{Name, RolloutPhases},
+    policy::Reason,
+    rollout::{Command, DrainAttempt, Event, EvictionEstimate, Rollouts},
 };
 
-const DRAIN_TICK: Duration = Duration::from_millis(100);
-/// How often waiting nodes are counted again. A slow census is repeated less often.
-const RECOUNT: Duration = Duration::from_secs(30);
+/// How many nodes' own pods are read at a time, when many permits have expired together.
+const OWN_COUNTS_AT_ONCE: usize = 8;
 
-pub enum Done {
-    Census { census: Census, fault: Option<String>, took: Duration },
-    DrainAttempt(DrainAttempt, DrainResult),
+pub struct RolloutRunner {
+    machine: Mutex<Rollouts>,
+    commands: UnboundedSender<Command>,
+    next_tick_changed: Notify,
+    own_counts: Semaphore,
 }
 
+/// The requests under way. Each ends with an event for the machine, unless it was cancelled.
 #[derive(Default)]
-pub struct Rollouts {
-    tasks: JoinSet<Done>,
-    visits: Vec<(DrainAttempt, AbortHandle)>,
-    counting: bool,
-    failures: u32,
-    retry_at: Option<Instant>,
-    recount_at: Option<Instant>,
-    not_before: Option<Instant>,
-    pub due: Option<Instant>,
+struct Requests<'a> {
+    running: FuturesUnordered<BoxFuture<'a, Option<Event>>>,
+    attempts: BTreeMap<u64, AbortHandle>,
 }
 
-impl Rollouts {
-    /// Some node's gates changed.
-    pub fn touch(&mut self, now: Instant) {
-        self.due = Some(self.not_before.map_or(now, |at| at.max(now)));
+impl RolloutRunner {
+    /// The receiver is for [`Self::run`].
+    pub fn new() -> (Self, UnboundedReceiver<Command>) {
+        let (commands, receiver) = mpsc::unbounded_channel();
+        let own_counts = Semaphore::new(OWN_COUNTS_AT_ONCE);
+        (Self { machine: Mutex::default(), commands, next_tick_changed: Notify::new(), own_counts }, receiver)
     }
 
-    /// Stops the visits whose node or policy no longer asks for them.
-    pub fn call_off(&mut self, state: &State) {
-        self.visits
-            .extract_if(.., |(visit, _)| !state.drain.expects(visit))
-            .for_each(|(_, task)| task.abort());
+    pub fn machine(&self) -> MutexGuard<'_, Rollouts> {
+        self.machine.lock()
     }
 
-    /// Begins what is due, and returns the nodes to plan again.
-    pub fn advance(&mut self, link: &ApiClient, state: &mut State, now: Instant) -> Vec<Name> {
-        let mut census = Census::default();
-        let mut changed = state.hold.advance(state.nodes.nodes.len(), &mut census, now);
+    pub fn phases(&self, node: &str) -> RolloutPhases {
+        self.machine().phases(node, Instant::now())
+    }
 
-        let (policies, nodes) = (&state.policies.current, &state.nodes.nodes);
-        let limit = |name: &Name| {
-            let states = nodes.values().flat_map(|tracked| &tracked.summary.policies);
-            let selected = states.filter(|(policy, standing)| standing.selected && policy == name).count();
-            policies
-                .get(name)
-                .ok()
-                .and_then(|policy| policy.rollout.as_ref())
-                .map_or(1, |it| it.limit(selected))
-        };
-        let (visits, moved) = state.drain.advance(limit, now);
-        changed.extend(moved);
-        for visit in visits {
-            let Some(member) = state.policies.roster.members().get(&visit.policy) else { continue };
-            let (link, revision, copy) = (link.clone(), member.revision.clone(), visit.clone());
-            let task = self.tasks.spawn(async move {
-                let sight = evictions::attempt(&link, &visit, &revision).await;
-                Done::DrainAttempt(visit, sight)
-            });
-            self.visits.push((copy, task));
+    pub fn send(&self, event: Event) {
+        let mut machine = self.machine();
+        let next_tick = machine.next_tick();
+        for command in machine.handle(event, Instant::now()) {
+            // This fails only at shutdown, when nothing more is to be carried out.
+            let _ = self.commands.send(command);
         }
-
-        self.retry_at.take_if(|at| *at <= now);
-        if !self.counting && self.retry_at.is_none() {
-            state.drain.ask(&mut census, self.recount_at.is_some_and(|at| at <= now));
-            if !census.nodes.is_empty() {
-                self.counting = true;
-                self.tasks.spawn(take(link.clone(), census));
-            }
+        if machine.next_tick() != next_tick {
+            self.next_tick_changed.notify_one();
         }
-        // A pass looks at every gate, so passes get a tenth of the time at most.
-        let rest = now.elapsed() * 10;
-        self.not_before = Some(now + rest);
-        let tick = (!state.drain.is_idle()).then(|| now + DRAIN_TICK.max(rest));
-        self.due = [tick, state.hold.gathered_at(), self.retry_at].into_iter().flatten().min();
-        changed
     }
 
-    /// Waits for a request to end. Cancelling it loses nothing.
-    pub async fn next(&mut self) -> Result<Done, tokio::task::JoinError> {
+    pub async fn run(&self, term: &Term, mut commands: UnboundedReceiver<Command>) -> Infallible {
+        let mut requests = Requests::default();
+        let mut rest_until = Instant::now();
         loop {
-            match self.tasks.join_next().await {
-                Some(Err(error)) if error.is_cancelled() => {}
-                Some(done) => return done,
-                None => std::future::pending().await,
+            let next_tick = self.machine().next_tick().map(|at| at.max(rest_until));
+            tokio::select! {
+                // Commands come first, so that a cancelled attempt is not polled again and evicts no more.
+                biased;
+                Some(command) = commands.recv() => self.carry_out(command, term, &mut requests),
+                Some(event) = next_ended(&mut requests) => {
+                    if let Event::Attempted(attempt, _) = &event {
+                        requests.attempts.remove(&attempt.id);
+                    }
+                    self.send(event);
+                    term.replica.status_timer.touch();
+                }
+                () = reached(next_tick) => {
+                    let began = Instant::now();
+                    self.tick(term);
+                    // A tick looks at every request, so ticks get a tenth of the time at most.
+                    rest_until = Instant::now() + began.elapsed() * 10;
+                }
+                () = self.next_tick_changed.notified() => {}
             }
         }
     }
 
-    /// Takes a census, and returns the nodes to plan again.
-    pub fn counted(
-        &mut self,
-        state: &mut State,
-        census: Census,
-        fault: Option<&str>,
-        took: Duration,
-    ) -> BTreeSet<Name> {
-        let now = Instant::now();
-        self.counting = false;
-        self.failures = if fault.is_some() { self.failures.saturating_add(1) } else { 0 };
-        self.retry_at = fault.map(|_| now + backoff(self.failures, Duration::from_secs(1), RECOUNT));
-        self.recount_at = Some(now + RECOUNT.max(took * 20));
-        state.hold.judge(state.nodes.nodes.len(), &census, fault);
-        state.drain.judge(&census, fault, now);
-        census.nodes.into_keys().collect()
+    fn tick(&self, term: &Term) {
+        let stores = term.replica.stores();
+        let draining: Vec<Name> = self.machine().drain().policies().cloned().collect();
+        let drain_limits =
+            draining.into_iter().map(|policy| (policy.clone(), drain_limit(&stores, &policy))).collect();
+        self.send(Event::Tick { cluster_nodes: stores.nodes.len(), drain_limits });
+    }
+
+    fn carry_out<'a>(&'a self, command: Command, term: &'a Term, requests: &mut Requests<'a>) {
+        match command {
+            Command::Reconcile(node) => term.trigger(&term.replica.stores(), &node),
+            Command::DrainMoved(node) => {
+                term.backoffs.start_over(&node);
+                term.trigger(&term.replica.stores(), &node);
+            }
+            Command::CountPods(estimate) => {
+                requests.running.push(count_pods(term, estimate).map(Some).boxed())
+            }
+            Command::CountOwnPods(estimate) => {
+                requests.running.push(self.count_own_pods(term, estimate).map(Some).boxed());
+            }
+            Command::Attempt(attempt) => {
+                let id = attempt.id;
+                let (request, handle) = abortable(attempt_drain(term, attempt));
+                requests.attempts.insert(id, handle);
+                requests.running.push(request.map(Result::ok).boxed());
+            }
+            Command::CancelAttempt(id) => {
+                if let Some(handle) = requests.attempts.remove(&id) {
+                    handle.abort();
+                }
+            }
+            Command::CannotDrain { node, policy, obstacle } => {
+                tracing::warn!(
+                    node = &*node,
+                    policy = &*policy,
+                    detail = obstacle,
+                    "cannot drain this node for now"
+                );
+                if let Some(node) = term.replica.stores().nodes.get(&node) {
+                    term.events.warn(
+                        &node.object,
+                        Reason::EvictionRefused,
+                        format!("policy {policy}: {obstacle}"),
+                    );
+                }
+            }
+        }
+        term.replica.status_timer.touch();
+    }
+
+    async fn count_own_pods(&self, term: &Term, mut estimate: EvictionEstimate) -> Event {
+        let _turn = self.own_counts.acquire().await;
+        // The wait for a turn must not use up the permit's lifetime.
+        estimate.as_of = Instant::now();
+        for node in estimate.nodes() {
+            match pods::list_cached(&term.replica.api, &node).await {
+                Ok(pods) => pods.iter().for_each(|pod| estimate.count(pod)),
+                Err(error) => estimate.pods_unknown = Some(error.advice),
+            }
+        }
+        Event::OwnPodsCounted(estimate)
     }
 }
 
-async fn take(link: ApiClient, mut census: Census) -> Done {
-    let (began, nodes) = (Instant::now(), census.nodes.keys().cloned().collect::<Vec<_>>());
-    let result = pods::for_each_on(&link, &nodes, |pod| census.count(&pod.pod)).await;
-    let fault = result.err().map(|error| error.advice);
-    Done::Census { census, fault, took: began.elapsed() }
+async fn count_pods(term: &Term, mut estimate: EvictionEstimate) -> Event {
+    let nodes = estimate.nodes();
+    let result = pods::for_each_on(&term.replica.api, &nodes, |pod| estimate.count(&pod.pod)).await;
+    estimate.pods_unknown = result.err().map(|error| error.advice);
+    Event::PodsCounted { estimate, cluster_nodes: term.replica.stores().nodes.len() }
+}
+
+async fn attempt_drain(term: &Term, attempt: DrainAttempt) -> Event {
+    let revision =
+        term.replica.stores().policies().stored().get(&attempt.policy).map(|it| it.revision.clone());
+    // If the policy has gone, its requests have too, and this attempt is about to be cancelled.
+    let Some(revision) = revision else { return pending().await };
+    let result = evictions::attempt(&term.replica.api, &attempt, &revision).await;
+    Event::Attempted(attempt, result)
+}
+
+/// The policy's `maxUnavailable`, in nodes.
+fn drain_limit(stores: &Stores, policy: &Name) -> usize {
+    let states = stores.nodes.iter().flat_map(|node| &node.summary.policies);
+    let selected = states.filter(|(name, state)| state.selected && name == policy).count();
+    let rollout = stores.current_policies().get(policy).ok().and_then(|policy| policy.rollout.as_ref());
+    rollout.map_or(1, |rollout| rollout.limit(selected))
+}
+
+/// Waits for a request to end with an event. Cancelling it loses nothing.
+async fn next_ended(requests: &mut Requests<'_>) -> Option<Event> {
+    loop {
+        if let Some(event) = requests.running.next().await? {
+            return Some(event);
+        }
+    }
+}
+
+/// A timer is only good to the next millisecond, and a repair should not wait for that.
+async fn reached(time: Option<Instant>) {
+    match time {
+        Some(time) if time <= Instant::now() => {}
+        Some(time) => sleep_until(time).await,
+        None => pending().await,
+    }
 }

@@ -1,14 +1,14 @@
-//! What is told of a write that succeeded: one log line, one Event and the count of repairs.
+//! What the log and the node's Events tell of a write.
 
 use std::collections::BTreeSet;
 
+use super::{backoff::WriteProblem, term::Term};
 use crate::{
-    k8s::{events::EventRecorder, objects::Node},
+    k8s::objects::Node,
     plan::{Change, Plan, Why},
-    telemetry::metrics::Metrics,
 };
 
-pub fn record(node: &Node, plan: &Plan, events: &EventRecorder, metrics: &Metrics) {
+pub fn applied(term: &Term, node: &Node, plan: &Plan) {
     let changes = &plan.changes;
     let before = join(changes.iter().map(|change| change.entry.describe(change.before.as_deref())));
     let after = join(changes.iter().map(|change| change.entry.describe(change.after.as_deref())));
@@ -17,10 +17,17 @@ pub fn record(node: &Node, plan: &Plan, events: &EventRecorder, metrics: &Metric
     let why = if reasons.is_empty() { "only the record changed".into() } else { join(reasons) };
     tracing::info!(node = &*node.node.name, policy, before, after, why, "updated node");
 
-    metrics.drift_repairs.inc_by(changes.iter().filter(|change| change.why == Why::Drift).count() as u64);
+    let repairs = changes.iter().filter(|change| change.why == Why::Drift).count();
+    term.replica.api.metrics.drift_repairs.inc_by(repairs as u64);
     if !changes.is_empty() {
-        events.applied(node, changes.iter().map(sentence).collect::<Vec<_>>().join("; "));
+        term.events.applied(node, changes.iter().map(sentence).collect::<Vec<_>>().join("; "));
     }
+}
+
+pub fn cannot_sync(term: &Term, node: &Node, WriteProblem { reason, message }: WriteProblem) {
+    tracing::warn!(node = &*node.node.name, reason = %reason.as_str(), detail = message, "cannot keep this node in sync");
+    term.events.warn(node, reason, message);
+    term.replica.status_timer.touch();
 }
 
 fn sentence(Change { entry, before, after, policy, why }: &Change) -> String {

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use axum::body::{Bytes, HttpBody};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
 use kube::{
     Client, Config,
     client::{Body, ClientBuilder},
@@ -10,8 +11,8 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tower::{
-    BoxError, ServiceExt,
-    util::{BoxService, MapFutureLayer, MapResponseLayer},
+    BoxError, Service,
+    util::{MapFutureLayer, MapResponseLayer},
 };
 
 use super::{ApiError, ErrorKind, error::DeadlineExceeded};
@@ -25,8 +26,8 @@ pub(super) const WATCH_SECONDS: u32 = 44;
 const READ_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
-/// What carries requests to an API server.
-pub type Transport = BoxService<Request<Body>, Response<Body>, BoxError>;
+/// Is shown the status and the headers of each response.
+type Observer = Arc<dyn Fn(StatusCode, &HeaderMap) + Send + Sync>;
 
 #[derive(Clone)]
 pub struct ApiClient {
@@ -34,7 +35,8 @@ pub struct ApiClient {
     /// A disruption budget refuses with 429 too. That says nothing of the server's load, so it must pause nothing.
     pub(super) eviction_client: Client,
     paused_until: Arc<Mutex<Instant>>,
-    connect: Arc<dyn Fn() -> kube::Result<Transport> + Send + Sync>,
+    /// Makes a client with connections of its own.
+    connect: Arc<dyn Fn(Observer) -> Result<Client, ApiError> + Send + Sync>,
     pub(super) errors: ErrorDedup,
     pub server: http::Uri,
     pub metrics: Arc<Metrics>,
@@ -47,30 +49,35 @@ impl ApiClient {
         config.read_timeout = Some(READ_TIMEOUT);
         let agent = HeaderValue::from_static(concat!("taintkeeper/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        let (server, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());
-        let connect = move || {
-            let client = Client::try_from(config.clone())?;
-            let send = move |request| {
-                let client = client.clone();
-                async move { Ok(client.send(request).await?) }
-            };
-            Ok(tower::service_fn(send).boxed())
-        };
-        Self::with_transport(connect, server, &namespace, metrics)
+        let server = config.cluster_url.clone();
+        Self::with_builder(move || ClientBuilder::try_from(config.clone()), server, metrics)
     }
 
-    /// Each call of `connect` must give a transport with connections of its own.
-    pub fn with_transport(
-        connect: impl Fn() -> kube::Result<Transport> + Send + Sync + 'static,
+    /// Lays the deadline and the pause over whatever carries the requests, which in a test may be no network at all.
+    pub fn with_builder<S, B>(
+        builder: impl Fn() -> kube::Result<ClientBuilder<S>> + Send + Sync + 'static,
         server: http::Uri,
-        namespace: &str,
         metrics: Arc<Metrics>,
-    ) -> Result<Self, ApiError> {
+    ) -> Result<Self, ApiError>
+    where
+        S: Service<Request<Body>, Response = Response<B>, Error = BoxError, Future: Send> + Send + 'static,
+        B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let connect = move |observe: Observer| {
+            let deadline = MapFutureLayer::new(|response: S::Future| async move {
+                timeout(DEADLINE, response).await.map_err(|_| DeadlineExceeded(DEADLINE))?
+            });
+            let observer = MapResponseLayer::new(move |response: Response<B>| {
+                observe(response.status(), response.headers());
+                response
+            });
+            let builder = builder().map_err(ApiError::bad_kubeconfig)?;
+            Ok(builder.with_layer(&deadline).with_layer(&observer).build())
+        };
         let paused_until = Arc::new(Mutex::new(Instant::now()));
-        let open = || connect().map_err(ApiError::bad_kubeconfig);
         Ok(Self {
-            client: build(open()?, namespace, pause_after_429(paused_until.clone(), || {})),
-            eviction_client: build(open()?, namespace, |_, _| {}),
+            client: connect(pause_after_429(paused_until.clone(), || {}))?,
+            eviction_client: connect(Arc::new(|_, _| {}))?,
             paused_until,
             connect: Arc::new(connect),
             errors: ErrorDedup::default(),
@@ -83,9 +90,8 @@ impl ApiClient {
     /// nor the Lease. It calls `on_success` whenever a successful response begins.
     pub(super) fn fork(&self, on_success: impl Fn() + Send + Sync + 'static) -> Result<Self, ApiError> {
         let paused_until = Arc::new(Mutex::new(Instant::now()));
-        let transport = (self.connect)().map_err(ApiError::bad_kubeconfig)?;
-        let observe = pause_after_429(paused_until.clone(), on_success);
-        Ok(Self { client: build(transport, self.default_namespace(), observe), paused_until, ..self.clone() })
+        let client = (self.connect)(pause_after_429(paused_until.clone(), on_success))?;
+        Ok(Self { client, paused_until, ..self.clone() })
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -138,30 +144,11 @@ impl ApiClient {
     }
 }
 
-/// Puts the deadline on a transport, and shows `observe` the status and the headers of each response.
-fn build(
-    transport: Transport,
-    namespace: &str,
-    observe: impl Fn(StatusCode, &http::HeaderMap) + Send + Sync + 'static,
-) -> Client {
-    let observe = Arc::new(observe);
-    let deadline = MapFutureLayer::new(|response| async move {
-        let answer: Result<Response<Body>, BoxError> =
-            timeout(DEADLINE, response).await.map_err(|_| DeadlineExceeded(DEADLINE))?;
-        answer
-    });
-    let observer = MapResponseLayer::new(move |response: Response<Body>| {
-        observe(response.status(), response.headers());
-        response
-    });
-    ClientBuilder::new(transport, namespace).with_layer(&deadline).with_layer(&observer).build()
-}
-
 fn pause_after_429(
     paused_until: Arc<Mutex<Instant>>,
-    on_success: impl Fn(),
-) -> impl Fn(StatusCode, &http::HeaderMap) {
-    move |status, headers| {
+    on_success: impl Fn() + Send + Sync + 'static,
+) -> Observer {
+    Arc::new(move |status, headers| {
         if status.is_success() {
             on_success();
         } else if status == StatusCode::TOO_MANY_REQUESTS {
@@ -170,5 +157,5 @@ fn pause_after_429(
             let mut until = paused_until.lock();
             *until = (*until).max(Instant::now() + pause);
         }
-    }
+    })
 }

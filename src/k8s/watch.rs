@@ -23,6 +23,10 @@ const MAX_RETRY: Duration = Duration::from_secs(20);
 /// A watch that ran for this long without an error was healthy, so its back-off starts afresh.
 const HEALTHY_AFTER: Duration = Duration::from_secs(60);
 
+/// After this many broken connections with no event between them, something on the way may be breaking every watch,
+/// and a list may still get through.
+const MAX_BREAKS: u32 = 5;
+
 /// Which objects to watch.
 pub struct Target<K> {
     /// The name in logs and metrics. It begins with the resource as RBAC spells it.
@@ -91,6 +95,7 @@ pub fn watch<K: Object>(api: &ApiClient, target: Target<K>) -> Result<Watch<Even
         last_seen,
         fault: fault.clone(),
         failures: 0,
+        breaks: 0,
         resumed_at: Instant::now(),
     };
     let events =
@@ -133,6 +138,7 @@ struct Watcher<K> {
     last_seen: LastSeen,
     fault: WatchFault,
     failures: u32,
+    breaks: u32,
     resumed_at: Instant,
 }
 
@@ -145,6 +151,7 @@ impl<K: Object> Watcher<K> {
                 Ok(Event::Init) => return Event::Init,
                 Ok(event) => {
                     self.last_seen.touch();
+                    self.breaks = 0;
                     return event;
                 }
                 Err(error) => self.recover(error).await,
@@ -153,6 +160,10 @@ impl<K: Object> Watcher<K> {
     }
 
     async fn recover(&mut self, error: watcher::Error) {
+        if self.resumed_at.elapsed() > HEALTHY_AFTER {
+            self.failures = 0;
+            self.breaks = 0;
+        }
         let (error, can_resume) = self.classify(error);
         // 410 is the server's routine way to ask for a new list.
         if error.kind != ErrorKind::Expired {
@@ -164,9 +175,6 @@ impl<K: Object> Watcher<K> {
             self.events = watcher::watcher(self.objects.clone(), self.config.clone()).boxed();
         }
 
-        if self.resumed_at.elapsed() > HEALTHY_AFTER {
-            self.failures = 0;
-        }
         self.failures = self.failures.saturating_add(1);
         // The jitter keeps replicas that lost the API server together from returning to it together.
         let wait = backoff::exponential(self.failures, FIRST_RETRY, MAX_RETRY);
@@ -178,7 +186,7 @@ impl<K: Object> Watcher<K> {
     /// Also says whether the watch can go on from its last version. After an overload or a broken connection it can,
     /// and a new list would only add load. After silence it is not trusted to, since whatever swallowed one watch may
     /// swallow the next.
-    fn classify(&self, error: watcher::Error) -> (ApiError, bool) {
+    fn classify(&mut self, error: watcher::Error) -> (ApiError, bool) {
         use watcher::Error::*;
         // A 504 in the stream says that the version is ahead of the server's, as after a restore of etcd.
         let is_version_unknown = matches!(&error, WatchError(status) if status.code == 504);
@@ -188,7 +196,10 @@ impl<K: Object> Watcher<K> {
             NoResourceVersion => kube::Error::Service(error.into()),
         };
         let error = ApiError::new(&self.task, &self.api.server, &cause);
-        let can_resume = error.kind == ErrorKind::Unavailable && !is_version_unknown;
+        let was_answered = matches!(cause, kube::Error::Api(_));
+        self.breaks = if was_answered { 0 } else { self.breaks.saturating_add(1) };
+        let can_resume =
+            error.kind == ErrorKind::Unavailable && !is_version_unknown && self.breaks < MAX_BREAKS;
         (error, can_resume)
     }
 }

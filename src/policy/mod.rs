@@ -20,7 +20,7 @@ pub use spec::{
     DaemonSetRef, DeletionPolicy, Effect, Mode, NodeTaintPolicy, RemovedTaint, Spec, StartupTaint, Taint,
     Until,
 };
-pub use status::{Problem, Progress, ReadyReason, Reason, Status, shorten};
+pub use status::{Problem, Progress, ReadyReason, Reason, Status, StoredHold, shorten};
 pub use validate::{Fault, decode};
 
 /// The name of the CustomResourceDefinition.

@@ -25,6 +25,9 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Progress>,
 
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<StoredHold>,
+
     /// The first 10 problems, gravest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = Status::MAX_PROBLEMS))]
@@ -48,6 +51,24 @@ pub struct Progress {
 
     /// Nodes on which every eviction was refused. They are tried again.
     pub blocked_nodes: i64,
+}
+
+/// The NoExecute taints that are kept off running nodes, because putting them on would be sweeping. It is present only
+/// while there are any.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StoredHold {
+    /// The generation that is held. Any change of the spec is decided afresh.
+    pub generation: i64,
+
+    /// The taints, as kubectl spells them.
+    #[serde(default)]
+    #[schemars(length(max = 64), inner(length(max = 400)))]
+    pub taints: Vec<String>,
+
+    /// The hold comes from a repair, or from pods that cannot be listed, and is decided again from time to time.
+    /// Otherwise it lasts until the spec changes or no node waits.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub temporary: bool,
 }
 
 /// Something about one node that needs attention.
@@ -155,6 +176,20 @@ impl Status {
 
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+
+    /// The hold on this generation, if there is one.
+    pub fn hold_at(&self, generation: i64) -> Option<StoredHold> {
+        if let Some(hold) = self.hold.as_ref().filter(|hold| hold.generation == generation) {
+            return Some(hold.clone());
+        }
+        // Release 0.1.0 stored a hold only as this condition, and its CRD prunes `hold`. Its message had these words
+        // while pods could not be listed.
+        let stalled = self.condition("Stalled")?;
+        let is_held = stalled.reason == ReadyReason::RolloutRequired.as_str()
+            && stalled.observed_generation == Some(generation);
+        let temporary = stalled.message.contains("may evict pods");
+        is_held.then(|| StoredHold { generation, taints: Vec::new(), temporary })
     }
 }
 

@@ -1,36 +1,286 @@
-//! When a `NoExecute` taint may go on a running node.
+//! The one place that decides whether a `NoExecute` taint may go on a node.
+//!
+//! [`Rollouts`] is a pure machine: an [`Event`] and the time go in, and [`Command`]s come out. A plan puts a taint on
+//! only under a permit from here, and every permit expires.
+//!
+//! ```text
+//!                         ┌─ no strategy ─▶ hold  ─┐
+//! a plan's request ───────┼─ Drain ───────▶ drain ─┼─▶ permit ─▶ the node is reconciled
+//!        ▲                └─ Immediate ────────────┘     │
+//!        └──── it expired, or its write failed ──────────┘
+//! ```
 
 mod attempt;
-pub mod census;
-pub mod drain;
-pub mod hold;
+mod drain;
+mod estimate;
+mod hold;
+mod permits;
+mod preview;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, time::Duration};
 
 pub use attempt::{DrainAttempt, DrainResult};
+pub use drain::Drain;
+pub use estimate::EvictionEstimate;
+use hold::Hold;
+pub use hold::HoldReport;
+use permits::{Permits, Ruling};
+pub use preview::HoldPreview;
+use tokio::time::Instant;
 
-/// The `NoExecute` taints that one policy has yet to put on one node.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Gate {
-    pub policy: crate::plan::Name,
-    pub strategy: Option<crate::policy::Strategy>,
-    pub taints: Vec<crate::plan::pods::NoExecuteTaint>,
-    pub repair: bool,
-    pub closed: bool,
-    pub paused: bool,
+use crate::{
+    plan::{Name, PendingNoExecute, Policy, RolloutPhase, RolloutPhases},
+    policy::{Revision, Status, StoredHold, Strategy},
+};
+
+/// A node that registered less than this long ago is taken to have no pods.
+const NEW_NODE: Duration = Duration::from_secs(30);
+/// How often what waits is counted again. A slow count is repeated less often.
+const RECOUNT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A policy or its status changed. It is `None` if it was deleted.
+    Policy(Name, Option<PolicyState>),
+    /// A node was planned, and these are all its requests. A node that is gone has none.
+    Requests {
+        node: Name,
+        requests: Vec<PendingNoExecute>,
+        /// The node's age, if this replica saw it register and it has not been right since.
+        joining_age: Option<Duration>,
+    },
+    /// The node is about to be planned for a write, so its expired permits are worth deciding again.
+    Reconciling(Name),
+    /// The node's patch failed. Pods may land before the next try, so its permits end now.
+    WriteFailed(Name),
+    /// The answer to [`Command::CountPods`].
+    PodsCounted {
+        estimate: EvictionEstimate,
+        cluster_nodes: usize,
+    },
+    /// The answer to [`Command::CountOwnPods`].
+    OwnPodsCounted(EvictionEstimate),
+    Attempted(DrainAttempt, DrainResult),
+    /// The time that [`Rollouts::next_tick`] asked for has come.
+    Tick {
+        cluster_nodes: usize,
+        /// The `maxUnavailable` of each policy that is draining, in nodes.
+        drain_limits: BTreeMap<Name, usize>,
+    },
 }
 
-pub fn gates(plan: &crate::plan::Plan) -> Vec<Gate> {
-    let mut gates = std::collections::BTreeMap::new();
-    for it in &plan.requests {
-        let gate = gates.entry(&it.policy).or_insert_with(|| Gate {
-            policy: it.policy.clone(),
-            strategy: it.strategy,
-            taints: Vec::new(),
-            repair: true,
-            closed: it.node_is_closed,
-            paused: it.node_is_paused,
-        });
-        gate.taints.push(it.taint.clone());
-        gate.repair &= it.is_repair;
+#[derive(Clone, Debug)]
+pub struct PolicyState {
+    pub uid: String,
+    pub generation: i64,
+    /// False while it is frozen or unreadable. It has no requests then, but that must not end its hold.
+    pub is_enforcing: bool,
+    /// The hold that its status has for this generation.
+    pub stored_hold: Option<StoredHold>,
+}
+
+impl PolicyState {
+    /// `policy` is `None` if it cannot be decoded.
+    pub fn new(revision: &Revision, policy: Option<&Policy>, status: Option<&Status>) -> Self {
+        Self {
+            uid: revision.uid.clone(),
+            generation: revision.generation,
+            is_enforcing: policy.is_some_and(|policy| policy.frozen.is_none()),
+            stored_hold: status.and_then(|status| status.hold_at(revision.generation)),
+        }
     }
-    gates.into_values().collect()
+}
+
+#[derive(Debug)]
+pub enum Command {
+    /// One of the node's requests is in another phase.
+    Reconcile(Name),
+    /// The same, because a drain closed or opened the node. The write may repeat an earlier one, yet has no rival.
+    DrainMoved(Name),
+    /// Count the pods of these nodes, listing all of the cluster's if need be.
+    CountPods(EvictionEstimate),
+    /// Count one node's pods, which is cheap.
+    CountOwnPods(EvictionEstimate),
+    Attempt(DrainAttempt),
+    CancelAttempt(u64),
+    CannotDrain {
+        node: Name,
+        policy: Name,
+        obstacle: String,
+    },
+}
+
+#[derive(Default)]
+pub struct Rollouts {
+    permits: Permits,
+    hold: Hold,
+    drain: Drain,
+    /// Only one count runs at a time, since each may list every pod.
+    is_counting: bool,
+    next_tick: Option<Instant>,
+}
+
+impl Rollouts {
+    pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Command> {
+        let commands = match event {
+            Event::Tick { cluster_nodes, drain_limits } => {
+                return self.tick(cluster_nodes, &drain_limits, now);
+            }
+            // Nearly every node event is one of these, and must cost nothing.
+            Event::Requests { node, requests, .. } if requests == self.permits.requests(&node) => {
+                return Vec::new();
+            }
+            Event::Reconciling(node) | Event::WriteFailed(node)
+                if self.permits.requests(&node).is_empty() =>
+            {
+                return Vec::new();
+            }
+            Event::Policy(name, state) => self.on_policy(&name, state, now),
+            Event::Requests { node, requests, joining_age } => {
+                self.on_requests(&node, requests, joining_age, now)
+            }
+            Event::Reconciling(node) => self.renew_permits(&node, now),
+            Event::WriteFailed(node) => {
+                self.permits.revoke_node(&node);
+                Vec::new()
+            }
+            Event::PodsCounted { estimate, cluster_nodes } => {
+                self.is_counting = false;
+                let mut rulings = self.hold.on_count(&estimate, cluster_nodes, now);
+                rulings.extend(self.drain.on_count(&estimate, now));
+                self.enact(rulings)
+            }
+            Event::OwnPodsCounted(estimate) => {
+                self.hold.on_own_count(&estimate, now);
+                let rulings = self.drain.on_own_count(&estimate, now);
+                self.enact(rulings)
+            }
+            Event::Attempted(attempt, result) => self.on_attempt(attempt, result, now),
+        };
+        // Deciding means looking at every request, so it is left to a tick, which can follow many events.
+        self.next_tick = Some(now);
+        commands
+    }
+
+    pub fn next_tick(&self) -> Option<Instant> {
+        self.next_tick
+    }
+
+    /// The phase of each of a node's requests.
+    pub fn phases(&self, node: &str, now: Instant) -> RolloutPhases {
+        let mut phases = RolloutPhases::default();
+        for request in self.permits.requests(node) {
+            let phase = match request.strategy {
+                _ if self.permits.allows(node, request, now) => RolloutPhase::Permitted,
+                None => self.hold.phase(node, request),
+                Some(Strategy::Drain) => self.drain.phase(node, &request.policy),
+                Some(Strategy::Immediate) => RolloutPhase::Undecided,
+            };
+            phases.set(request, phase);
+        }
+        phases
+    }
+
+    /// The policies that are held.
+    pub fn holds(&self) -> BTreeMap<Name, HoldReport> {
+        self.hold.report()
+    }
+
+    pub fn drain(&self) -> &Drain {
+        &self.drain
+    }
+
+    fn on_policy(&mut self, name: &Name, state: Option<PolicyState>, now: Instant) -> Vec<Command> {
+        if self.hold.set_policy(name, state, now) == hold::Spec::New {
+            self.permits.revoke_policy(name);
+        }
+        Vec::new()
+    }
+
+    fn on_requests(
+        &mut self,
+        node: &Name,
+        requests: Vec<PendingNoExecute>,
+        joining_age: Option<Duration>,
+        now: Instant,
+    ) -> Vec<Command> {
+        let is_new = joining_age.is_some_and(|age| age < NEW_NODE);
+        let mut rulings = self.hold.set_requests(node, &requests, is_new, now);
+        let (more_rulings, cancelled) = self.drain.set_requests(node, &requests, is_new, now);
+        rulings.extend(more_rulings);
+        self.permits.set_requests(node, requests);
+        let mut commands = self.enact(rulings);
+        commands.extend(cancelled.into_iter().map(Command::CancelAttempt));
+        commands
+    }
+
+    /// A permit is decided again only when its node is about to be written. So a node that refuses writes costs one
+    /// small read for each retry, and one that waits for its turn costs none.
+    fn renew_permits(&mut self, node: &Name, now: Instant) -> Vec<Command> {
+        let mut estimate = EvictionEstimate::new(now);
+        for request in self.permits.requests(node).to_vec() {
+            if request.node_is_paused || self.permits.allows(node, &request, now) {
+                continue;
+            }
+            match request.strategy {
+                None => self.hold.reopen(node, &request, &mut estimate, now),
+                Some(Strategy::Drain) => self.drain.reopen(node, &request.policy, &mut estimate, now),
+                Some(Strategy::Immediate) => self.permits.apply(&Ruling::permit(node, &request, now)),
+            }
+        }
+        if estimate.is_empty() { Vec::new() } else { vec![Command::CountOwnPods(estimate)] }
+    }
+
+    fn on_attempt(&mut self, attempt: DrainAttempt, result: DrainResult, now: Instant) -> Vec<Command> {
+        let outcome = self.drain.on_attempt(&attempt, result, now);
+        let DrainAttempt { node, policy, .. } = attempt;
+        outcome.rulings.iter().for_each(|ruling| self.permits.apply(ruling));
+        let mut commands = Vec::new();
+        if outcome.has_moved {
+            commands.push(Command::DrainMoved(node.clone()));
+        }
+        if let Some(obstacle) = outcome.new_obstacle {
+            commands.push(Command::CannotDrain { node, policy, obstacle });
+        }
+        commands
+    }
+
+    fn tick(
+        &mut self,
+        cluster_nodes: usize,
+        drain_limits: &BTreeMap<Name, usize>,
+        now: Instant,
+    ) -> Vec<Command> {
+        let rulings = self.hold.decide(cluster_nodes, now);
+        let mut commands = self.enact(rulings);
+        commands.extend(self.drain.give_up_on_closing(now).into_iter().map(Command::DrainMoved));
+        commands.extend(self.drain.start_attempts(drain_limits, now).into_iter().map(Command::Attempt));
+        if !self.is_counting {
+            let mut estimate = EvictionEstimate::new(now);
+            self.hold.ask_for_count(&mut estimate);
+            self.drain.ask_for_count(&mut estimate, now);
+            if !estimate.is_empty() {
+                self.is_counting = true;
+                commands.push(Command::CountPods(estimate));
+            }
+        }
+        self.next_tick = [self.hold.next_tick(), self.drain.next_tick(now)].into_iter().flatten().min();
+        commands
+    }
+
+    /// Grants or revokes the permits, and has each of their nodes reconciled once.
+    fn enact(&mut self, rulings: Vec<Ruling>) -> Vec<Command> {
+        rulings.iter().for_each(|ruling| self.permits.apply(ruling));
+        let mut nodes: Vec<Name> = rulings.into_iter().map(|ruling| ruling.node).collect();
+        nodes.sort();
+        nodes.dedup();
+        nodes.into_iter().map(Command::Reconcile).collect()
+    }
+}
+
+/// When to count again after this count, so that listing pods takes a twentieth of the time at most.
+fn next_recount(estimate: &EvictionEstimate, now: Instant) -> Instant {
+    now + RECOUNT.max(now.saturating_duration_since(estimate.as_of) * 20)
 }

@@ -3,16 +3,17 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::PolicyCounts;
+use super::{PolicyCounts, describe_hold};
 use crate::{
     plan::Freeze,
     policy::{Problem, Progress, ReadyReason, Reason, Status, shorten},
+    rollout::HoldReport,
 };
 
 /// Where a policy's `NoExecute` taints stand.
 #[derive(Default)]
 pub struct RolloutStatus {
-    pub hold_message: Option<String>,
+    pub hold: Option<HoldReport>,
     pub drain: Option<Progress>,
     /// What one of the draining nodes waits for.
     pub drain_waits_for: Option<String>,
@@ -49,6 +50,7 @@ impl StatusBuilder<'_> {
             synced_nodes: Some(self.counts.synced),
             rollout: self.rollout.drain,
             conditions: self.conditions(reason, self.message(reason)),
+            hold: self.rollout.hold.map(|hold| hold.stored),
             problems: self.problems,
         }
     }
@@ -60,13 +62,14 @@ impl StatusBuilder<'_> {
         Status {
             observed_generation: self.generation,
             conditions: self.conditions(ReadyReason::Invalid, message),
+            hold: self.rollout.hold.map(|hold| hold.stored),
             ..Status::default()
         }
     }
 
     /// The first of these that applies.
     fn reason(&self) -> ReadyReason {
-        if self.rollout.hold_message.is_some() {
+        if self.rollout.hold.as_ref().is_some_and(|hold| hold.waiting_nodes > 0) {
             return ReadyReason::RolloutRequired;
         }
         match self.frozen {
@@ -98,7 +101,9 @@ impl StatusBuilder<'_> {
     fn message(&self, reason: ReadyReason) -> String {
         let at_node = |problem: &Problem| format!("node {}: {}", problem.node, problem.message);
         let detail = match reason {
-            ReadyReason::RolloutRequired => return self.rollout.hold_message.clone().unwrap_or_default(),
+            ReadyReason::RolloutRequired => {
+                return self.rollout.hold.as_ref().map(describe_hold).unwrap_or_default();
+            }
             ReadyReason::Audit | ReadyReason::Paused => {
                 Some("the policy is frozen and changes nothing".into())
             }

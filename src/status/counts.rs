@@ -24,6 +24,8 @@ pub struct PolicyCounts {
     pub synced: i64,
     /// Nodes that still need a write for this policy, selected or not.
     pub unfinished: i64,
+    /// Nodes on which it is too early to take its entries back.
+    pub cleanup_pending: i64,
     /// On how many nodes the policy has each problem.
     pub by_reason: BTreeMap<Reason, i64>,
     gravest: BTreeSet<(Reason, Name)>,
@@ -39,6 +41,7 @@ impl PolicyCounts {
         self.selected += i64::from(state.selected);
         self.synced += i64::from(state.selected && is_synced);
         self.unfinished += i64::from(state.is_unfinished() && !health.paused);
+        self.cleanup_pending += i64::from(state.cleanup_pending);
         for reason in reasons {
             *self.by_reason.entry(reason).or_default() += 1;
             self.gravest.insert((reason, node.clone()));

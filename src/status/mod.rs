@@ -8,4 +8,4 @@ mod tests;
 
 pub use conditions::{RolloutStatus, StatusBuilder};
 pub use counts::{NodeHealth, PolicyCounts};
-pub use messages::{awaited, describe, findings};
+pub use messages::{awaited, describe, describe_hold, findings};

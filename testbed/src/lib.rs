@@ -26,7 +26,7 @@ pub use controller::{Controller, http_get};
 pub use nodes::{NodeView, node_json};
 pub use objects::{PolicyView, policy_json};
 pub use outcome::Outcome;
-pub use process::{Process, Scratch, command, free_port};
+pub use process::{Process, Scratch, command, cpu_seconds, free_port};
 pub use proxy::{Fault, Proxy};
 pub use wait::{eventually, eventually_within, stays};
 pub use workloads::Version;

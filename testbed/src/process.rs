@@ -91,6 +91,10 @@ impl Process {
         self.child.id()
     }
 
+    pub fn cpu_seconds(&self) -> f64 {
+        cpu_seconds(self.id())
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
@@ -140,4 +144,17 @@ pub fn free_port() -> u16 {
     let is_free =
         |port: &u16| TAKEN.lock().unwrap().insert(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok();
     std::iter::repeat_with(random).take(1000).find(is_free).expect("a free port")
+}
+
+/// A process's CPU time, over the threads that are still running. No program here ends a busy one.
+pub fn cpu_seconds(process: u32) -> f64 {
+    let nanoseconds = |thread: std::io::Result<std::fs::DirEntry>| {
+        std::fs::read_to_string(thread.ok()?.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
+    };
+    std::fs::read_dir(format!("/proc/{process}/task")).unwrap().filter_map(nanoseconds).sum::<f64>() / 1e9
 }

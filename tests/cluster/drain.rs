@@ -263,3 +263,21 @@ async fn pausing_editing_or_deleting_the_policy_stops_the_evictions() {
     assert_eq!(cluster.await_taints("old-0", &[]).await.record(), None);
     assert_eq!(leaving().await, "b d");
 }
+
+#[tokio::test]
+async fn empty_nodes_that_refuse_patches_cost_one_list_of_the_clusters_pods() {
+    let (cluster, proxy, _controller) = start_proxied(&[]).await;
+    cluster.join_many("old", 4, "").await;
+    cluster.declare("seen", "{nodeNames: ['*']}").await;
+    cluster.await_synced("seen", 4).await;
+    proxy.fail("PATCH /api/v1/nodes", Fault::Answer(403));
+    cluster.declare("p", &drain("1")).await;
+    cluster.await_reason("p", "Refused").await;
+
+    let lists_all = |request: &str| request.starts_with("GET /api/v1/pods") && !request.contains("old-");
+    // This is longer than a permit lasts.
+    stays(12, "the lists of all pods", async || proxy.arrivals(lists_all).len()).await;
+    proxy.heal();
+    cluster.await_synced("p", 4).await;
+    assert_eq!(proxy.arrivals(lists_all).len(), 1);
+}

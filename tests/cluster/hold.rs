@@ -1,5 +1,6 @@
 //! The hold on sweeping evictions, with the real taint manager.
 
+use serde_json::json;
 use testbed::{Fault, eventually, stays};
 
 use crate::*;
@@ -133,4 +134,66 @@ async fn a_slow_list_of_pods_holds_up_no_repair_and_no_startup_taint() {
     assert_eq!(controller.logged("no answer within"), [""; 0], "the list is still under way");
     proxy.heal();
     cluster.await_synced("all", 8).await;
+}
+
+#[tokio::test]
+async fn a_yes_for_empty_nodes_does_not_outlast_their_being_empty() {
+    let (cluster, proxy, _controller) = start_proxied(&[]).await;
+    cluster.kubectl(&["create", "serviceaccount", "default"]);
+    let nodes = cluster.join_many("n", 16, "").await;
+    cluster.declare("seen", "{nodeNames: ['*']}").await;
+    cluster.await_synced("seen", 16).await;
+    proxy.fail("PATCH /api/v1/nodes", Fault::Answer(403));
+    cluster.declare("all", &no_execute("'*'", "k", "")).await;
+    cluster.await_reason("all", "Refused").await;
+
+    for node in &nodes {
+        cluster.pod(node.name(), &format!("nodeName: {}", node.name())).await;
+    }
+    proxy.heal();
+    let policy = cluster.await_reason("all", "RolloutRequired").await;
+    assert_contains(policy.ready("message"), "would evict 16 pods on 16 nodes");
+    unwritten_for(2, &cluster).await;
+    assert_eq!(cluster.node_writes(), 0);
+}
+
+#[tokio::test]
+async fn a_hold_outlasts_a_pause_a_restart_and_a_shrinking_group() {
+    let cluster = eight_nodes(Options::default()).await;
+    let first = controller(&cluster, &[]).await;
+    cluster.declare("all", &no_execute("'*'", "new", "")).await;
+    cluster.await_reason("all", "RolloutRequired").await;
+    cluster.pause_policy("all", true).await;
+    cluster.await_reason("all", "Paused").await;
+
+    drop(first);
+    cluster.kubectl(&["delete", "nodes", "b-0", "b-1", "b-2", "b-3"]);
+    let _second = controller(&cluster, &[]).await;
+    unwritten_for(1, &cluster).await;
+    cluster.pause_policy("all", false).await;
+    unwritten_for(2, &cluster).await;
+    let policy = cluster.await_reason("all", "RolloutRequired").await;
+    assert_eq!(policy.0["status"]["hold"], json!({"generation": 1, "taints": ["new:NoExecute"]}));
+    assert_eq!(cluster.node_writes(), 0);
+
+    // It is no longer sweeping, so `plan` must take the hold from the status too.
+    let file = testbed::policy_json("all", &no_execute("'*'", "new", "")).to_string();
+    assert_eq!(commands::feed(&cluster, "plan -f - -o json", &file).json()["held"][0]["policy"], "all");
+}
+
+#[tokio::test]
+async fn a_holds_figures_follow_its_nodes_and_it_ends_with_the_last_of_them() {
+    let cluster = eight_nodes(Options::default()).await;
+    let _controller = controller(&cluster, &[]).await;
+    cluster.kubectl(&["label", "nodes", "--all", "group=web"]);
+    cluster.declare("web", &WEB.replace("NoSchedule", "NoExecute")).await;
+    cluster.await_reason("web", "RolloutRequired").await;
+
+    cluster.kubectl(&["label", "nodes", "b-0", "b-1", "b-2", "group-"]);
+    let message = async || cluster.policy("web").await.ready("message").to_owned();
+    eventually("new figures", message, |text| text.contains("would evict 5 pods on 5 nodes.")).await;
+    cluster.kubectl(&["label", "nodes", "--all", "group-"]);
+    assert_eq!(cluster.await_reason("web", "NoNodesSelected").await.0["status"].get("hold"), None);
+    cluster.label("a-0", "group", Some("web")).await;
+    cluster.await_taints("a-0", &["web=a:NoExecute"]).await;
 }

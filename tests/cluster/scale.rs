@@ -1,5 +1,7 @@
 //! The work that the controller does, counted. Speed is for the benchmark.
 
+use std::time::Duration;
+
 use testbed::{Fault, eventually, stays};
 
 use crate::*;
@@ -14,7 +16,7 @@ async fn a_rollout_writes_each_node_once_and_heartbeats_and_a_restart_cost_nothi
     let count = async || cluster.writes().len();
     let mut last = 0;
     let is_quiet = async || {
-        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
         std::mem::replace(&mut last, count().await) == last
     };
     eventually("the last Event", is_quiet, |quiet| *quiet).await;
@@ -56,4 +58,51 @@ async fn writes_are_bounded_and_a_joining_node_goes_ahead_of_a_rollout() {
     assert_eq!(proxy.count("PATCH /api/v1/nodes/old"), 16);
     proxy.heal();
     cluster.await_synced("web", 101).await;
+}
+
+#[tokio::test]
+async fn a_joining_node_goes_ahead_of_a_rollout_after_both_have_failed_and_no_one_is_said_to_refuse() {
+    let (cluster, proxy, _controller) = start_proxied(&[]).await;
+    cluster.join_many("old", 100, "group=web").await;
+    cluster.declare("seen", "{nodeNames: ['*']}").await;
+    cluster.await_synced("seen", 100).await;
+    proxy.fail("PATCH /api/v1/nodes", Fault::Reset);
+    cluster.declare("web", WEB).await;
+    cluster.join("new", "group=web").await;
+    let problems = async || cluster.policy("web").await.problems();
+    let problems = eventually("the failures in status", problems, |problems| !problems.is_empty()).await;
+
+    // The retries of the others now hang, and each would take 15 s to give up.
+    proxy.inject(|request| {
+        let fault = if request.contains("/old") { Fault::Hold } else { Fault::Reset };
+        request.starts_with("PATCH /api/v1/nodes").then_some(fault)
+    });
+    let tries = async || proxy.count("PATCH /api/v1/nodes/new");
+    let before = tries().await;
+    eventually("another try", tries, |tries| *tries > before).await;
+    proxy.fail("PATCH /api/v1/nodes/old", Fault::Hold);
+    cluster.await_taints("new", &[WEB_TAINT]).await;
+    assert!(problems.contains("WriteFailed") && !problems.contains("Refused"), "{problems}");
+    proxy.heal();
+    cluster.await_synced("web", 101).await;
+}
+
+/// Starting tries each policy on each node once. Both figures are CPU time from the same process, so a busy machine
+/// changes neither.
+#[tokio::test]
+async fn policies_that_select_nothing_cost_far_less_while_idle_than_one_look_at_every_node() {
+    let cluster = with_crd(Options { unaudited: true, ..Options::default() }).await;
+    cluster.join_many("n", 1000, "group=web").await;
+    for i in 0..100 {
+        cluster.declare(&format!("p{i}"), &WEB.replace("group: web", &format!("group: pool-{i}"))).await;
+    }
+    let controller = controller(&cluster, &[]).await;
+    cluster.await_reason("p99", "NoNodesSelected").await;
+    // The statuses' own watch events cause one more pass.
+    tokio::time::sleep(Duration::from_secs(2)).await;
+
+    let to_start = controller.process.cpu_seconds();
+    tokio::time::sleep(Duration::from_secs(11)).await;
+    let idle = controller.process.cpu_seconds() - to_start;
+    assert!(idle < to_start / 10.0, "{idle} s idle, {to_start} s to start");
 }

@@ -7,7 +7,7 @@ use anyhow::bail;
 
 use super::{
     connection,
-    output::{Format, Verdict},
+    output::{Format, Outcome},
 };
 
 /// Say where a node's taints and labels come from, or why a pod is Pending
@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
         let object = self.object.join("/");
         match object.split_once('/').filter(|(_, name)| crate::policy::grammar::OBJECT_NAME.allows(name)) {
             Some(("node" | "nodes" | "no", name)) => {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     cli::{
         cluster, diff, keys,
-        output::{self, BOLD, Format, PLAIN, Page, Verdict, YELLOW},
+        output::{self, BOLD, Format, Outcome, PLAIN, Page, YELLOW},
     },
     k8s::{
         ApiClient,
@@ -47,7 +47,7 @@ struct Report {
     problems: Vec<String>,
 }
 
-pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<Verdict> {
+pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<Outcome> {
     let missing = format!("the cluster has no node {name}, as kubectl get nodes shows");
     let full: v1::Node = api.get(name).await?.context(missing)?;
     let node = serde_json::from_str::<objects::Node>(&serde_json::to_string(&full)?)?.node;
@@ -99,7 +99,7 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
         problems,
     };
     output::report(format, &report, page)?;
-    Ok(Verdict::of(plan.needs_write()))
+    Ok(Outcome::of(plan.needs_write()))
 }
 
 struct Known<'a> {

@@ -11,7 +11,7 @@ use crate::{
     cli::{
         cluster::{self, Snapshot},
         keys,
-        output::{self, BOLD, Format, GREEN, PLAIN, Page, Verdict},
+        output::{self, BOLD, Format, GREEN, Outcome, PLAIN, Page},
     },
     k8s::{self, ApiClient},
     plan::{
@@ -47,7 +47,7 @@ struct Report {
     not_judged: &'static str,
 }
 
-pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -> anyhow::Result<Verdict> {
+pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -> anyhow::Result<Outcome> {
     let missing = format!("namespace {namespace} has no pod {name}; give its namespace with -n");
     let pod: Pod = api.get_in(namespace, name).await?.context(missing)?;
     let spec = pod.spec.unwrap_or_default();
@@ -67,7 +67,7 @@ pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -
         report.groups = groups(&spec, &nodes, &Snapshot::without_pods(policies));
     }
     output::report(format, &report, page)?;
-    Ok(Verdict::of(report.node.is_none()))
+    Ok(Outcome::of(report.node.is_none()))
 }
 
 fn groups(pod: &PodSpec, nodes: &[Node], snapshot: &Snapshot) -> Vec<Group> {

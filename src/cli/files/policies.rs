@@ -25,7 +25,7 @@ pub enum Severity {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Finding {
+pub struct Diagnostic {
     #[serde(flatten)]
     pub place: Place,
     pub severity: Severity,
@@ -34,7 +34,7 @@ pub struct Finding {
     pub message: String,
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let severity = if self.severity == Severity::Error { "error" } else { "warning" };
         let field = if self.field.is_empty() { String::new() } else { format!("{}: ", self.field) };
@@ -53,7 +53,7 @@ pub struct Loaded {
     pub valid: Vec<Declared>,
     /// How many policies there were, valid or not.
     pub total: usize,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Diagnostic>,
 }
 
 pub fn load(paths: &[PathBuf]) -> anyhow::Result<Loaded> {
@@ -97,7 +97,7 @@ impl Loaded {
                 yaml::objects(source, &documents).into_iter().filter(is_policy).for_each(|it| self.add(it))
             }
             Err(error) if error.is_too_large => bail!(error),
-            Err(yaml::Unparsed { place, cause, .. }) => self.findings.push(Finding {
+            Err(yaml::Unparsed { place, cause, .. }) => self.findings.push(Diagnostic {
                 place,
                 severity: Severity::Error,
                 field: String::new(),
@@ -135,14 +135,14 @@ impl Loaded {
 }
 
 /// Places a fault in its file, and adds a hint where the file and the CRD's schema suggest one.
-fn locate(object: Part, Fault { path, cause }: Fault, severity: Severity) -> Finding {
+fn locate(object: Part, Fault { path, cause }: Fault, severity: Severity) -> Diagnostic {
     let field = Field::find(object, &path);
     let (place, hint) = if cause == UNKNOWN_FIELD {
         (field.part.key_place(), field.hint_for_key())
     } else {
         (field.part.place(), field.hint_for_value(&cause))
     };
-    Finding { place, severity, message: cause + &hint, field: path }
+    Diagnostic { place, severity, message: cause + &hint, field: path }
 }
 
 /// A field of a file, beside its part of the CRD's schema.

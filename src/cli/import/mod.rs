@@ -14,7 +14,7 @@ use super::{
     connection,
     files::{self, Source, yaml},
     new,
-    output::{self, Verdict, tell},
+    output::{self, Outcome, tell},
 };
 use crate::policy::{NodeSelector, grammar::MAX_VALUE, spelling};
 
@@ -47,7 +47,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
         let mut groups = Vec::new();
         if self.from_cluster {
             groups = cluster::groups(
@@ -75,7 +75,7 @@ impl Args {
             manifests.push(new::manifest(&name, &spec).map_err(|error| error.context(origin))?);
         }
         output::print(&manifests.join("---\n"))?;
-        Ok(Verdict::Fine)
+        Ok(Outcome::Fine)
     }
 }
 

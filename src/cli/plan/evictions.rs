@@ -1,6 +1,6 @@
 //! The pods that a change would evict, the budgets that this would break, and whether it would be held.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::{
@@ -8,6 +8,7 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 use serde::Serialize;
+use tokio::time::Instant;
 
 use super::Preview;
 use crate::{
@@ -16,10 +17,14 @@ use crate::{
         ApiClient,
         pods::{self, Pod},
     },
-    plan::Name,
+    plan::{Name, PendingNoExecute, RolloutPhase},
     policy::Strategy,
-    rollout::{self, Gate, census::Census, hold::Hold},
+    rollout::HoldPreview,
+    status,
 };
+
+/// The requests of each node that has any, and is not paused.
+type Requests<'a> = BTreeMap<&'a Name, &'a [PendingNoExecute]>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,7 +54,7 @@ pub struct Eviction {
 }
 
 #[derive(Serialize)]
-pub struct Budget {
+pub struct BrokenBudget {
     pub namespace: String,
     pub name: String,
     pub allowed: usize,
@@ -57,7 +62,7 @@ pub struct Budget {
 }
 
 #[derive(Serialize)]
-pub struct Held {
+pub struct HeldPolicy {
     pub policy: Name,
     pub message: String,
 }
@@ -76,79 +81,79 @@ pub struct Forecast {
     /// False if pods could not be read, so that `evictions` says nothing.
     pub pods_seen: bool,
     pub evictions: Vec<Eviction>,
-    pub broken_budgets: Vec<Budget>,
-    pub held: Vec<Held>,
+    pub broken_budgets: Vec<BrokenBudget>,
+    pub held: Vec<HeldPolicy>,
     pub drains: Vec<Drained>,
 }
 
+/// Also returns the hold, as the controller would decide it. That is not known if pods cannot be read.
 pub async fn forecast(
     api: Option<&ApiClient>,
     preview: &Preview,
     warnings: &mut Vec<String>,
-) -> (Forecast, Hold) {
-    let (mut hold, mut census, now) = (Hold::default(), Census::default(), Instant::now());
-    let mut gates = BTreeMap::<Name, Vec<Gate>>::new();
-    for (node, plan) in
-        preview.nodes.iter().zip(&preview.plans).filter(|(_, it)| !it.paused && !it.requests.is_empty())
-    {
-        hold.track(&node.name, &rollout::gates(plan), false, now);
-        gates.insert(node.name.clone(), rollout::gates(plan));
-    }
-    hold.advance(preview.nodes.len(), &mut census, hold.gathered_at().unwrap_or(now));
+) -> (Forecast, Option<HoldPreview>) {
+    let all_requests = preview.each().map(|(node, plan)| (&node.name, plan.requests.as_slice()));
+    let mut hold = HoldPreview::new(preview.unchanged.clone(), all_requests, Instant::now());
+    let waiting = preview.each().filter(|(_, plan)| !plan.paused && !plan.requests.is_empty());
+    let requests: Requests = waiting.map(|(node, plan)| (&node.name, plan.requests.as_slice())).collect();
 
-    let mut doomed = Vec::new();
+    let mut evicted = Vec::new();
     let keep = |pod: Pod| {
-        census.count(&pod.pod);
-        let mut taints = gates.get(&pod.pod.node).into_iter().flatten().flat_map(|gate| &gate.taints);
-        if !pod.pod.terminating && taints.any(|taint| pod.pod.evicted_after(taint).is_some()) {
-            doomed.push(pod);
+        hold.count(&pod.pod);
+        let mut here = requests.get(&pod.pod.node).copied().unwrap_or_default().iter();
+        if !pod.pod.terminating && here.any(|request| pod.pod.evicted_after(&request.taint).is_some()) {
+            evicted.push(pod);
         }
     };
     let seen = match api {
-        _ if gates.is_empty() => Ok(()),
+        _ if requests.is_empty() => Ok(()),
         Some(api) => {
-            let nodes: Vec<Name> = gates.keys().cloned().collect();
+            let nodes: Vec<Name> = requests.keys().copied().cloned().collect();
             pods::for_each_on(api, &nodes, keep).await.map_err(|error| error.to_string())
         }
         None => Err("--nodes uses no cluster".into()),
     };
     let mut forecast =
-        Forecast { pods_seen: seen.is_ok(), drains: drains(preview, &gates), ..Forecast::default() };
+        Forecast { pods_seen: seen.is_ok(), drains: drains(preview, &requests), ..Forecast::default() };
     if let Err(why) = seen {
-        let may_hold = if census.nodes.is_empty() { "" } else { ", nor whether it is held as sweeping" };
-        let nodes = count(gates.len(), "node");
+        let may_hold = if hold.needs_pods() { ", nor whether it is held as sweeping" } else { "" };
+        let nodes = count(requests.len(), "node");
         warnings.push(format!(
             "NoExecute goes on {nodes}, but what it evicts is not known{may_hold}. Pods were not seen: {why}"
         ));
-        return (forecast, Hold::default());
+        return (forecast, None);
     }
-    hold.judge(preview.nodes.len(), &census, None);
-    for policy in preview.after.policies.live.keys() {
-        forecast.held.extend(
-            hold.held(policy).map(|(held, _)| Held { policy: policy.clone(), message: held.message() }),
-        );
+    for (policy, report) in hold.finish().into_iter().filter(|(_, report)| report.waiting_nodes > 0) {
+        forecast.held.push(HeldPolicy { policy, message: status::describe_hold(&report) });
     }
     forecast.evictions =
-        doomed.into_iter().filter_map(|pod| eviction(gates.get(&pod.pod.node)?, pod, &hold)).collect();
+        evicted.into_iter().filter_map(|pod| eviction(requests.get(&pod.pod.node)?, pod, &hold)).collect();
     if let Some(api) = api.filter(|_| !forecast.evictions.is_empty()) {
         match api.list().await {
             Ok(budgets) => budgets.iter().for_each(|budget| forecast.weigh(budget, warnings)),
             Err(error) => warnings.push(format!("disruption budgets were not checked: {error}")),
         }
     }
-    (forecast, hold)
+    (forecast, Some(hold))
 }
 
 /// Of the taints that evict the pod, the one that does so first.
-fn eviction(gates: &[Gate], Pod { metadata, pod }: Pod, hold: &Hold) -> Option<Eviction> {
-    let taints = gates.iter().flat_map(|gate| gate.taints.iter().map(move |taint| (gate, taint)));
-    let fates = taints.filter_map(|(gate, taint)| {
-        let how = match gate.strategy {
-            Some(Strategy::Drain) if pod.daemon_set.is_none() => How::Drain,
-            None if hold.step(&pod.node, &gate.policy, taint) == crate::plan::RolloutPhase::Held => How::Held,
-            _ => How::Taint,
+fn eviction(
+    requests: &[PendingNoExecute],
+    Pod { metadata, pod }: Pod,
+    hold: &HoldPreview,
+) -> Option<Eviction> {
+    let phases = hold.final_phases(&pod.node);
+    let fates = requests.iter().filter_map(|request| {
+        let is_drained = pod.is_drained_by(std::slice::from_ref(&request.taint));
+        let how = if phases.of(request) == RolloutPhase::Held {
+            How::Held
+        } else if request.strategy == Some(Strategy::Drain) && is_drained {
+            How::Drain
+        } else {
+            How::Taint
         };
-        Some((how, pod.evicted_after(taint)?, &gate.policy, taint))
+        Some((how, pod.evicted_after(&request.taint)?, &request.policy, &request.taint))
     });
     let (how, after_seconds, policy, taint) = fates.min()?;
     Some(Eviction {
@@ -164,10 +169,10 @@ fn eviction(gates: &[Gate], Pod { metadata, pod }: Pod, hold: &Hold) -> Option<E
     })
 }
 
-fn drains(preview: &Preview, gates: &BTreeMap<Name, Vec<Gate>>) -> Vec<Drained> {
+fn drains(preview: &Preview, requests: &Requests) -> Vec<Drained> {
     let drain = |policy: &std::sync::Arc<crate::plan::Policy>| {
         let rollout = policy.rollout.as_ref().filter(|rollout| rollout.strategy == Strategy::Drain)?;
-        let nodes = gates.values().flatten().filter(|gate| gate.policy == policy.name).count();
+        let nodes = requests.values().filter(|all| all.iter().any(|it| it.policy == policy.name)).count();
         let max_unavailable = rollout.limit(preview.selected(&policy.name).count());
         (nodes > 0).then(|| Drained { policy: policy.name.clone(), nodes, max_unavailable })
     };
@@ -193,7 +198,7 @@ impl Forecast {
             ));
         }
         if evicted.len() > allowed {
-            self.broken_budgets.push(Budget { namespace, name, allowed, evicted: evicted.len() });
+            self.broken_budgets.push(BrokenBudget { namespace, name, allowed, evicted: evicted.len() });
         }
     }
 }

@@ -12,11 +12,15 @@ use serde::Serialize;
 use super::{
     cluster::{self, Snapshot},
     connection, diff, files,
-    output::{self, Verdict},
+    output::{self, Outcome},
 };
 use crate::{
-    k8s::{objects::StoredPolicy, policies::list_if_installed},
+    k8s::{
+        objects::{self, StoredPolicy},
+        policies::list_if_installed,
+    },
     plan::{Freeze, Missing, Name, Node, Plan, Policies, Policy},
+    rollout::PolicyState,
 };
 
 /// Show what applying or deleting policies would change on each node, and which pods it would evict
@@ -76,12 +80,14 @@ struct Preview {
     after: Snapshot,
     /// The policies from files.
     declared: BTreeSet<Name>,
+    /// The stored policies whose spec stays the same, and so keep their hold.
+    unchanged: Vec<(Name, PolicyState)>,
     /// For each node, were nothing held.
     plans: Vec<Plan>,
 }
 
 impl Args {
-    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Verdict> {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
         let declared =
             if self.filename.is_empty() { Vec::new() } else { files::policies::load_valid(&self.filename)? };
         let api = if self.nodes.is_empty() { Some(connection.connect().await?) } else { None };
@@ -98,27 +104,21 @@ impl Args {
             None => Snapshot::without_pods(policies),
         };
         let plans = nodes.iter().map(|node| after.plan(node)).collect();
-        let preview = Preview { nodes, before, after, declared: names, plans };
+        let unchanged = unchanged(&stored, &before, &after.policies);
+        let preview = Preview { nodes, before, after, declared: names, unchanged, plans };
 
         let mut warnings = warnings::on(&preview);
         let (evictions, hold) = evictions::forecast(api.as_ref(), &preview, &mut warnings).await;
         if let Some(api) = &api {
             warnings.extend(warnings::on_daemon_sets(api, &preview).await);
         }
-        let plans: Vec<Plan> = preview
-            .nodes
-            .iter()
-            .zip(&preview.plans)
-            .map(|(node, plan)| {
-                let mut phases = crate::plan::RolloutPhases::all(crate::plan::RolloutPhase::Permitted);
-                let held = crate::plan::RolloutPhase::Held;
-                plan.requests
-                    .iter()
-                    .filter(|it| hold.step(&node.name, &it.policy, &it.taint) == held)
-                    .for_each(|it| phases.set(it, held));
-                preview.after.plan_at(phases, node)
-            })
-            .collect();
+        let plans = match hold {
+            Some(hold) => {
+                let plan = |node: &Node| preview.after.plan_at(hold.final_phases(&node.name), node);
+                preview.nodes.iter().map(plan).collect()
+            }
+            None => preview.plans,
+        };
         let groups = diff::groups(preview.nodes.iter().map(|node| &node.name).zip(&plans));
         let changed_nodes = groups.iter().map(|group| group.nodes.len()).sum();
         let mut report = Report {
@@ -135,7 +135,7 @@ impl Args {
             Format::Json => output::report(output::Format::Json, &report, render::text),
             Format::Markdown => output::print(&render::markdown(&report)),
         }?;
-        Ok(Verdict::of(changed_nodes > 0 || !report.evictions.held.is_empty()))
+        Ok(Outcome::of(changed_nodes > 0 || !report.evictions.held.is_empty()))
     }
 
     fn overlay(
@@ -178,4 +178,15 @@ impl Args {
         }
         Ok(policies)
     }
+}
+
+fn unchanged(stored: &[StoredPolicy], before: &Policies, after: &Policies) -> Vec<(Name, PolicyState)> {
+    let state = |stored: &StoredPolicy| {
+        let name = objects::name(&stored.metadata);
+        let policy = after.get(&name).ok().filter(|policy| before.get(&name) == Ok(policy))?;
+        let state =
+            PolicyState::new(&objects::revision(&stored.metadata), Some(policy), Some(&stored.status()));
+        Some((name, state))
+    };
+    stored.iter().filter_map(state).collect()
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 impl Preview {
-    fn each(&self) -> impl Iterator<Item = (&Node, &Plan)> {
+    pub fn each(&self) -> impl Iterator<Item = (&Node, &Plan)> {
         self.nodes.iter().zip(&self.plans)
     }
 

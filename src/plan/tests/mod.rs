@@ -6,7 +6,6 @@ mod no_execute;
 mod owners;
 mod properties;
 mod records;
-mod rollouts;
 mod rules;
 
 use std::collections::BTreeMap;

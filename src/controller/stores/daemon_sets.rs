@@ -68,12 +68,12 @@ impl DaemonSetReadiness {
     }
 
     /// The DaemonSets that have a Ready pod on this node.
-    pub fn ready_on(&self, node: &Name) -> Vec<&DaemonSetRef> {
+    pub fn ready_on(&self, node: &Name) -> Vec<DaemonSetRef> {
         let is_ready = |watched: &Watched| {
             let first_from_here = watched.ready_pods.range((node.clone(), Name::default())..).next();
             first_from_here.is_some_and(|(found, _)| found == node)
         };
-        self.watched.iter().filter(|(_, watched)| is_ready(watched)).map(|(set, _)| set).collect()
+        self.watched.iter().filter(|(_, watched)| is_ready(watched)).map(|(set, _)| set.clone()).collect()
     }
 
     /// Why this DaemonSet's pods cannot be seen.

@@ -1,0 +1,162 @@
+//! Leadership as a scope. All that only a leader has, or does, lives inside [`lead`]. Losing the lease drops that
+//! future, which ends its requests and forgets its state, so there is nothing to reset.
+
+use std::{
+    convert::Infallible,
+    future::{pending, poll_fn, ready},
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
+
+use futures::{Stream, StreamExt};
+use kube::runtime::{
+    applier,
+    controller::{self, Action},
+    reflector::ObjectRef,
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{
+    live_check,
+    reconcile::{error_policy, reconcile},
+    replica::Replica,
+    rollouts::RolloutRunner,
+    status_writer,
+    term::Term,
+    triggers::Triggers,
+};
+use crate::{
+    k8s::{events::EventRecorder, lease::Leadership, objects::Node},
+    plan::Name,
+};
+
+/// How long the patches under way may take to finish at shutdown, so that the log misses none.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
+
+/// Follows and leads in turn, until `stop`.
+pub async fn run(
+    replica: &Arc<Replica>,
+    mut leadership: watch::Receiver<Leadership>,
+    stop: &CancellationToken,
+) {
+    while !stop.is_cancelled() {
+        let elected = async { leadership.wait_for(|it| it.may_write()).await.map(|it| *it) };
+        let Some(Ok(role)) = follow_until(replica, stop, elected).await else { return };
+        tracing::info!("leading: this replica writes");
+        replica.api.metrics.leader.set(1);
+        let ended = while_leader(leadership.clone(), lead(replica, role, stop)).await;
+        replica.api.metrics.leader.set(0);
+        if ended.is_none() {
+            tracing::warn!("lost the lease: this replica has stopped writing");
+        }
+    }
+}
+
+/// Keeps the metrics current, and writes nothing, until `event` or `stop`.
+async fn follow_until<T>(
+    replica: &Replica,
+    stop: &CancellationToken,
+    event: impl Future<Output = T>,
+) -> Option<T> {
+    tokio::select! {
+        result = stop.run_until_cancelled(event) => result,
+        never = status_writer::run(replica, None) => match never {},
+    }
+}
+
+/// One term of leadership. It returns only after `stop`.
+async fn lead(replica: &Arc<Replica>, role: Leadership, stop: &CancellationToken) {
+    // The stores of a replica that was elected may lag behind what the last leader wrote.
+    if role != Leadership::Unelected
+        && follow_until(replica, stop, live_check::catch_up(replica)).await.is_none()
+    {
+        return;
+    }
+    let (triggers, triggered) = Triggers::new(replica.api.metrics.queue_depth.clone());
+    let (rollouts, commands) = RolloutRunner::new();
+    let (events, send_events) = EventRecorder::new(replica.api.clone());
+    let term = Arc::new(Term::new(replica.clone(), triggers, rollouts, events));
+    replica.attach(&term);
+
+    let evict_until_stopped = async {
+        stop.run_until_cancelled(term.rollouts.run(&term, commands)).await;
+        sleep(SHUTDOWN_GRACE).await;
+    };
+    tokio::select! {
+        biased;
+        () = evict_until_stopped => {}
+        () = reconcile_all(&term, triggered.take_until(stop.cancelled())) => {}
+        () = send_events => {}
+        never = status_writer::run(replica, Some(&term)) => match never {},
+    }
+}
+
+/// Has kube-runtime reconcile each node that is triggered or requeued, until the triggers end.
+async fn reconcile_all(term: &Arc<Term>, triggered: impl Stream<Item = Name>) {
+    let reconcile_in_turn = |node: Arc<Node>, term: Arc<Term>| {
+        let name = &node.node.name;
+        let span = tracing::debug_span!("reconcile", node = &**name);
+        // A requeue comes straight from kube-runtime, so it may have to wait for a slot like any other trigger.
+        let slot = term.triggers.start(name);
+        if slot.is_none() {
+            term.trigger(&term.replica.stores(), name);
+        }
+        let work = async move {
+            let Some(_slot) = slot else { return Ok(Action::await_change()) };
+            reconcile(node, term).await
+        };
+        Box::pin(work.instrument(span))
+    };
+    let store = term.replica.stores().nodes.reader.clone();
+    let requests = triggered.map(|name| Ok::<_, Infallible>(ObjectRef::<Node>::new(&name)));
+    let results = applier(reconcile_in_turn, error_policy, term.clone(), store, requests, Default::default());
+    results
+        .for_each(|result| {
+            // `error_policy` has dealt with failed reconciles. A deleted node never gets one, so its slot is freed here.
+            if let Err(controller::Error::ObjectNotFound(node)) = result {
+                let name = Name::from(node.name);
+                drop(term.triggers.start(&name));
+                // A node of that name may have registered in the meantime.
+                term.trigger(&term.replica.stores(), &name);
+            }
+            ready(())
+        })
+        .await;
+}
+
+/// Polls `work` only while this replica may write. Returns `None`, having dropped it, once it may not.
+async fn while_leader<T>(
+    leadership: watch::Receiver<Leadership>,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let (mut work, mut lost) = (pin!(work), pin!(lost(leadership.clone())));
+    poll_fn(|context| {
+        // The clock is read before every poll, because a process that was frozen wakes with its timers yet to fire.
+        if lost.as_mut().poll(context).is_ready() || !leadership.borrow().may_write() {
+            return Poll::Ready(None);
+        }
+        work.as_mut().poll(context).map(Some)
+    })
+    .await
+}
+
+async fn lost(mut leadership: watch::Receiver<Leadership>) {
+    loop {
+        let current = *leadership.borrow_and_update();
+        match current {
+            Leadership::Unelected => pending().await,
+            Leadership::LeaderUntil(deadline) if current.may_write() => tokio::select! {
+                () = sleep_until(deadline) => {}
+                Ok(()) = leadership.changed() => {}
+            },
+            Leadership::LeaderUntil(_) | Leadership::Follower => return,
+        }
+    }
+}

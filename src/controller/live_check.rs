@@ -1,0 +1,111 @@
+//! The live read that must agree with the policy store before anything is taken back.
+//!
+//! A store can lag: behind a silent watch, behind admission naming a new policy, or behind the CRD's deletion.
+
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
+
+use super::replica::Replica;
+use crate::{backoff, k8s, plan::Name};
+
+/// How long one read vouches for the store. A long batch is confirmed again when half of this has passed.
+const VALID_FOR: Duration = Duration::from_secs(2);
+/// A read that races with an edit disagrees once or twice, which is no cause for distrust.
+const FAILURES_TO_DISTRUST: u32 = 3;
+
+#[derive(Default)]
+pub struct LiveCheck {
+    state: Mutex<State>,
+    is_wanted: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    last_agreement: Option<Agreement>,
+    /// The nodes to reconcile once a read agrees.
+    waiting: BTreeSet<Name>,
+    is_reading: bool,
+}
+
+struct Agreement {
+    /// The revision of the stores when the read began.
+    revision: u64,
+    ended: Instant,
+}
+
+impl LiveCheck {
+    /// Whether a read that began at this revision of the stores or later has just agreed. If not, one is made, and
+    /// the node is reconciled again once it agrees.
+    pub fn confirms(&self, node: &Name, revision: u64) -> bool {
+        let mut state = self.state.lock();
+        let agreement = state.last_agreement.as_ref().filter(|agreement| agreement.revision >= revision);
+        let age = agreement.map_or(Duration::MAX, |agreement| agreement.ended.elapsed());
+        if age >= VALID_FOR {
+            state.waiting.insert(node.clone());
+        }
+        if age >= VALID_FOR / 2 && !state.is_reading {
+            state.is_reading = true;
+            self.is_wanted.notify_one();
+        }
+        age < VALID_FOR
+    }
+}
+
+/// Reads whenever a plan asks, and goes on until a read agrees.
+pub async fn run(replica: Arc<Replica>) -> Infallible {
+    let check = &replica.live_check;
+    loop {
+        check.is_wanted.notified().await;
+        let mut failures = 0;
+        let revision = loop {
+            let revision = replica.stores().revision;
+            let live = k8s::policies::read_live(&replica.api).await;
+            if live.is_ok_and(|live| replica.stores().policies().has_specs_of(&live)) {
+                break revision;
+            }
+            check.state.lock().last_agreement = None;
+            failures += 1;
+            if failures == FAILURES_TO_DISTRUST {
+                tracing::warn!(
+                    "a live read does not confirm the cached policies, so nothing is taken back until one does"
+                );
+                replica.update(|stores| stores.set_confirmed(false));
+            }
+            sleep(retry_after(failures)).await;
+        };
+        let agreed =
+            State { last_agreement: Some(Agreement { revision, ended: Instant::now() }), ..State::default() };
+        let waiting = std::mem::replace(&mut *check.state.lock(), agreed).waiting;
+        replica.update(|stores| stores.set_confirmed(true));
+        if let Some(term) = replica.term() {
+            waiting.iter().for_each(|node| term.trigger(&replica.stores(), node));
+        }
+    }
+}
+
+/// Waits until the store has all that the last leader acted on, and the holds that it wrote.
+pub async fn catch_up(replica: &Replica) {
+    let mut failures = 0;
+    loop {
+        let live = k8s::policies::read_live(&replica.api).await;
+        if live.is_ok_and(|live| replica.stores().policies().has_versions_of(&live)) {
+            return;
+        }
+        failures += 1;
+        if failures == FAILURES_TO_DISTRUST {
+            tracing::warn!(
+                "a live read does not confirm the cached policies, so nothing is written until one does"
+            );
+        }
+        sleep(retry_after(failures)).await;
+    }
+}
+
+fn retry_after(failures: u32) -> Duration {
+    backoff::exponential(failures, Duration::from_millis(200), Duration::from_secs(10))
+}

@@ -1,0 +1,132 @@
+//! What every replica has, leader or not: the stores, and the watches that feed them.
+
+use std::{
+    convert::Infallible,
+    future::poll_fn,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::core::PartialObjectMeta;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    Options,
+    live_check::LiveCheck,
+    status_writer::StatusTimer,
+    stores::{Changes, Stores, WatchEvent},
+    term::Term,
+};
+use crate::{
+    k8s::{
+        ApiClient, ApiError, objects,
+        watch::{Target, watch, watch_one},
+    },
+    plan::Policies,
+    policy::CRD_NAME,
+};
+
+/// How many waiting events are applied before planning, so that policies applied together are planned together.
+const BATCH: usize = 100;
+
+pub struct Replica {
+    pub api: ApiClient,
+    pub live_check: LiveCheck,
+    pub status_timer: StatusTimer,
+    /// Take this lock before any other, and never across an `await`.
+    stores: Mutex<Stores>,
+    published: watch::Sender<Option<Arc<Policies>>>,
+    /// It is weak so that the replica cannot keep a term alive once the lease is lost.
+    term: Mutex<Weak<Term>>,
+}
+
+impl Replica {
+    pub fn new(api: ApiClient, options: &Options, published: watch::Sender<Option<Arc<Policies>>>) -> Self {
+        Self {
+            stores: Mutex::new(Stores::new(&api, options)),
+            api,
+            live_check: LiveCheck::default(),
+            status_timer: StatusTimer::default(),
+            published,
+            term: Mutex::default(),
+        }
+    }
+
+    /// For reading. Change the stores through [`Self::update`].
+    pub fn stores(&self) -> MutexGuard<'_, Stores> {
+        self.stores.lock()
+    }
+
+    /// The current term, if this replica leads.
+    pub fn term(&self) -> Option<Arc<Term>> {
+        self.term.lock().upgrade()
+    }
+
+    /// Shows a new term all that is in the stores, and from then on every change.
+    pub fn attach(&self, term: &Arc<Term>) {
+        let stores = self.stores();
+        *self.term.lock() = Arc::downgrade(term);
+        term.on_changes(&stores, &stores.everything());
+    }
+
+    /// Changes the stores, and plans again the nodes that this can affect. The term hears of it under the same lock,
+    /// so a reconcile never sees new policies with old permits.
+    pub fn update(&self, change: impl FnOnce(&mut Stores)) {
+        let mut stores = self.stores();
+        change(&mut stores);
+        let Some(changes) = stores.replan() else { return };
+        if let Some(term) = self.term() {
+            term.on_changes(&stores, &changes);
+        }
+        self.publish(&stores, &changes);
+    }
+
+    fn publish(&self, stores: &Stores, changes: &Changes) {
+        if changes.policies_differ {
+            self.published.send_replace(Some(stores.current_policies().clone()));
+            self.status_timer.hurry();
+        } else if changes.may_show_in_status() {
+            self.status_timer.touch();
+        }
+    }
+
+    pub fn open_watches(&self) -> Result<BoxStream<'static, WatchEvent>, ApiError> {
+        let nodes = watch(&self.api, Target::all("nodes"))?.events;
+        let policies = watch(&self.api, Target::all("nodetaintpolicies"))?.events;
+        let crds = Target::<PartialObjectMeta<CustomResourceDefinition>>::all("customresourcedefinitions");
+        let crd = watch_one(&self.api, crds, CRD_NAME)?.events;
+        let all = stream::select_all([
+            nodes.map(|event| WatchEvent::Node(Box::new(event))).boxed(),
+            policies.map(|event| WatchEvent::Policy(Box::new(event))).boxed(),
+            crd.map(|crd| WatchEvent::Crd(crd.and_then(|crd| objects::lasting_uid(crd.metadata)))).boxed(),
+        ]);
+        Ok(all.boxed())
+    }
+
+    pub async fn feed_stores(self: Arc<Self>, events: BoxStream<'static, WatchEvent>) -> Infallible {
+        let mut batches = events.ready_chunks(BATCH);
+        loop {
+            // The live check changes the stores too, and may set a timer that this loop has not seen.
+            let at_the_latest = Instant::now() + Duration::from_secs(5);
+            let next_change = self.stores().next_change().map_or(at_the_latest, |at| at.min(at_the_latest));
+            tokio::select! {
+                Some(batch) = batches.next() => {
+                    self.update(|stores| batch.into_iter().for_each(|event| stores.apply(event)));
+                }
+                node = poll_fn(|context| self.stores().daemon_sets.poll_changed_node(context)) => {
+                    self.update(|stores| stores.nodes.mark_changed(&node));
+                }
+                () = sleep_until(next_change) => self.update(|_| {}),
+            }
+        }
+    }
+}

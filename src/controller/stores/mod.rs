@@ -1,0 +1,197 @@
+//! What a replica knows of the cluster, and a summary of each node's plan.
+//!
+//! A node is planned here whenever it or a policy that concerns it changes, with no permits. That plan is never
+//! written. It tells status how the node stands, the rollouts what it requests, and the triggers whether it needs a
+//! reconcile. A write reaches the stores only through the watch, so they never show what was merely intended.
+
+mod daemon_sets;
+mod near_misses;
+mod nodes;
+mod policies;
+mod policy_watch;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use daemon_sets::DaemonSetReadiness;
+use kube::runtime::watcher::Event;
+use near_misses::NearMisses;
+use nodes::NodeStore;
+pub use nodes::{NodeChange, Priority, TrackedNode};
+pub use policies::{PolicyStore, Stored};
+use policy_watch::{PolicyDiff, PolicyWatch};
+use tokio::time::Instant;
+
+use super::Options;
+use crate::{
+    k8s::{ApiClient, objects},
+    plan::{self, Inputs, Name, Policies, RolloutPhases},
+    telemetry::metrics::Metrics,
+};
+
+pub enum WatchEvent {
+    Node(Box<Event<objects::Node>>),
+    Policy(Box<Event<objects::StoredPolicy>>),
+    /// The CRD's uid, unless it is missing or being deleted.
+    Crd(Option<String>),
+}
+
+/// What one update did to the stores.
+#[derive(Default)]
+pub struct Changes {
+    /// The policies that were stored anew or deleted, even if only their status changed.
+    pub policies: BTreeSet<Name>,
+    /// Whether the planner sees other policies than before.
+    pub policies_differ: bool,
+    pub nodes: Vec<(Name, NodeChange)>,
+}
+
+impl Changes {
+    pub fn may_show_in_status(&self) -> bool {
+        !self.policies.is_empty() || self.nodes.iter().any(|(_, change)| *change != NodeChange::NewVersion)
+    }
+}
+
+pub struct Stores {
+    pub nodes: NodeStore,
+    pub daemon_sets: DaemonSetReadiness,
+    near_misses: NearMisses,
+    policy_watch: PolicyWatch,
+    /// Counts updates, to tell whether a live read began before or after a plan was made.
+    pub revision: u64,
+    stuck_after: Duration,
+    metrics: Arc<Metrics>,
+}
+
+impl Stores {
+    pub fn new(api: &ApiClient, options: &Options) -> Self {
+        Self {
+            nodes: NodeStore::new(),
+            daemon_sets: DaemonSetReadiness::new(api.clone()),
+            near_misses: NearMisses::default(),
+            policy_watch: PolicyWatch::new(options.orphan_grace),
+            revision: 0,
+            stuck_after: options.stuck_after,
+            metrics: api.metrics.clone(),
+        }
+    }
+
+    pub fn policies(&self) -> &PolicyStore {
+        &self.policy_watch.store
+    }
+
+    /// The policies as the planner sees them.
+    pub fn current_policies(&self) -> &Arc<Policies> {
+        &self.policy_watch.current
+    }
+
+    /// While live reads do not confirm the store, plans take nothing back, so the rest of each need not wait.
+    pub fn set_confirmed(&mut self, is_confirmed: bool) {
+        self.policy_watch.set_confirmed(is_confirmed);
+    }
+
+    /// Forgets the long-deleted policies that no node names.
+    pub fn forget_deleted_policies(&mut self, is_named: impl Fn(&str) -> bool) {
+        self.policy_watch.store.forget(is_named, Instant::now());
+    }
+
+    /// Makes sure that [`Self::near_miss`] has an answer for each policy that selects no node.
+    pub fn find_near_misses(&mut self, selects_nothing: impl Fn(&str) -> bool) {
+        let live = self.policy_watch.current.live.values();
+        let policies = live.filter(|policy| selects_nothing(&policy.name)).collect();
+        self.near_misses.cover(policies, || self.nodes.iter().map(|node| &node.object.node));
+    }
+
+    pub fn near_miss(&self, policy: &str) -> Option<&str> {
+        self.near_misses.get(policy)
+    }
+
+    pub fn apply(&mut self, event: WatchEvent) {
+        match event {
+            WatchEvent::Node(event) => self.nodes.apply(*event),
+            WatchEvent::Policy(event) => self.policy_watch.apply(*event),
+            WatchEvent::Crd(uid) => self.policy_watch.set_crd(uid),
+        }
+    }
+
+    pub fn inputs(&self, node: &TrackedNode, phases: RolloutPhases) -> Inputs {
+        Inputs {
+            found_right: node.summary.found_right.clone(),
+            ready_daemon_sets: self.daemon_sets.ready_on(node.name()),
+            phases,
+            stuck_in: node.age().map(|age| self.stuck_after.saturating_sub(age)),
+        }
+    }
+
+    /// When a plan next changes by time alone.
+    pub fn next_change(&self) -> Option<Instant> {
+        [self.policy_watch.next_change, self.nodes.next_timer()].into_iter().flatten().min()
+    }
+
+    /// Plans the nodes whose inputs have changed. It plans none until both stores have synced, since an unsynced
+    /// store reads as an empty cluster.
+    pub fn replan(&mut self) -> Option<Changes> {
+        if !self.policy_watch.is_synced || !self.nodes.is_synced {
+            return None;
+        }
+        let diff = self.policy_watch.refresh();
+        let is_first = self.revision == 0;
+        self.revision += 1;
+        if is_first {
+            let (nodes, policies) = (self.nodes.len(), self.current_policies().live.len());
+            tracing::info!(nodes, policies, "caches synced");
+        }
+        if let Some(diff) = &diff {
+            self.daemon_sets.follow(&self.policy_watch.current);
+            self.mark_affected_nodes(diff);
+        }
+
+        let mut nodes = Vec::new();
+        for (name, mark) in self.nodes.take_marks() {
+            let Some(node) = self.nodes.get(&name) else {
+                self.near_misses.forget_node(&name);
+                nodes.push((name, NodeChange::Gone));
+                continue;
+            };
+            if mark.is_recreated {
+                nodes.push((name.clone(), NodeChange::Gone));
+            }
+            if mark.node_changed {
+                self.near_misses.update_node(&node.object.node);
+            }
+            if !mark.needs_plan() {
+                nodes.push((name, NodeChange::NewVersion));
+                continue;
+            }
+            self.metrics.plans.inc();
+            let inputs = self.inputs(node, RolloutPhases::default());
+            let plan = plan::plan(self.current_policies(), &node.object.node, &inputs);
+            nodes.extend(self.nodes.summarize(&name, plan, mark, self.revision).map(|change| (name, change)));
+        }
+        let policies = std::mem::take(&mut self.policy_watch.touched);
+        Some(Changes { policies, policies_differ: diff.is_some() || is_first, nodes })
+    }
+
+    /// All that is stored, as if it had only just arrived.
+    pub fn everything(&self) -> Changes {
+        let replanned = NodeChange::Replanned { policy_edited: false, join_delay: None };
+        Changes {
+            policies: self.policies().stored().keys().cloned().collect(),
+            policies_differ: true,
+            nodes: self.nodes.iter().map(|node| (node.name().clone(), replanned)).collect(),
+        }
+    }
+
+    /// Marks the nodes that a change of policies can affect, and no others.
+    fn mark_affected_nodes(&mut self, diff: &PolicyDiff) {
+        let policies = &self.policy_watch.current;
+        let changed: Vec<_> = diff.names.iter().filter_map(|name| policies.get(name).ok()).collect();
+        self.nodes.mark_each(|node, mark| {
+            let summary = &node.summary;
+            let had_to_do_with_it = summary.policies.iter().any(|(policy, _)| diff.names.contains(policy));
+            mark.policy_edited |=
+                had_to_do_with_it || !changed.is_empty() && plan::concerns(&changed, &node.object.node);
+            mark.knowledge_changed |=
+                summary.reselects || diff.knowledge_changed && summary.rests_on_knowledge();
+        });
+    }
+}

@@ -1,0 +1,120 @@
+//! Feeds the policy store from its watch, and tells how the planner's view has changed.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use kube::runtime::watcher::Event;
+use tokio::time::Instant;
+
+use super::policies::{Deletion, PolicyStore};
+use crate::{
+    k8s::objects::{self, StoredPolicy},
+    plan::{Name, Policies},
+};
+
+pub struct PolicyWatch {
+    pub store: PolicyStore,
+    pub current: Arc<Policies>,
+    pub is_synced: bool,
+    /// The policies that had an event, until they are taken from here.
+    pub touched: BTreeSet<Name>,
+    /// When `current` goes out of date by time alone.
+    pub next_change: Option<Instant>,
+    /// A list takes effect whole, never page by page.
+    listing: Vec<StoredPolicy>,
+    is_confirmed: bool,
+    is_current_stale: bool,
+}
+
+/// How the planner's view differs from before.
+pub struct PolicyDiff {
+    pub names: BTreeSet<Name>,
+    /// What may be taken back has changed, for any policy.
+    pub knowledge_changed: bool,
+}
+
+impl PolicyWatch {
+    pub fn new(orphan_grace: Duration) -> Self {
+        Self {
+            store: PolicyStore::new(orphan_grace),
+            current: Arc::default(),
+            is_synced: false,
+            touched: BTreeSet::new(),
+            next_change: None,
+            listing: Vec::new(),
+            is_confirmed: true,
+            is_current_stale: true,
+        }
+    }
+
+    pub fn apply(&mut self, event: Event<StoredPolicy>) {
+        match event {
+            Event::Init => self.listing.clear(),
+            Event::InitApply(policy) => self.listing.push(policy),
+            Event::InitDone => {
+                let mut unlisted: BTreeSet<Name> = self.store.stored().keys().cloned().collect();
+                for policy in std::mem::take(&mut self.listing) {
+                    unlisted.remove(&objects::name(&policy.metadata));
+                    self.put(&policy);
+                }
+                unlisted.into_iter().for_each(|name| self.delete(name, Deletion::FoundByList));
+                self.is_synced = true;
+            }
+            Event::Apply(policy) => self.put(&policy),
+            Event::Delete(policy) => {
+                self.put(&policy);
+                self.delete(objects::name(&policy.metadata), Deletion::Watched);
+            }
+        }
+    }
+
+    pub fn set_crd(&mut self, uid: Option<String>) {
+        self.store.set_crd(uid, Instant::now());
+        self.is_current_stale = true;
+    }
+
+    pub fn set_confirmed(&mut self, is_confirmed: bool) {
+        self.is_current_stale |= self.is_confirmed != is_confirmed;
+        self.is_confirmed = is_confirmed;
+    }
+
+    /// Brings `current` up to date, and says how it has changed, if it has.
+    pub fn refresh(&mut self) -> Option<PolicyDiff> {
+        let now = Instant::now();
+        if !self.is_current_stale && self.next_change.is_none_or(|at| now < at) {
+            return None;
+        }
+        self.is_current_stale = false;
+        self.next_change = self.store.next_change(now);
+        let old = std::mem::replace(&mut self.current, Arc::new(self.store.snapshot(self.is_confirmed, now)));
+        let diff = PolicyDiff::between(&old, &self.current);
+        (diff.knowledge_changed || !diff.names.is_empty()).then_some(diff)
+    }
+
+    fn put(&mut self, policy: &StoredPolicy) {
+        self.is_current_stale |= self.store.put(policy, Instant::now());
+        self.touched.insert(objects::name(&policy.metadata));
+    }
+
+    fn delete(&mut self, name: Name, deletion: Deletion) {
+        self.store.delete(&name, deletion, Instant::now());
+        self.is_current_stale = true;
+        self.touched.insert(name);
+    }
+}
+
+impl PolicyDiff {
+    fn between(old: &Policies, new: &Policies) -> Self {
+        let is_same = |name: &Name| match (old.get(name), new.get(name)) {
+            // A policy is decoded once for each revision, so the same address means the same revision.
+            (Ok(old), Ok(new)) => std::ptr::eq(old, new),
+            (was, is) => was == is && old.remembered.contains_key(name) == new.remembered.contains_key(name),
+        };
+        let all_names = [old, new].into_iter().flat_map(|policies| {
+            policies.live.keys().chain(policies.missing.keys()).chain(policies.remembered.keys())
+        });
+        Self {
+            names: all_names.filter(|name| !is_same(name)).cloned().collect(),
+            knowledge_changed: old.orphans != new.orphans || old.complete != new.complete,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! One policy's drain of one node.
+//!
+//! ```text
+//! Uncounted ── has pods ──▶ Waiting ── its turn, and a pod may go ──▶ Draining ── pods gone ──▶ Clear
+//!     │                       ▲  ▲                                       │                      ▲  │
+//!     │                       │  └──────── every eviction is refused ────┘                      │  │ its permit
+//!     └── nothing to evict ───│─────────────────────────────────────────────────────────────────┤  ▼ expired
+//!                             └──────────────────── pods have landed ───────────────────────── Rechecking
+//! ```
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{
+    backoff,
+    plan::{Name, PendingNoExecute, RolloutPhase, pods::NoExecuteTaint},
+    rollout::{DrainAttempt, DrainResult, EvictionEstimate, permits::Ruling},
+};
+
+/// How long a closed node keeps its place while every eviction is refused. A budget often reopens within seconds.
+const REFUSED_FOR_AT_MOST: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Uncounted,
+    Waiting,
+    Draining {
+        last_progress: Instant,
+    },
+    /// It has nothing to evict, and got a permit, which may have expired since.
+    Clear,
+    /// The node's own pods are being read.
+    Rechecking,
+}
+
+pub struct Job {
+    /// One for each of the policy's taints that the node lacks. There is at least one.
+    pub requests: Vec<PendingNoExecute>,
+    pub stage: Stage,
+    /// A reading of pods that began before this says nothing about the job.
+    pub since: Instant,
+    /// The id of the attempt under way, and when it began.
+    pub attempt: Option<(u64, Instant)>,
+    pub next_attempt: Instant,
+    /// How often in a row it has had to give up its place.
+    pub refusals: u32,
+    pub original_pods: Option<BTreeSet<String>>,
+    pub leaving: Option<String>,
+    pub obstacle: Option<String>,
+}
+
+impl Job {
+    pub fn new(requests: Vec<PendingNoExecute>, now: Instant) -> Self {
+        Self {
+            requests,
+            stage: Stage::Uncounted,
+            since: now,
+            attempt: None,
+            next_attempt: now,
+            refusals: 0,
+            original_pods: None,
+            leaving: None,
+            obstacle: None,
+        }
+    }
+
+    pub fn taints(&self) -> Vec<&NoExecuteTaint> {
+        self.requests.iter().map(|request| &request.taint).collect()
+    }
+
+    /// Whether the node's record shows it closed. This is all of a drain that must outlive the process.
+    pub fn is_closed(&self) -> bool {
+        self.requests.iter().any(|request| request.node_is_closed)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.requests.iter().any(|request| request.node_is_paused)
+    }
+
+    /// Whether it counts against `maxUnavailable`.
+    pub fn has_place(&self) -> bool {
+        self.is_closed() || self.attempt.is_some() || matches!(self.stage, Stage::Draining { .. })
+    }
+
+    /// Its phase, unless it has a valid permit.
+    pub fn phase(&self) -> RolloutPhase {
+        match self.stage {
+            Stage::Uncounted | Stage::Clear | Stage::Rechecking => RolloutPhase::Undecided,
+            Stage::Waiting => RolloutPhase::Waiting,
+            Stage::Draining { .. } => RolloutPhase::Closed,
+        }
+    }
+
+    pub fn include_in(&self, node: &Name, estimate: &mut EvictionEstimate) {
+        self.requests.iter().for_each(|request| estimate.include(node, &request.taint));
+    }
+
+    /// Takes a reading of the node's pods, unless that was made for an earlier job.
+    pub fn on_count(&mut self, node: &Name, estimate: &EvictionEstimate, now: Instant) -> Vec<Ruling> {
+        let Some(impact) = estimate.nodes.get(node) else { return Vec::new() };
+        if self.since > estimate.as_of || !self.taints().iter().all(|taint| impact.covers(taint)) {
+            return Vec::new();
+        }
+        if estimate.pods_unknown.is_none() && !impact.needs_draining(&self.taints()) {
+            return self.clear(node, estimate.as_of);
+        }
+        if self.stage == Stage::Waiting {
+            return Vec::new();
+        }
+        self.stage = if self.is_closed() { Stage::Draining { last_progress: now } } else { Stage::Waiting };
+        self.requests.iter().map(|request| Ruling::deny(node, request)).collect()
+    }
+
+    /// Moves on from the result of an attempt that did not find the node clear.
+    pub fn on_unfinished_attempt(&mut self, attempt: &DrainAttempt, result: DrainResult, now: Instant) {
+        let is_for_real = !attempt.dry_run;
+        match self.stage {
+            // The dry run found that a pod may go, or that one is going already.
+            Stage::Waiting if result.evicted || result.obstacle.is_none() => {
+                self.stage = Stage::Draining { last_progress: now };
+            }
+            Stage::Draining { .. } if is_for_real && result.evicted => {
+                self.stage = Stage::Draining { last_progress: now };
+                self.refusals = 0;
+                self.look_again_soon(now, now);
+            }
+            Stage::Draining { last_progress } if result.leaving.is_some() => {
+                self.look_again_soon(last_progress, now);
+            }
+            Stage::Draining { last_progress } if is_for_real && now < last_progress + REFUSED_FOR_AT_MOST => {
+                self.look_again_soon(last_progress, now);
+            }
+            _ => self.give_up_place(now),
+        }
+        if is_for_real && self.stage != Stage::Waiting && !result.pods.is_empty() {
+            self.original_pods.get_or_insert(result.pods);
+        }
+        self.leaving = result.leaving;
+        self.obstacle = result.obstacle;
+    }
+
+    pub fn clear(&mut self, node: &Name, as_of: Instant) -> Vec<Ruling> {
+        self.stage = Stage::Clear;
+        self.leaving = None;
+        self.obstacle = None;
+        self.requests.iter().map(|request| Ruling::permit(node, request, as_of)).collect()
+    }
+
+    pub fn give_up_place(&mut self, now: Instant) {
+        self.stage = Stage::Waiting;
+        self.original_pods = None;
+        self.refusals = self.refusals.saturating_add(1);
+        self.next_attempt =
+            now + backoff::exponential(self.refusals, Duration::from_secs(1), Duration::from_secs(30));
+    }
+
+    /// The longer nothing has happened, the less often the node is looked at.
+    fn look_again_soon(&mut self, last_progress: Instant, now: Instant) {
+        let wait = now.saturating_duration_since(last_progress) / 5;
+        self.next_attempt = now + wait.clamp(Duration::from_millis(200), Duration::from_secs(3));
+    }
+}

@@ -1,0 +1,70 @@
+//! One request of a policy that has no `rollout`, on its way to a permit or a hold.
+//!
+//! ```text
+//!        ┌──────────── decided again from time to time ────────────┐
+//!        ▼                                                         │
+//!      Open ──┬── pods counted, and it is sweeping ───────────▶ Counted
+//!        ▲    └── it is small, or counted and not sweeping ───▶ Allowed
+//!        │                                                       │  ▲
+//!        │ the node has gained pods            its permit expired ▼  │ it is still not sweeping
+//!        └─────────────────────────────────────── Rechecking ─▶ Rechecked
+//! ```
+
+use tokio::time::Instant;
+
+use crate::{plan::PendingNoExecute, rollout::estimate::NodeImpact};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Open,
+    /// It was counted and got no permit. It adds nothing to other changes, so that it holds up none of them.
+    Counted,
+    /// It got a permit, which may have expired since.
+    Allowed,
+    /// The node's own pods are being read.
+    Rechecking,
+    /// At this time the node's own pods showed nothing that the last count had not.
+    Rechecked(Instant),
+}
+
+pub struct Ticket {
+    pub request: PendingNoExecute,
+    pub stage: Stage,
+    /// A reading of pods that began before this says nothing about the ticket.
+    pub since: Instant,
+    /// It is a repair on a node that was never paused meanwhile, so few pods can have landed there.
+    pub is_prompt_repair: bool,
+    /// It is held only until it is decided again: it is a repair, or pods could not be listed.
+    pub is_held_for_now: bool,
+}
+
+impl Ticket {
+    pub fn enter(&mut self, stage: Stage, now: Instant) {
+        self.stage = stage;
+        self.since = now;
+    }
+
+    /// Whether its taint may yet go on: it has a permit, or may get one.
+    pub fn is_pending(&self) -> bool {
+        self.stage != Stage::Counted && !self.request.node_is_paused
+    }
+
+    /// Whether it waits for a ruling.
+    pub fn is_undecided(&self) -> bool {
+        matches!(self.stage, Stage::Open | Stage::Rechecked(_)) && !self.request.node_is_paused
+    }
+}
+
+#[derive(Default)]
+pub struct WaitingNode {
+    pub tickets: Vec<Ticket>,
+    /// It has been paused since it last had all its taints.
+    pub was_paused: bool,
+    /// Its pods, as last read.
+    pub impact: NodeImpact,
+}
+
+/// Whether the ticket's taint evicts any pod, as far as the impact tells.
+pub fn evicts(impact: &NodeImpact, ticket: &Ticket) -> bool {
+    impact.evicted_by(&[&ticket.request.taint]) > 0
+}

@@ -1,0 +1,176 @@
+use std::time::Duration;
+
+use super::world::World;
+use crate::{
+    plan::RolloutPhase,
+    policy::{Status, StoredHold},
+    status::describe_hold,
+};
+
+fn held(world: &World) -> Vec<String> {
+    world.rollouts.holds().into_keys().map(|policy| policy.to_string()).collect()
+}
+
+#[test]
+fn the_hold_needs_more_than_five_nodes_and_more_than_half() {
+    for (cluster, selected, occupied, is_held) in
+        [(5, 5, 5, false), (6, 6, 6, true), (12, 6, 12, false), (12, 7, 12, true), (12, 12, 6, false)]
+    {
+        let mut world = World::new(cluster, occupied);
+        world.declare("p", 0..selected, None);
+        world.run_for(1000);
+        assert_eq!(world.tainted("p").len(), if is_held { 0 } else { selected }, "{selected} of {cluster}");
+    }
+}
+
+#[test]
+fn policies_are_counted_together_and_a_held_one_holds_up_no_other() {
+    let mut world = World::new(10, 10);
+    world.declare("a", 0..4, None);
+    world.run_for(400);
+    world.declare("b", 4..8, None);
+    world.run_for(1000);
+    let message = describe_hold(&world.rollouts.holds()["a"]);
+    assert!(message.contains("4 pods on 4 nodes, and with other policies on 8"), "{message}");
+
+    world.declare("c", 8..9, None);
+    world.policies.get_mut("b").unwrap().nodes = 4..10;
+    world.announce();
+    world.run_for(1000);
+    assert_eq!((world.tainted("c"), world.tainted("b")), (vec![8], vec![]));
+    world.change_leader();
+    world.run_for(60_000);
+    assert_eq!(held(&world), ["a", "b"]);
+}
+
+#[test]
+fn a_hold_ends_with_an_edit_or_its_last_node_but_not_with_a_pause() {
+    let mut world = World::new(8, 8);
+    world.declare("p", 0..8, None);
+    world.run_for(1000);
+    world.pause("p", true);
+    world.change_leader();
+    world.policies.get_mut("p").unwrap().nodes = 0..1;
+    world.run_for(1000);
+    world.nodes[0].is_paused = true;
+    world.pause("p", false);
+    world.run_for(1000);
+    world.nodes[0].is_paused = false;
+    world.announce();
+    world.run_for(1000);
+    assert_eq!((held(&world).len(), world.tainted("p")), (1, vec![]));
+
+    world.policies.get_mut("p").unwrap().nodes = 0..0;
+    world.announce();
+    world.run_for(100);
+    assert_eq!(held(&world), [""; 0]);
+
+    world.declare("q", 0..8, None);
+    world.run_for(1000);
+    world.declare("q", 0..2, None);
+    world.run_for(1000);
+    assert_eq!((held(&world).len(), world.tainted("q")), (0, vec![0, 1]));
+}
+
+/// Eight nodes with a pod, which have had the taint of `p`.
+fn tainted_before() -> World {
+    let mut world = World::new(8, 0);
+    world.declare("p", 0..8, None);
+    world.run_for(1000);
+    world.nodes.iter_mut().for_each(|node| node.has_pod = true);
+    world
+}
+
+#[test]
+fn a_repair_goes_at_once_unless_its_node_was_paused() {
+    for (is_paused, repaired) in [(false, 8), (true, 0)] {
+        let mut world = tainted_before();
+        for node in 0..8 {
+            world.nodes[node].taints.clear();
+            for is_paused in [is_paused, false] {
+                world.nodes[node].is_paused = is_paused;
+                world.replan(node, None);
+            }
+            world.run_for(0);
+        }
+        world.run_for(1000);
+        assert_eq!(world.tainted("p").len(), repaired);
+    }
+}
+
+#[test]
+fn a_sweeping_repair_is_decided_again_and_needs_no_edit() {
+    let mut world = tainted_before();
+    world.nodes.iter_mut().for_each(|node| node.taints.clear());
+    world.announce();
+    world.run_for(1000);
+    assert!(world.rollouts.holds()["p"].stored.temporary && world.tainted("p").is_empty());
+    world.nodes[..4].iter_mut().for_each(|node| node.has_pod = false);
+    world.run_for(28_000);
+    assert_eq!(world.tainted("p"), [0; 0]);
+    world.run_for(1000);
+    assert_eq!((world.tainted("p").len(), held(&world).len()), (8, 0));
+}
+
+#[test]
+fn a_list_that_takes_longer_than_a_permit_lasts_is_followed_by_each_nodes_own() {
+    let mut world = World::new(12, 3);
+    world.declare("p", 0..12, None);
+    world.now += Duration::from_secs(1);
+    world.tick_if_due();
+    world.now += Duration::from_secs(30);
+    world.answer_one();
+    assert_eq!(world.phases(0)[0].1, RolloutPhase::Undecided);
+    world.run_for(100);
+    assert_eq!((world.tainted("p").len(), world.whole_counts, world.own_counts), (12, 1, 12));
+}
+
+#[test]
+fn a_joining_node_gets_a_held_taint_only_while_it_is_still_empty() {
+    let mut world = World::new(10, 8);
+    world.declare("p", 0..8, None);
+    world.run_for(1000);
+    world.policies.get_mut("p").unwrap().nodes = 0..10;
+    for node in [8, 9] {
+        world.nodes[node].refuses_writes = true;
+        world.replan(node, Some(Duration::ZERO));
+    }
+    world.run_for(2000);
+    world.nodes[9].has_pod = true;
+    world.nodes.iter_mut().for_each(|node| node.refuses_writes = false);
+    world.run_for(2000);
+    assert_eq!(world.tainted("p"), [8]);
+}
+
+#[test]
+fn the_condition_that_release_0_1_0_wrote_is_read_as_a_hold() {
+    // These are its words, and not today's.
+    let counted = "NoExecute is held, because it would evict 8 pods on 8 nodes. To proceed, add to the spec";
+    let uncounted = "NoExecute is held, because it may evict pods on 8 nodes. To proceed, add to the spec";
+    let hold_at = |message: &str, generation| {
+        let stalled = serde_json::json!({
+            "type": "Stalled", "status": "True", "reason": "RolloutRequired", "message": message,
+            "observedGeneration": 1, "lastTransitionTime": "2026-01-01T00:00:00Z",
+        });
+        serde_json::from_value::<Status>(serde_json::json!({"conditions": [stalled]}))
+            .unwrap()
+            .hold_at(generation)
+    };
+    assert_eq!(hold_at(counted, 2), None);
+    for (message, tainted) in [(counted, 0), (uncounted, 2)] {
+        let mut world = World::new(8, 8);
+        world.declare("p", 0..2, None);
+        world.policies.get_mut("p").unwrap().stored_hold = hold_at(message, 1);
+        world.announce();
+        world.run_for(1000);
+        assert_eq!(world.tainted("p").len(), tainted, "{message}");
+    }
+
+    // Under that release's CRD, today's words are all that is stored.
+    let mut world = World::new(8, 8);
+    world.can_list_pods = false;
+    world.declare("p", 0..8, None);
+    world.run_for(1000);
+    let temporary = StoredHold { generation: 1, taints: Vec::new(), temporary: true };
+    assert_eq!(hold_at(&describe_hold(&world.rollouts.holds()["p"]), 1), Some(temporary));
+}
