@@ -181,12 +181,12 @@ async fn a_budget_of_zero_blocks_its_node_alone_until_it_is_lifted() {
     cluster.with_kubelets(POD_DELAY, story).await;
 }
 
-async fn add_pod(cluster: &Cluster, name: &str, node: &str) {
+pub async fn add_pod(cluster: &Cluster, name: &str, node: &str) {
     let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}]});
     cluster.create(PODS, &json!({"metadata": {"name": name}, "spec": spec})).await;
 }
 
-async fn leaving_pods(cluster: &Cluster) -> String {
+pub async fn leaving_pods(cluster: &Cluster) -> String {
     let pods = cluster.list(PODS).await;
     let leaving = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string());
     leaving.map(|pod| pod["metadata"]["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")

@@ -18,6 +18,7 @@ mod scale;
 mod startup;
 mod status;
 mod stories;
+mod upgrade;
 mod webhook;
 
 use std::path::{Path, PathBuf};
