@@ -183,7 +183,7 @@ impl Status {
         if let Some(hold) = self.hold.as_ref().filter(|hold| hold.generation == generation) {
             return Some(hold.clone());
         }
-        // Release 0.1.0 stored a hold only as this condition, and its CRD prunes `hold`. Its message had these words
+        // The first release stored a hold only as this condition, and its CRD prunes `hold`. Its message had these words
         // while pods could not be listed.
         let stalled = self.condition("Stalled")?;
         let is_held = stalled.reason == ReadyReason::RolloutRequired.as_str()

@@ -39,7 +39,7 @@ pub enum Spec {
 /// The holds that last until the spec changes or no node waits. They are what `status.hold` stores.
 #[derive(Default)]
 struct LastingHolds {
-    /// A hold from release 0.1.0 names no taint, until a count has shown which ones evict.
+    /// A hold from the first release names no taint, until a count has shown which ones evict.
     taints: BTreeMap<Name, BTreeSet<NoExecuteTaint>>,
 }
 

@@ -143,7 +143,7 @@ fn a_joining_node_gets_a_held_taint_only_while_it_is_still_empty() {
 }
 
 #[test]
-fn the_condition_that_release_0_1_0_wrote_is_read_as_a_hold() {
+fn the_condition_that_the_first_release_wrote_is_read_as_a_hold() {
     // These are its words, and not today's.
     let counted = "NoExecute is held, because it would evict 8 pods on 8 nodes. To proceed, add to the spec";
     let uncounted = "NoExecute is held, because it may evict pods on 8 nodes. To proceed, add to the spec";
