@@ -591,7 +591,8 @@ spec:
               hold:
                 description: >-
                   The NoExecute taints that are kept off running nodes, because putting them on
-                  would be sweeping. It is present only while there are any.
+                  would be sweeping. It is present until the hold ends, even while the policy is
+                  paused.
                 nullable: true
                 properties:
                   generation:

@@ -68,7 +68,10 @@ pub async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, Patch
 /// Says when to try again after a patch that was not applied.
 pub fn error_policy(node: Arc<Node>, error: &PatchError, term: Arc<Term>) -> Action {
     let name = &node.node.name;
+    let current_uid = term.replica.stores().nodes.get(name).map(|it| it.object.metadata.uid.clone());
     match error {
+        // The node was deleted meanwhile. One that has taken its name starts with no back-off.
+        _ if current_uid.as_ref() != Some(&node.metadata.uid) => Action::await_change(),
         // The watch is about to bring the newer version, which triggers the node, or its deletion.
         PatchError::Conflict | PatchError::Gone => Action::await_change(),
         PatchError::Refused(_) | PatchError::Failed(_) => {
@@ -97,11 +100,10 @@ struct Gathered {
 fn gather(name: &Name, term: &Term) -> Option<Gathered> {
     let stores = term.replica.stores();
     let node = stores.nodes.get(name).filter(|node| !term.backoffs.is_version_used(&node.object))?;
-    term.rollouts.send(Event::Reconciling(name.clone()));
     Some(Gathered {
         node: node.object.clone(),
         policies: stores.current_policies().clone(),
-        inputs: stores.inputs(node, term.rollouts.phases(name)),
+        inputs: stores.inputs(node, term.rollouts.begin_reconcile(name)),
         revision: node.summary.revision,
     })
 }

@@ -61,7 +61,7 @@ impl Replica {
         }
     }
 
-    /// For reading. Change the stores through [`Self::update`].
+    /// Whatever a plan reads must be changed through [`Self::update`] instead, which plans again.
     pub fn stores(&self) -> MutexGuard<'_, Stores> {
         self.stores.lock()
     }

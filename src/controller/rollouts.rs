@@ -24,8 +24,9 @@ use crate::{
     rollout::{Command, DrainAttempt, Event, EvictionEstimate, Rollouts},
 };
 
-/// How many nodes' own pods are read at a time, when many permits have expired together.
-const OWN_COUNTS_AT_ONCE: usize = 8;
+/// How many nodes' own pods are read at a time, when many permits have expired together. An older API server
+/// reads all pods from etcd for each, so they are few.
+const OWN_COUNTS_AT_ONCE: usize = 4;
 
 pub struct RolloutRunner {
     machine: Mutex<Rollouts>,
@@ -53,14 +54,22 @@ impl RolloutRunner {
         self.machine.lock()
     }
 
-    pub fn phases(&self, node: &str) -> RolloutPhases {
-        self.machine().phases(node, Instant::now())
+    /// Renews the node's expired permits, or begins to, and gives the phase of each of its requests. Both are as of one
+    /// moment, or a permit could expire in between and nothing would renew it.
+    pub fn begin_reconcile(&self, node: &Name) -> RolloutPhases {
+        let now = Instant::now();
+        self.send_at(Event::Reconciling(node.clone()), now);
+        self.machine().phases(node, now)
     }
 
     pub fn send(&self, event: Event) {
+        self.send_at(event, Instant::now());
+    }
+
+    fn send_at(&self, event: Event, now: Instant) {
         let mut machine = self.machine();
         let next_tick = machine.next_tick();
-        for command in machine.handle(event, Instant::now()) {
+        for command in machine.handle(event, now) {
             // This fails only at shutdown, when nothing more is to be carried out.
             let _ = self.commands.send(command);
         }
@@ -151,12 +160,10 @@ impl RolloutRunner {
         let _turn = self.own_counts.acquire().await;
         // The wait for a turn must not use up the permit's lifetime.
         estimate.as_of = Instant::now();
-        for node in estimate.nodes() {
-            match pods::list_cached(&term.replica.api, &node).await {
-                Ok(pods) => pods.iter().for_each(|pod| estimate.count(pod)),
-                Err(error) => estimate.pods_unknown = Some(error.advice),
-            }
-        }
+        // A cached list would be cheaper, but cannot show that no pod has landed.
+        let nodes = estimate.nodes();
+        let result = pods::for_each_on(&term.replica.api, &nodes, |pod| estimate.count(&pod.pod)).await;
+        estimate.pods_unknown = result.err().map(|error| error.advice);
         Event::OwnPodsCounted(estimate)
     }
 }

@@ -57,6 +57,7 @@ impl Term {
                         requests: Vec::new(),
                         joining_age: None,
                     });
+                    self.rollouts.send(Event::Sidelined(name.clone(), Vec::new()));
                     self.backoffs.forget(name);
                 }
                 // A heartbeat matters only to a node whose last patch used up the version before it.
@@ -82,6 +83,7 @@ impl Term {
         let (name, requests) = (node.name(), node.summary.requests.to_vec());
         let joining_age = node.age().filter(|_| node.is_joining);
         self.rollouts.send(Event::Requests { node: name.clone(), requests, joining_age });
+        self.rollouts.send(Event::Sidelined(name.clone(), node.summary.sidelined.to_vec()));
         self.backoffs.saw_version(&node.object);
         if node.summary.needs_reconcile() {
             self.trigger(stores, name);

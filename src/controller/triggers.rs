@@ -31,7 +31,7 @@ impl Lane {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum TriggerStage {
     Waiting(Lane),
     /// It has a slot, and kube-runtime has been told.
     Sent(Lane),
@@ -50,7 +50,7 @@ struct LaneState {
 
 struct Lanes {
     lanes: BTreeMap<Lane, LaneState>,
-    stages: BTreeMap<Name, Stage>,
+    stages: BTreeMap<Name, TriggerStage>,
     to_runtime: UnboundedSender<Name>,
     queue_depth: Gauge,
 }
@@ -81,8 +81,8 @@ impl Triggers {
     pub fn start(&self, node: &Name) -> Option<Slot> {
         let mut lanes = self.0.lock();
         let stage = lanes.stages.get_mut(node)?;
-        let Stage::Sent(lane) = *stage else { return None };
-        *stage = Stage::Running { again: None };
+        let TriggerStage::Sent(lane) = *stage else { return None };
+        *stage = TriggerStage::Running { again: None };
         Some(Slot { lanes: self.0.clone(), node: node.clone(), lane })
     }
 }
@@ -91,15 +91,15 @@ impl Lanes {
     fn push(&mut self, node: &Name, lane: Lane) {
         match self.stages.get_mut(node) {
             // Its reconcile has yet to read the stores, so it will see whatever this trigger is about.
-            Some(Stage::Sent(_)) => return,
-            Some(Stage::Waiting(current)) if *current <= lane => return,
-            Some(Stage::Running { again }) => {
+            Some(TriggerStage::Sent(_)) => return,
+            Some(TriggerStage::Waiting(current)) if *current <= lane => return,
+            Some(TriggerStage::Running { again }) => {
                 *again = Some(again.map_or(lane, |other| other.min(lane)));
                 return;
             }
-            Some(Stage::Waiting(current)) => *current = lane,
+            Some(TriggerStage::Waiting(current)) => *current = lane,
             None => {
-                self.stages.insert(node.clone(), Stage::Waiting(lane));
+                self.stages.insert(node.clone(), TriggerStage::Waiting(lane));
                 self.queue_depth.inc();
             }
         }
@@ -112,8 +112,10 @@ impl Lanes {
         while state.slots_in_use < lane.concurrency()
             && let Some(node) = state.queue.pop_front()
         {
-            if let Some(stage) = self.stages.get_mut(&node).filter(|stage| **stage == Stage::Waiting(lane)) {
-                *stage = Stage::Sent(lane);
+            if let Some(stage) =
+                self.stages.get_mut(&node).filter(|stage| **stage == TriggerStage::Waiting(lane))
+            {
+                *stage = TriggerStage::Sent(lane);
                 state.slots_in_use += 1;
                 self.queue_depth.dec();
                 // This fails only while the term is ending.
@@ -127,7 +129,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let mut lanes = self.lanes.lock();
         lanes.lanes.entry(self.lane).or_default().slots_in_use -= 1;
-        if let Some(Stage::Running { again: Some(lane) }) = lanes.stages.remove(&self.node) {
+        if let Some(TriggerStage::Running { again: Some(lane) }) = lanes.stages.remove(&self.node) {
             lanes.push(&self.node, lane);
         }
         lanes.fill_slots(self.lane);

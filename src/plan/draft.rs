@@ -21,7 +21,7 @@ pub struct Draft<'a> {
     pub inputs: &'a Inputs,
     /// The labels as selectors see them once the decisions so far are carried out.
     view: View<'a>,
-    selected: Vec<&'a Policy>,
+    pub selected: Vec<&'a Policy>,
     pub decided: BTreeMap<Entry, Decision>,
     /// The entries that an earlier round changed.
     changed: BTreeSet<Entry>,

@@ -35,7 +35,7 @@ pub use node::{Node, NodeTaint};
 pub use outcome::{Change, Finding, Note, Plan, PolicyNodeState, Why};
 pub use owner::{Owner, Tie, owner_of, setter_of, tie_between};
 pub use pairs::Pairs;
-pub use phase::{PendingNoExecute, RolloutPhase, RolloutPhases};
+pub use phase::{PendingNoExecute, RolloutPhase, RolloutPhases, SidelinedTaint};
 pub use policies::{Desired, Freeze, Missing, Policies, Policy};
 use record::{Record, Unreadable};
 use select::View;
@@ -82,6 +82,7 @@ pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
         draft.note_found_right();
         draft.stage_no_execute();
     }
+    draft.note_sidelined();
     draft.finish()
 }
 

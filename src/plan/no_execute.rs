@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Entry, Kind, Missing, Name, PendingNoExecute, RolloutPhase, Why, decide::Decision, draft::Draft,
-    pods::NoExecuteTaint, record::Twin,
+    Desired, Entry, Kind, Missing, Name, PendingNoExecute, RolloutPhase, SidelinedTaint, Why,
+    decide::Decision, draft::Draft, pods::NoExecuteTaint, record::Twin,
 };
 use crate::policy::Effect;
 
@@ -41,6 +41,23 @@ impl Draft<'_> {
         }
         self.place(twins);
         self.plan.deferred = !undecided.is_empty() && self.can_all_changes_wait(&undecided);
+    }
+
+    /// Only a policy without a `rollout` can be held, and a frozen one keeps its hold anyway.
+    pub fn note_sidelined(&mut self) {
+        for policy in self.selected.iter().filter(|it| it.strategy().is_none() && it.frozen.is_none()) {
+            for (entry, desired) in &policy.desired {
+                let (Kind::Taint(Effect::NoExecute), Desired::Set(value)) = (entry.kind, desired) else {
+                    continue;
+                };
+                let taint = NoExecuteTaint { key: entry.key.clone(), value: value.clone() };
+                let is_requested =
+                    self.plan.requests.iter().any(|it| it.policy == policy.name && it.taint == taint);
+                if !is_requested && self.node.value(entry) != Some(value) {
+                    self.plan.sidelined.push(SidelinedTaint { policy: policy.name.clone(), taint });
+                }
+            }
+        }
     }
 
     /// A request for each decision that would put on a `NoExecute` taint, or change the value of one.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use super::{Entry, FoundRight, Name, PendingNoExecute, record::Unreadable};
+use super::{Entry, FoundRight, Name, PendingNoExecute, SidelinedTaint, record::Unreadable};
 use crate::policy::Until;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,6 +25,7 @@ pub struct Plan {
     pub notes: Vec<Note>,
     /// The `NoExecute` taints that the node lacks, whether `changes` has them or they are kept back.
     pub requests: Vec<PendingNoExecute>,
+    pub sidelined: Vec<SidelinedTaint>,
     /// To be given to the node's next plan.
     pub found_right: FoundRight,
     /// After how long the plan would differ by time alone.

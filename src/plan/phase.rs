@@ -19,6 +19,15 @@ pub struct PendingNoExecute {
     pub node_is_paused: bool,
 }
 
+/// A `NoExecute` taint that a policy declares and the node lacks, but that is no request of that policy just now. Another
+/// policy outranks it, rolls out the same taint, or may yet return. It can become a request with no edit of its own, so
+/// the node still counts as waiting for it, and a hold goes on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SidelinedTaint {
+    pub policy: Name,
+    pub taint: NoExecuteTaint,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum RolloutPhase {
     /// Not known yet. The taint stays off, and a drain's twins stay as they are.

@@ -53,8 +53,8 @@ pub struct Progress {
     pub blocked_nodes: i64,
 }
 
-/// The NoExecute taints that are kept off running nodes, because putting them on would be sweeping. It is present only
-/// while there are any.
+/// The NoExecute taints that are kept off running nodes, because putting them on would be sweeping. It is present until
+/// the hold ends, even while the policy is paused.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StoredHold {
     /// The generation that is held. Any change of the spec is decided afresh.

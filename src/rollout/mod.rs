@@ -31,7 +31,7 @@ pub use preview::HoldPreview;
 use tokio::time::Instant;
 
 use crate::{
-    plan::{Name, PendingNoExecute, Policy, RolloutPhase, RolloutPhases},
+    plan::{Name, PendingNoExecute, Policy, RolloutPhase, RolloutPhases, SidelinedTaint},
     policy::{Revision, Status, StoredHold, Strategy},
 };
 
@@ -51,6 +51,8 @@ pub enum Event {
         /// The node's age, if this replica saw it register and it has not been right since.
         joining_age: Option<Duration>,
     },
+    /// All of a node's sidelined taints, from the same plan as its requests.
+    Sidelined(Name, Vec<SidelinedTaint>),
     /// The node is about to be planned for a write, so its expired permits are worth deciding again.
     Reconciling(Name),
     /// The node's patch failed. Pods may land before the next try, so its permits end now.
@@ -132,6 +134,7 @@ impl Rollouts {
             Event::Requests { node, requests, .. } if requests == self.permits.requests(&node) => {
                 return Vec::new();
             }
+            Event::Sidelined(node, taints) if taints == self.hold.sidelined(&node) => return Vec::new(),
             Event::Reconciling(node) | Event::WriteFailed(node)
                 if self.permits.requests(&node).is_empty() =>
             {
@@ -140,6 +143,10 @@ impl Rollouts {
             Event::Policy(name, state) => self.on_policy(&name, state, now),
             Event::Requests { node, requests, joining_age } => {
                 self.on_requests(&node, requests, joining_age, now)
+            }
+            Event::Sidelined(node, taints) => {
+                self.hold.set_sidelined(node, taints);
+                Vec::new()
             }
             Event::Reconciling(node) => self.renew_permits(&node, now),
             Event::WriteFailed(node) => {
@@ -193,7 +200,8 @@ impl Rollouts {
     }
 
     fn on_policy(&mut self, name: &Name, state: Option<PolicyState>, now: Instant) -> Vec<Command> {
-        if self.hold.set_policy(name, state, now) == hold::Spec::New {
+        let is_edited = self.hold.set_policy(name, state, now);
+        if is_edited {
             self.permits.revoke_policy(name);
         }
         Vec::new()
@@ -225,8 +233,8 @@ impl Rollouts {
                 continue;
             }
             match request.strategy {
-                None => self.hold.reopen(node, &request, &mut estimate, now),
-                Some(Strategy::Drain) => self.drain.reopen(node, &request.policy, &mut estimate, now),
+                None => self.hold.recheck(node, &request, &mut estimate, now),
+                Some(Strategy::Drain) => self.drain.recheck(node, &request.policy, &mut estimate, now),
                 Some(Strategy::Immediate) => self.permits.apply(&Ruling::permit(node, &request, now)),
             }
         }

@@ -161,7 +161,12 @@ async fn a_yes_for_empty_nodes_does_not_outlast_their_being_empty() {
 async fn a_hold_outlasts_a_pause_a_restart_and_a_shrinking_group() {
     let cluster = eight_nodes(Options::default()).await;
     let first = controller(&cluster, &[]).await;
-    cluster.declare("all", &no_execute("'*'", "new", "")).await;
+    let spec = |[first, second]: [&str; 2]| {
+        format!(
+            "{{nodeNames: ['*'], taints: [{{key: {first}, effect: NoExecute}}, {{key: {second}, effect: NoExecute}}]}}"
+        )
+    };
+    cluster.declare("all", &spec(["new", "mild"])).await;
     cluster.await_reason("all", "RolloutRequired").await;
     cluster.pause_policy("all", true).await;
     cluster.await_reason("all", "Paused").await;
@@ -176,9 +181,11 @@ async fn a_hold_outlasts_a_pause_a_restart_and_a_shrinking_group() {
     assert_eq!(policy.0["status"]["hold"], json!({"generation": 1, "taints": ["new:NoExecute"]}));
     assert_eq!(cluster.node_writes(), 0);
 
-    // It is no longer sweeping, so `plan` must take the hold from the status too.
-    let file = testbed::policy_json("all", &no_execute("'*'", "new", "")).to_string();
-    assert_eq!(commands::feed(&cluster, "plan -f - -o json", &file).json()["held"][0]["policy"], "all");
+    // It is no longer sweeping, so `plan` must take the hold from the status too. Any edit ends it, even of the order.
+    for (keys, held) in [(["new", "mild"], json!("all")), (["mild", "new"], json!(null))] {
+        let file = testbed::policy_json("all", &spec(keys)).to_string();
+        assert_eq!(commands::feed(&cluster, "plan -f - -o json", &file).json()["held"][0]["policy"], held);
+    }
 }
 
 #[tokio::test]

@@ -11,7 +11,8 @@ use serde::Serialize;
 
 use super::{
     cluster::{self, Snapshot},
-    connection, diff, files,
+    connection, diff,
+    files::{self, policies::Declared},
     output::{self, Outcome},
 };
 use crate::{
@@ -20,6 +21,7 @@ use crate::{
         policies::list_if_installed,
     },
     plan::{Freeze, Missing, Name, Node, Plan, Policies, Policy},
+    policy,
     rollout::PolicyState,
 };
 
@@ -97,6 +99,7 @@ impl Args {
         };
         let before = cluster::policies(&stored);
         let names = declared.iter().map(|it| it.policy.name.clone()).collect();
+        let unchanged = unchanged(&stored, &declared);
         let policies =
             self.overlay(before.clone(), declared.into_iter().map(|it| it.policy), &stored, &nodes)?;
         let after = match &api {
@@ -104,7 +107,6 @@ impl Args {
             None => Snapshot::without_pods(policies),
         };
         let plans = nodes.iter().map(|node| after.plan(node)).collect();
-        let unchanged = unchanged(&stored, &before, &after.policies);
         let preview = Preview { nodes, before, after, declared: names, unchanged, plans };
 
         let mut warnings = warnings::on(&preview);
@@ -180,13 +182,14 @@ impl Args {
     }
 }
 
-fn unchanged(stored: &[StoredPolicy], before: &Policies, after: &Policies) -> Vec<(Name, PolicyState)> {
+/// The specs are compared, and not what they mean, because even a new order of taints ends a hold.
+fn unchanged(stored: &[StoredPolicy], declared: &[Declared]) -> Vec<(Name, PolicyState)> {
     let state = |stored: &StoredPolicy| {
-        let name = objects::name(&stored.metadata);
-        let policy = after.get(&name).ok().filter(|policy| before.get(&name) == Ok(policy))?;
+        let (policy, spec) = (stored.decode().ok()?, policy::decode(&stored.spec).ok()?);
+        let is_edited = declared.iter().any(|it| it.policy.name == policy.name && it.spec != spec);
         let state =
-            PolicyState::new(&objects::revision(&stored.metadata), Some(policy), Some(&stored.status()));
-        Some((name, state))
+            PolicyState::new(&objects::revision(&stored.metadata), Some(&policy), Some(&stored.status()));
+        (!is_edited).then_some((policy.name, state))
     };
     stored.iter().filter_map(state).collect()
 }

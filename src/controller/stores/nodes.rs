@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::{
     k8s::objects::Node,
-    plan::{FoundRight, Name, PendingNoExecute, Plan, PolicyNodeState, record::Unreadable},
+    plan::{FoundRight, Name, PendingNoExecute, Plan, PolicyNodeState, SidelinedTaint, record::Unreadable},
     policy::RECORD,
 };
 
@@ -53,6 +53,7 @@ pub struct Summary {
     pub unreadable_record: Option<Unreadable>,
     pub policies: Box<[(Name, PolicyNodeState)]>,
     pub requests: Box<[PendingNoExecute]>,
+    pub sidelined: Box<[SidelinedTaint]>,
     pub found_right: FoundRight,
     replan_at: Option<Instant>,
 }
@@ -224,6 +225,7 @@ impl NodeStore {
             unreadable_record: plan.unreadable_record,
             policies: plan.policies.into_iter().collect(),
             requests: plan.requests.into(),
+            sidelined: plan.sidelined.into(),
             found_right: plan.found_right,
             replan_at,
         };

@@ -44,7 +44,7 @@ type History = Vec<(String, Value)>;
 pub struct FakeApi {
     state: Arc<Mutex<State>>,
     history: watch::Sender<History>,
-    /// The resource whose watches bring nothing for now.
+    /// The resource whose watches and cached lists bring nothing for now.
     pub lagging: watch::Sender<&'static str>,
     started: Instant,
 }
@@ -150,6 +150,11 @@ impl FakeApi {
         match (method, name, found) {
             ("GET", None, _) if parameter("watch=").is_some() => {
                 self.watch(resource, parameter("resourceVersion=").unwrap().parse().unwrap())
+            }
+            ("GET", None, _)
+                if parameter("resourceVersion=") == Some("0") && *self.lagging.borrow() == resource =>
+            {
+                success(&json!({"metadata": {}, "items": []}))
             }
             ("GET", None, _) => {
                 let items: Vec<Value> = self

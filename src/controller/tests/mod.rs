@@ -2,6 +2,7 @@
 
 mod fake_api;
 mod hand_over;
+mod hold;
 mod priorities;
 mod timing;
 

@@ -133,6 +133,19 @@ async fn a_write_that_gets_no_answer_is_given_up_after_15_seconds_and_shows_on_t
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_does_not_inherit_the_back_off_of_a_deleted_one_of_its_name() {
+    let api = cluster(&["n1"]);
+    api.declare("p", TAINT);
+    api.fail(PATCH_NODE, Fault::Hang);
+    let _controller = api.start().await;
+    api.heal();
+    api.delete("nodes", "n1");
+    api.join("n1");
+    api.wait_until(20_000).await;
+    assert_times(&api.arrivals(PATCH_NODE), &[0, 15_000]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rival_slows_repairs_after_five_but_no_other_write_and_is_forgotten_after_a_calm_minute() {
     let api = cluster(&["n1"]);
     api.declare("p", TAINT);

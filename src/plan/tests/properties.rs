@@ -56,6 +56,7 @@ proptest! {
     fn requests_and_memory_do_not_depend_on_their_phases(case in any_case()) {
         let (plan, blank) = (case.plan(), case.in_phase(RolloutPhase::Undecided).plan());
         prop_assert!(!plan.needs_write() || blank.needs_write() || !blank.requests.is_empty());
+        prop_assert_eq!(plan.sidelined, blank.sidelined);
         prop_assert_eq!((plan.requests, plan.found_right), (blank.requests, blank.found_right));
     }
 

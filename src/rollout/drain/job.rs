@@ -22,7 +22,7 @@ use crate::{
 const REFUSED_FOR_AT_MOST: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
+pub enum DrainStage {
     Uncounted,
     Waiting,
     Draining {
@@ -37,7 +37,7 @@ pub enum Stage {
 pub struct Job {
     /// One for each of the policy's taints that the node lacks. There is at least one.
     pub requests: Vec<PendingNoExecute>,
-    pub stage: Stage,
+    pub stage: DrainStage,
     /// A reading of pods that began before this says nothing about the job.
     pub since: Instant,
     /// The id of the attempt under way, and when it began.
@@ -54,7 +54,7 @@ impl Job {
     pub fn new(requests: Vec<PendingNoExecute>, now: Instant) -> Self {
         Self {
             requests,
-            stage: Stage::Uncounted,
+            stage: DrainStage::Uncounted,
             since: now,
             attempt: None,
             next_attempt: now,
@@ -80,15 +80,15 @@ impl Job {
 
     /// Whether it counts against `maxUnavailable`.
     pub fn has_place(&self) -> bool {
-        self.is_closed() || self.attempt.is_some() || matches!(self.stage, Stage::Draining { .. })
+        self.is_closed() || self.attempt.is_some() || matches!(self.stage, DrainStage::Draining { .. })
     }
 
     /// Its phase, unless it has a valid permit.
     pub fn phase(&self) -> RolloutPhase {
         match self.stage {
-            Stage::Uncounted | Stage::Clear | Stage::Rechecking => RolloutPhase::Undecided,
-            Stage::Waiting => RolloutPhase::Waiting,
-            Stage::Draining { .. } => RolloutPhase::Closed,
+            DrainStage::Uncounted | DrainStage::Clear | DrainStage::Rechecking => RolloutPhase::Undecided,
+            DrainStage::Waiting => RolloutPhase::Waiting,
+            DrainStage::Draining { .. } => RolloutPhase::Closed,
         }
     }
 
@@ -105,10 +105,11 @@ impl Job {
         if estimate.pods_unknown.is_none() && !impact.needs_draining(&self.taints()) {
             return self.clear(node, estimate.as_of);
         }
-        if self.stage == Stage::Waiting {
+        if self.stage == DrainStage::Waiting {
             return Vec::new();
         }
-        self.stage = if self.is_closed() { Stage::Draining { last_progress: now } } else { Stage::Waiting };
+        self.stage =
+            if self.is_closed() { DrainStage::Draining { last_progress: now } } else { DrainStage::Waiting };
         self.requests.iter().map(|request| Ruling::deny(node, request)).collect()
     }
 
@@ -117,23 +118,25 @@ impl Job {
         let is_for_real = !attempt.dry_run;
         match self.stage {
             // The dry run found that a pod may go, or that one is going already.
-            Stage::Waiting if result.evicted || result.obstacle.is_none() => {
-                self.stage = Stage::Draining { last_progress: now };
+            DrainStage::Waiting if result.evicted || result.obstacle.is_none() => {
+                self.stage = DrainStage::Draining { last_progress: now };
             }
-            Stage::Draining { .. } if is_for_real && result.evicted => {
-                self.stage = Stage::Draining { last_progress: now };
+            DrainStage::Draining { .. } if is_for_real && result.evicted => {
+                self.stage = DrainStage::Draining { last_progress: now };
                 self.refusals = 0;
                 self.look_again_soon(now, now);
             }
-            Stage::Draining { last_progress } if result.leaving.is_some() => {
+            DrainStage::Draining { last_progress } if result.leaving.is_some() => {
                 self.look_again_soon(last_progress, now);
             }
-            Stage::Draining { last_progress } if is_for_real && now < last_progress + REFUSED_FOR_AT_MOST => {
+            DrainStage::Draining { last_progress }
+                if is_for_real && now < last_progress + REFUSED_FOR_AT_MOST =>
+            {
                 self.look_again_soon(last_progress, now);
             }
             _ => self.give_up_place(now),
         }
-        if is_for_real && self.stage != Stage::Waiting && !result.pods.is_empty() {
+        if is_for_real && self.stage != DrainStage::Waiting && !result.pods.is_empty() {
             self.original_pods.get_or_insert(result.pods);
         }
         self.leaving = result.leaving;
@@ -141,14 +144,14 @@ impl Job {
     }
 
     pub fn clear(&mut self, node: &Name, as_of: Instant) -> Vec<Ruling> {
-        self.stage = Stage::Clear;
+        self.stage = DrainStage::Clear;
         self.leaving = None;
         self.obstacle = None;
         self.requests.iter().map(|request| Ruling::permit(node, request, as_of)).collect()
     }
 
     pub fn give_up_place(&mut self, now: Instant) {
-        self.stage = Stage::Waiting;
+        self.stage = DrainStage::Waiting;
         self.original_pods = None;
         self.refusals = self.refusals.saturating_add(1);
         self.next_attempt =

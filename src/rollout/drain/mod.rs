@@ -4,7 +4,7 @@ mod job;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use job::{Job, Stage};
+use job::{DrainStage, Job};
 use tokio::time::Instant;
 
 use super::{DrainAttempt, DrainResult, EvictionEstimate, next_recount, permits::Ruling};
@@ -70,8 +70,8 @@ impl Drain {
                 rulings.extend(job.clear(node, now));
             }
             // The write that closed it may be an earlier leader's, or for an earlier value, and be seen late.
-            if job.is_closed() && job.stage == Stage::Uncounted {
-                job.stage = Stage::Draining { last_progress: now };
+            if job.is_closed() && job.stage == DrainStage::Uncounted {
+                job.stage = DrainStage::Draining { last_progress: now };
             }
             self.jobs.entry(policy).or_default().insert(node.clone(), job);
         }
@@ -85,15 +85,15 @@ impl Drain {
     }
 
     /// Begins to decide again, from the node's own pods, if it had a permit.
-    pub(super) fn reopen(
+    pub(super) fn recheck(
         &mut self,
         node: &Name,
         policy: &str,
         own_pods: &mut EvictionEstimate,
         now: Instant,
     ) {
-        if let Some(job) = self.job_mut(policy, node).filter(|job| job.stage == Stage::Clear) {
-            job.stage = Stage::Rechecking;
+        if let Some(job) = self.job_mut(policy, node).filter(|job| job.stage == DrainStage::Clear) {
+            job.stage = DrainStage::Rechecking;
             job.since = now;
             job.include_in(node, own_pods);
         }
@@ -104,8 +104,8 @@ impl Drain {
     pub(super) fn ask_for_count(&mut self, estimate: &mut EvictionEstimate, now: Instant) {
         let is_recount_due = self.recount_at.take_if(|at| *at <= now).is_some();
         for (node, job) in self.jobs.values().flatten().filter(|(_, job)| !job.is_paused()) {
-            let awaits_first_turn = job.stage == Stage::Waiting && job.refusals == 0 && !job.has_place();
-            if job.stage == Stage::Uncounted || is_recount_due && awaits_first_turn {
+            let awaits_first_turn = job.stage == DrainStage::Waiting && job.refusals == 0 && !job.has_place();
+            if job.stage == DrainStage::Uncounted || is_recount_due && awaits_first_turn {
                 job.include_in(node, estimate);
             }
         }
@@ -115,7 +115,9 @@ impl Drain {
         self.recount_at = Some(next_recount(estimate, now));
         let mut rulings = Vec::new();
         for (node, job) in self.jobs.values_mut().flatten() {
-            if matches!(job.stage, Stage::Uncounted | Stage::Waiting) && !job.has_place() && !job.is_paused()
+            if matches!(job.stage, DrainStage::Uncounted | DrainStage::Waiting)
+                && !job.has_place()
+                && !job.is_paused()
             {
                 rulings.extend(job.on_count(node, estimate, now));
             }
@@ -123,12 +125,12 @@ impl Drain {
         rulings
     }
 
-    /// Takes the reading that [`Self::reopen`] asked for.
+    /// Takes the reading that [`Self::recheck`] asked for.
     pub(super) fn on_own_count(&mut self, estimate: &EvictionEstimate, now: Instant) -> Vec<Ruling> {
         let mut rulings = Vec::new();
         for jobs in self.jobs.values_mut() {
             for node in estimate.nodes.keys() {
-                if let Some(job) = jobs.get_mut(node).filter(|job| job.stage == Stage::Rechecking) {
+                if let Some(job) = jobs.get_mut(node).filter(|job| job.stage == DrainStage::Rechecking) {
                     rulings.extend(job.on_count(node, estimate, now));
                 }
             }
@@ -140,7 +142,7 @@ impl Drain {
     pub(super) fn give_up_on_closing(&mut self, now: Instant) -> Vec<Name> {
         let mut nodes = Vec::new();
         for (node, job) in self.jobs.values_mut().flatten() {
-            if let Stage::Draining { last_progress } = job.stage
+            if let DrainStage::Draining { last_progress } = job.stage
                 && !job.is_closed()
                 && job.attempt.is_none()
                 && now >= last_progress + CLOSE_WITHIN
@@ -172,8 +174,8 @@ impl Drain {
                 let is_too_soon = is_retry && self.next_retry.is_some_and(|at| now < at);
                 let dry_run = match job.stage {
                     // More nodes than the limit are closed if it was lowered. The surplus evict no more.
-                    Stage::Draining { .. } if job.is_closed() => position >= limit,
-                    Stage::Waiting if !job.is_closed() && free_places > 0 && !is_too_soon => {
+                    DrainStage::Draining { .. } if job.is_closed() => position >= limit,
+                    DrainStage::Waiting if !job.is_closed() && free_places > 0 && !is_too_soon => {
                         free_places -= 1;
                         if is_retry {
                             self.next_retry = Some(now + RETRY_PACE);
@@ -221,7 +223,7 @@ impl Drain {
         AttemptOutcome {
             rulings: Vec::new(),
             has_moved: job.phase() != old_phase,
-            new_obstacle: job.obstacle.clone().filter(|_| job.stage == Stage::Waiting && !was_blocked),
+            new_obstacle: job.obstacle.clone().filter(|_| job.stage == DrainStage::Waiting && !was_blocked),
         }
     }
 
@@ -238,10 +240,10 @@ impl Drain {
         let mut progress = Progress::default();
         for job in self.jobs.get(policy)?.values() {
             match job.stage {
-                Stage::Waiting if job.obstacle.is_some() => progress.blocked_nodes += 1,
-                Stage::Waiting => progress.waiting_nodes += 1,
-                Stage::Draining { .. } => progress.draining_nodes += 1,
-                Stage::Uncounted | Stage::Clear | Stage::Rechecking => {}
+                DrainStage::Waiting if job.obstacle.is_some() => progress.blocked_nodes += 1,
+                DrainStage::Waiting => progress.waiting_nodes += 1,
+                DrainStage::Draining { .. } => progress.draining_nodes += 1,
+                DrainStage::Uncounted | DrainStage::Clear | DrainStage::Rechecking => {}
             }
         }
         (progress != Progress::default()).then_some(progress)
@@ -249,7 +251,7 @@ impl Drain {
 
     /// What keeps a waiting node from its turn.
     pub fn obstacle(&self, policy: &str, node: &str) -> Option<&str> {
-        self.job(policy, node).filter(|job| job.stage == Stage::Waiting)?.obstacle.as_deref()
+        self.job(policy, node).filter(|job| job.stage == DrainStage::Waiting)?.obstacle.as_deref()
     }
 
     /// What one of the closed nodes is waiting for.

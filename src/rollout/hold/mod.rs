@@ -9,13 +9,13 @@ use std::{
 };
 
 pub use report::HoldReport;
-use ticket::{Stage, Ticket, WaitingNode, evicts};
+use ticket::{Ticket, TicketStage, WaitingNode, evicts};
 use tokio::time::Instant;
 
 use super::{EvictionEstimate, PolicyState, RECOUNT, estimate::NodeImpact, next_recount, permits::Ruling};
 use crate::{
     backoff,
-    plan::{Name, PendingNoExecute, RolloutPhase, pods::NoExecuteTaint},
+    plan::{Name, PendingNoExecute, RolloutPhase, SidelinedTaint, pods::NoExecuteTaint},
     policy::spelling,
 };
 
@@ -28,12 +28,6 @@ pub const GATHER_AT_MOST: Duration = Duration::from_secs(5);
 
 fn is_sweeping(nodes: usize, cluster_nodes: usize) -> bool {
     nodes > ALWAYS_SMALL && nodes * 2 > cluster_nodes
-}
-
-#[derive(PartialEq)]
-pub enum Spec {
-    Same,
-    New,
 }
 
 /// The holds that last until the spec changes or no node waits. They are what `status.hold` stores.
@@ -56,7 +50,7 @@ impl LastingHolds {
     }
 }
 
-/// Whether each of three ways to count the nodes that have yet to be tainted finds a sweeping change.
+/// Whether each of four ways to count the nodes that have yet to be tainted finds a sweeping change.
 struct Sweeping {
     /// Counting those with a prompt repair, whatever their pods are.
     repairs: bool,
@@ -64,6 +58,9 @@ struct Sweeping {
     at_worst: bool,
     /// Counting those that lose a pod, by the last reading.
     by_pods: bool,
+    /// The same, but for repairs that are already held. Those are counted again from time to time, and a small change
+    /// that happens to come just then must not get a lasting hold.
+    changes_by_pods: bool,
 }
 
 impl Sweeping {
@@ -74,7 +71,7 @@ impl Sweeping {
 }
 
 #[derive(PartialEq)]
-enum Until {
+enum HeldUntil {
     DecidedAgain,
     HoldEnds,
 }
@@ -83,6 +80,8 @@ enum Until {
 pub struct Hold {
     policies: BTreeMap<Name, PolicyState>,
     nodes: BTreeMap<Name, WaitingNode>,
+    /// By node.
+    sidelined: BTreeMap<Name, Vec<SidelinedTaint>>,
     lasting: LastingHolds,
     /// When the first and the last of the changes being gathered came.
     gathering: Option<(Instant, Instant)>,
@@ -94,8 +93,8 @@ pub struct Hold {
 }
 
 impl Hold {
-    /// A new spec ends the policy's hold, and all its requests are decided afresh.
-    pub fn set_policy(&mut self, name: &Name, state: Option<PolicyState>, now: Instant) -> Spec {
+    /// A new spec ends the policy's hold, and all its requests are decided afresh. Returns whether it is new.
+    pub fn set_policy(&mut self, name: &Name, state: Option<PolicyState>, now: Instant) -> bool {
         let identity = |state: &PolicyState| (state.uid.clone(), state.generation);
         let old = self.policies.remove(name);
         let is_edited = old.is_some() && old.as_ref().map(identity) != state.as_ref().map(identity);
@@ -111,7 +110,7 @@ impl Hold {
             }
             self.policies.insert(name.clone(), state);
         }
-        if is_edited { Spec::New } else { Spec::Same }
+        is_edited
     }
 
     /// Takes all of a node's requests. A node that is new has no pods to lose, so it gets its permits at once.
@@ -132,7 +131,7 @@ impl Hold {
             }
             let mut ticket = Ticket {
                 request: request.clone(),
-                stage: Stage::Open,
+                stage: TicketStage::Open,
                 since: now,
                 is_prompt_repair: request.is_repair && !node.was_paused,
                 is_held_for_now: false,
@@ -151,6 +150,18 @@ impl Hold {
         rulings
     }
 
+    pub fn sidelined(&self, node: &str) -> &[SidelinedTaint] {
+        self.sidelined.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn set_sidelined(&mut self, node: Name, taints: Vec<SidelinedTaint>) {
+        if taints.is_empty() {
+            self.sidelined.remove(&node);
+        } else {
+            self.sidelined.insert(node, taints);
+        }
+    }
+
     /// The phase of a request that has no valid permit.
     pub fn phase(&self, node: &str, request: &PendingNoExecute) -> RolloutPhase {
         let mut tickets = self.nodes.get(node).into_iter().flat_map(|node| &node.tickets);
@@ -161,7 +172,7 @@ impl Hold {
     }
 
     /// Begins to decide a request again, if it had a permit. Where that rested on pods, the node's own are read.
-    pub fn reopen(
+    pub fn recheck(
         &mut self,
         name: &Name,
         request: &PendingNoExecute,
@@ -169,13 +180,14 @@ impl Hold {
         now: Instant,
     ) {
         let Some(WaitingNode { tickets, impact, .. }) = self.nodes.get_mut(name) else { return };
-        let is_meant = |ticket: &&mut Ticket| ticket.request == *request && ticket.stage == Stage::Allowed;
+        let is_meant =
+            |ticket: &&mut Ticket| ticket.request == *request && ticket.stage == TicketStage::Allowed;
         let Some(ticket) = tickets.iter_mut().find(is_meant) else { return };
         if impact.covers(&request.taint) {
-            ticket.enter(Stage::Rechecking, now);
+            ticket.enter(TicketStage::Rechecking, now);
             tickets.iter().for_each(|ticket| own_pods.include(name, &ticket.request.taint));
         } else {
-            ticket.enter(Stage::Open, now);
+            ticket.enter(TicketStage::Open, now);
         }
     }
 
@@ -197,8 +209,8 @@ impl Hold {
                 let as_of = match ticket.stage {
                     // A repair waits neither for other changes nor for a count, since pods could land meanwhile.
                     _ if ticket.is_prompt_repair && !sweeping.repairs => now,
-                    Stage::Rechecked(as_of) if !evicts(impact, ticket) => as_of,
-                    Stage::Rechecked(as_of) if !sweeping.by_pods && !is_held => as_of,
+                    TicketStage::Rechecked(as_of) if !evicts(impact, ticket) => as_of,
+                    TicketStage::Rechecked(as_of) if !sweeping.by_pods && !is_held => as_of,
                     _ if !is_gathering && !sweeping.at_worst && !self.lasting.has_policy(ticket) => now,
                     _ => continue,
                 };
@@ -239,7 +251,7 @@ impl Hold {
         }
         let sweeping = self.sweeping(cluster_nodes);
         if is_known {
-            self.hold_taints_that_evict(estimate, sweeping.by_pods);
+            self.hold_taints_that_evict(estimate, sweeping.changes_by_pods);
         }
 
         let mut rulings = Vec::new();
@@ -251,9 +263,9 @@ impl Hold {
                 let is_held_for_now =
                     if is_known { is_costly && sweeping.holds_repair(ticket) } else { awaited_it };
                 if is_held_for_now {
-                    rulings.push(keep_off(name, ticket, Until::DecidedAgain));
+                    rulings.push(keep_off(name, ticket, HeldUntil::DecidedAgain));
                 } else if self.lasting.keeps_off(ticket) && (awaited_it || is_costly) {
-                    rulings.push(keep_off(name, ticket, Until::HoldEnds));
+                    rulings.push(keep_off(name, ticket, HeldUntil::HoldEnds));
                 } else if awaited_it {
                     rulings.push(allow(name, ticket, estimate.as_of));
                 }
@@ -262,19 +274,20 @@ impl Hold {
         rulings
     }
 
-    /// Takes the reading that [`Self::reopen`] asked for.
+    /// Takes the reading that [`Self::recheck`] asked for.
     pub fn on_own_count(&mut self, estimate: &EvictionEstimate, now: Instant) {
         for (name, impact) in &estimate.nodes {
             let Some(node) = self.nodes.get_mut(name) else { continue };
-            let is_meant =
-                |ticket: &&mut Ticket| ticket.stage == Stage::Rechecking && covers(estimate, name, ticket);
+            let is_meant = |ticket: &&mut Ticket| {
+                ticket.stage == TicketStage::Rechecking && covers(estimate, name, ticket)
+            };
             for ticket in node.tickets.iter_mut().filter(is_meant) {
                 // If this node has gained pods then others may have too, and its own cannot tell how many.
                 let has_gained_pods = evicts(impact, ticket) && !evicts(&node.impact, ticket);
                 if estimate.pods_unknown.is_some() || has_gained_pods {
-                    ticket.enter(Stage::Open, now);
+                    ticket.enter(TicketStage::Open, now);
                 } else {
-                    ticket.enter(Stage::Rechecked(estimate.as_of), now);
+                    ticket.enter(TicketStage::Rechecked(estimate.as_of), now);
                 }
             }
         }
@@ -321,11 +334,14 @@ impl Hold {
             repairs: is_sweeping_by(&|_, ticket| ticket.is_prompt_repair),
             at_worst: is_sweeping_by(&|_, _| true),
             by_pods: is_sweeping_by(&evicts),
+            changes_by_pods: is_sweeping_by(&|impact, ticket| {
+                evicts(impact, ticket) && !(ticket.request.is_repair && ticket.is_held_for_now)
+            }),
         }
     }
 
     fn is_held(&self, ticket: &Ticket) -> bool {
-        let has_no_permit = matches!(ticket.stage, Stage::Open | Stage::Counted);
+        let has_no_permit = matches!(ticket.stage, TicketStage::Open | TicketStage::Denied);
         has_no_permit && (ticket.is_held_for_now || self.lasting.keeps_off(ticket))
     }
 
@@ -338,14 +354,19 @@ impl Hold {
                 awaited.insert(ticket.request.policy.clone());
             }
         }
+        for SidelinedTaint { policy, taint } in self.sidelined.values().flatten() {
+            if self.lasting.taints.get(policy).is_some_and(|held| held.is_empty() || held.contains(taint)) {
+                awaited.insert(policy.clone());
+            }
+        }
         let is_frozen = |name: &Name| self.policies.get(name).is_some_and(|policy| !policy.is_enforcing);
         self.lasting.taints.retain(|name, _| awaited.contains(name) || is_frozen(name));
     }
 
     fn reopen_what_is_held_for_now(&mut self, now: Instant) {
         for ticket in self.nodes.values_mut().flat_map(|node| &mut node.tickets) {
-            if ticket.stage == Stage::Counted && ticket.is_held_for_now {
-                ticket.enter(Stage::Open, now);
+            if ticket.stage == TicketStage::Denied && ticket.is_held_for_now {
+                ticket.enter(TicketStage::Open, now);
             }
         }
     }
@@ -354,7 +375,7 @@ impl Hold {
         let mut has_tickets = false;
         for ticket in self.nodes.values_mut().flat_map(|node| &mut node.tickets) {
             if ticket.request.policy == *policy {
-                ticket.enter(Stage::Open, now);
+                ticket.enter(TicketStage::Open, now);
                 ticket.is_held_for_now = false;
                 has_tickets = true;
             }
@@ -385,13 +406,13 @@ fn covers(estimate: &EvictionEstimate, node: &Name, ticket: &Ticket) -> bool {
 }
 
 fn allow(node: &Name, ticket: &mut Ticket, as_of: Instant) -> Ruling {
-    ticket.stage = Stage::Allowed;
+    ticket.stage = TicketStage::Allowed;
     ticket.is_held_for_now = false;
     Ruling::permit(node, &ticket.request, as_of)
 }
 
-fn keep_off(node: &Name, ticket: &mut Ticket, until: Until) -> Ruling {
-    ticket.stage = Stage::Counted;
-    ticket.is_held_for_now = until == Until::DecidedAgain;
+fn keep_off(node: &Name, ticket: &mut Ticket, until: HeldUntil) -> Ruling {
+    ticket.stage = TicketStage::Denied;
+    ticket.is_held_for_now = until == HeldUntil::DecidedAgain;
     Ruling::deny(node, &ticket.request)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Hold, Stage, Ticket, evicts};
+use super::{Hold, Ticket, TicketStage, evicts};
 use crate::{
     plan::{Name, pods::NoExecuteTaint},
     policy::StoredHold,
@@ -48,11 +48,12 @@ impl Hold {
         for node in self.nodes.values() {
             let is_ours =
                 |ticket: &&Ticket| ticket.request.policy == *policy && !ticket.request.node_is_paused;
-            is_any_open |= node.tickets.iter().filter(is_ours).any(|ticket| ticket.stage == Stage::Open);
+            is_any_open |=
+                node.tickets.iter().filter(is_ours).any(|ticket| ticket.stage == TicketStage::Open);
             let held: Vec<&Ticket> =
                 node.tickets.iter().filter(is_ours).filter(|it| self.is_held(it)).collect();
             is_any_counted |=
-                held.iter().any(|ticket| ticket.stage == Stage::Counted || ticket.is_held_for_now);
+                held.iter().any(|ticket| ticket.stage == TicketStage::Denied || ticket.is_held_for_now);
 
             let taints: Vec<&NoExecuteTaint> = held.iter().map(|ticket| &ticket.request.taint).collect();
             let pods = node.impact.evicted_by(&taints);

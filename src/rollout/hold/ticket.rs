@@ -3,7 +3,7 @@
 //! ```text
 //!        ┌──────────── decided again from time to time ────────────┐
 //!        ▼                                                         │
-//!      Open ──┬── pods counted, and it is sweeping ───────────▶ Counted
+//!      Open ──┬── pods counted, and it is sweeping ───────────▶ Denied
 //!        ▲    └── it is small, or counted and not sweeping ───▶ Allowed
 //!        │                                                       │  ▲
 //!        │ the node has gained pods            its permit expired ▼  │ it is still not sweeping
@@ -15,10 +15,10 @@ use tokio::time::Instant;
 use crate::{plan::PendingNoExecute, rollout::estimate::NodeImpact};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
+pub enum TicketStage {
     Open,
     /// It was counted and got no permit. It adds nothing to other changes, so that it holds up none of them.
-    Counted,
+    Denied,
     /// It got a permit, which may have expired since.
     Allowed,
     /// The node's own pods are being read.
@@ -29,7 +29,7 @@ pub enum Stage {
 
 pub struct Ticket {
     pub request: PendingNoExecute,
-    pub stage: Stage,
+    pub stage: TicketStage,
     /// A reading of pods that began before this says nothing about the ticket.
     pub since: Instant,
     /// It is a repair on a node that was never paused meanwhile, so few pods can have landed there.
@@ -39,19 +39,19 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub fn enter(&mut self, stage: Stage, now: Instant) {
+    pub fn enter(&mut self, stage: TicketStage, now: Instant) {
         self.stage = stage;
         self.since = now;
     }
 
     /// Whether its taint may yet go on: it has a permit, or may get one.
     pub fn is_pending(&self) -> bool {
-        self.stage != Stage::Counted && !self.request.node_is_paused
+        self.stage != TicketStage::Denied && !self.request.node_is_paused
     }
 
     /// Whether it waits for a ruling.
     pub fn is_undecided(&self) -> bool {
-        matches!(self.stage, Stage::Open | Stage::Rechecked(_)) && !self.request.node_is_paused
+        matches!(self.stage, TicketStage::Open | TicketStage::Rechecked(_)) && !self.request.node_is_paused
     }
 }
 

@@ -113,6 +113,19 @@ fn a_sweeping_repair_is_decided_again_and_needs_no_edit() {
 }
 
 #[test]
+fn a_small_change_goes_ahead_whenever_it_comes_during_a_held_repair() {
+    for millis in (28_000..32_000).step_by(100) {
+        let mut world = tainted_before();
+        world.nodes.iter_mut().for_each(|node| node.taints.clear());
+        world.announce();
+        world.run_for(millis);
+        world.declare("small", 0..1, None);
+        world.run_for(1000);
+        assert_eq!((world.tainted("small"), world.tainted("p")), (vec![0], vec![]), "at {millis} ms");
+    }
+}
+
+#[test]
 fn a_list_that_takes_longer_than_a_permit_lasts_is_followed_by_each_nodes_own() {
     let mut world = World::new(12, 3);
     world.declare("p", 0..12, None);

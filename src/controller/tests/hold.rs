@@ -1,0 +1,77 @@
+//! The hold, where it depends on what the stores tell it and when.
+
+use super::*;
+
+const NODES: [&str; 8] = ["n0", "n1", "n2", "n3", "n4", "n5", "n6", "n7"];
+
+fn no_execute(value: &str) -> String {
+    format!("taints: [{{key: k, value: {value}, effect: NoExecute}}]")
+}
+
+fn put_a_pod_on_each_node(api: &FakeApi) {
+    for node in NODES {
+        api.merge("pods", node, &json!({"spec": {"nodeName": node}}));
+    }
+}
+
+/// Leaves too few nodes for any change to be sweeping.
+fn shrink(api: &FakeApi) {
+    NODES[4..].iter().for_each(|node| api.delete("nodes", node));
+}
+
+fn value_on(api: &FakeApi, node: &str) -> Value {
+    api.get("nodes", node).unwrap()["spec"]["taints"][0]["value"].take()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_outlasts_a_restart_during_which_an_orphan_has_the_say() {
+    let api = cluster(&NODES);
+    api.declare("old", &no_execute("old"));
+    let first = api.start().await;
+    put_a_pod_on_each_node(&api);
+    api.delete(POLICIES, "old");
+    api.declare("new", &no_execute("new"));
+    api.wait_until(60_000).await;
+    assert_eq!(api.reason("new"), "RolloutRequired");
+
+    first.task.abort();
+    shrink(&api);
+    let _second = api.spawn("second", None);
+    api.wait_until(200_000).await;
+    assert_eq!((api.reason("new"), value_on(&api, "n0")), ("RolloutRequired".into(), json!("old")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_outlasts_a_policy_that_drains_for_the_same_taint_and_ends_with_its_last_node() {
+    let api = cluster(&NODES);
+    put_a_pod_on_each_node(&api);
+    api.declare("held", &no_execute("v"));
+    let _controller = api.start().await;
+    api.fail("/eviction", Fault::Hang);
+    api.declare("drains", &format!("{}, rollout: {{strategy: Drain}}", no_execute("v")));
+    api.wait_until(3000).await;
+    shrink(&api);
+    api.merge(POLICIES, "drains", &json!({"metadata": {"annotations": {"taintkeeper.dev/paused": "true"}}}));
+    api.wait_until(10_000).await;
+    assert_eq!(api.reason("held"), "RolloutRequired");
+
+    api.merge(POLICIES, "drains", &json!({"metadata": {"annotations": null}}));
+    api.wait_until(12_000).await;
+    NODES[..4].iter().for_each(|node| api.delete("nodes", node));
+    api.wait_until(14_000).await;
+    assert_eq!(api.get(POLICIES, "held").unwrap()["status"].get("hold"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_is_not_renewed_from_a_cache_that_has_missed_the_new_pods() {
+    let api = cluster(&NODES);
+    api.fail(PATCH_NODE, Fault::Answer(403));
+    api.declare("p", &no_execute("v"));
+    let _controller = api.start().await;
+    api.wait_until(5000).await;
+    api.lagging.send_replace("pods");
+    put_a_pod_on_each_node(&api);
+    api.heal();
+    api.wait_until(60_000).await;
+    assert_eq!((api.reason("p"), api.taints("n0")), ("RolloutRequired".into(), 0));
+}
