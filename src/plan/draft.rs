@@ -57,7 +57,12 @@ impl<'a> Draft<'a> {
         for round in 0.. {
             self.decide(|kind| kind == Kind::Label);
             let view = self.view_after_decisions();
-            if view == self.view || round >= 3 * self.decided.len() {
+            if view == self.view {
+                return;
+            }
+            if round >= 3 * self.decided.len() {
+                // The planner's properties check the argument above. A release only stops.
+                debug_assert!(false, "the labels of {} do not settle", self.node.name);
                 return;
             }
             self.selected = select(self.policies.live.values(), self.node, &view);

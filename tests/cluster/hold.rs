@@ -166,7 +166,7 @@ async fn a_hold_outlasts_a_pause_a_restart_and_a_shrinking_group() {
             "{{nodeNames: ['*'], taints: [{{key: {first}, effect: NoExecute}}, {{key: {second}, effect: NoExecute}}]}}"
         )
     };
-    cluster.declare("all", &spec(["new", "mild"])).await;
+    cluster.declare("all", &spec(["new", "other"])).await;
     cluster.await_reason("all", "RolloutRequired").await;
     cluster.pause_policy("all", true).await;
     cluster.await_reason("all", "Paused").await;
@@ -178,11 +178,14 @@ async fn a_hold_outlasts_a_pause_a_restart_and_a_shrinking_group() {
     cluster.pause_policy("all", false).await;
     unwritten_for(2, &cluster).await;
     let policy = cluster.await_reason("all", "RolloutRequired").await;
-    assert_eq!(policy.0["status"]["hold"], json!({"generation": 1, "taints": ["new:NoExecute"]}));
+    assert_eq!(
+        policy.0["status"]["hold"],
+        json!({"generation": 1, "taints": ["new:NoExecute", "other:NoExecute"]})
+    );
     assert_eq!(cluster.node_writes(), 0);
 
     // It is no longer sweeping, so `plan` must take the hold from the status too. Any edit ends it, even of the order.
-    for (keys, held) in [(["new", "mild"], json!("all")), (["mild", "new"], json!(null))] {
+    for (keys, held) in [(["new", "other"], json!("all")), (["other", "new"], json!(null))] {
         let file = testbed::policy_json("all", &spec(keys)).to_string();
         assert_eq!(commands::feed(&cluster, "plan -f - -o json", &file).json()["held"][0]["policy"], held);
     }
