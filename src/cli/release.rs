@@ -201,7 +201,7 @@ async fn release(api: &ApiClient, snapshot: &Snapshot, mut node: objects::Node) 
         if !plan.needs_write() {
             return obstacle(&plan).map_or(Ok(()), |why| Err(why.into()));
         }
-        api.wait_out_pause().await;
+        api.wait_out_throttling().await;
         match nodes::patch(api, &node, &plan).await {
             Ok(()) | Err(PatchError::Gone) => return Ok(()),
             Err(PatchError::Refused(why) | PatchError::Failed(why)) => return Err(why),

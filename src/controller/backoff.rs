@@ -50,8 +50,8 @@ pub struct WriteBackoffs(Mutex<BTreeMap<Name, Box<WriteBackoff>>>);
 
 #[derive(Default)]
 struct WriteBackoff {
-    /// The version that the last patch named. Another patch of that version could only conflict.
-    used_version: Option<Box<str>>,
+    /// The `resourceVersion` that the last patch named. Another patch of that version could only conflict.
+    patched_version: Option<Box<str>>,
     failing: Option<Box<Failing>>,
     recent: Option<RecentWrites>,
 }
@@ -92,21 +92,22 @@ impl WriteBackoffs {
         self.read(node, |backoff| Some(backoff.repeated_by(write)?.repeats)) >= Some(FREE_REPEATS)
     }
 
-    pub fn is_version_used(&self, node: &Node) -> bool {
-        self.read(&node.node.name, |backoff| Some(backoff.used_version.as_deref()? == node.version()))
+    pub fn is_already_patched(&self, node: &Node) -> bool {
+        self.read(&node.node.name, |backoff| Some(backoff.patched_version.as_deref()? == node.version()))
             == Some(true)
     }
 
     /// Call it before the patch is sent, since the newer version may arrive before the answer does.
-    pub fn use_version(&self, node: &Node) {
-        self.0.lock().entry(node.node.name.clone()).or_default().used_version = Some(node.version().into());
+    pub fn note_patch_of(&self, node: &Node) {
+        self.0.lock().entry(node.node.name.clone()).or_default().patched_version =
+            Some(node.version().into());
     }
 
     /// Returns whether the node was waiting for a newer version, and now has one.
-    pub fn saw_version(&self, node: &Node) -> bool {
+    pub fn saw_newer_version(&self, node: &Node) -> bool {
         let mut backoffs = self.0.lock();
         let Some(backoff) = backoffs.get_mut(&node.node.name) else { return false };
-        backoff.used_version.take_if(|used| **used != *node.version()).is_some()
+        backoff.patched_version.take_if(|used| **used != *node.version()).is_some()
     }
 
     /// Notes a write that was applied. Returns the node's problem, if that is new.
@@ -141,7 +142,7 @@ impl WriteBackoffs {
             };
             wait = backoff::exponential(failures, Duration::from_millis(500), Duration::from_secs(120));
             backoff.failing = Some(Box::new(Failing { failures, retry_at: Instant::now() + wait, problem }));
-            backoff.used_version = None;
+            backoff.patched_version = None;
         });
         (wait, problem)
     }
@@ -172,7 +173,7 @@ impl WriteBackoffs {
     pub fn prune(&self) {
         self.0.lock().retain(|_, backoff| {
             backoff.recent.take_if(|recent| !recent.is_current());
-            backoff.used_version.is_some() || backoff.failing.is_some() || backoff.recent.is_some()
+            backoff.patched_version.is_some() || backoff.failing.is_some() || backoff.recent.is_some()
         });
     }
 

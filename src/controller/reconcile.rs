@@ -13,21 +13,21 @@ use crate::{
 
 /// Brings one node in line with the policies, in at most one patch.
 ///
-/// It never waits between planning and patching, beyond half a second for a rival's name. Whatever it would have to
-/// wait for triggers the node again instead, so that the patch that goes out is always from a fresh plan.
+/// Whatever it would have to wait for triggers the node again instead, so that a patch is always from a fresh plan.
+/// The one exception is up to half a second to look up which field manager keeps undoing a repair.
 pub async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, PatchError> {
     let (name, api) = (&node.node.name, &term.replica.api);
-    if api.is_paused() {
-        // Keeping the slot meanwhile stops the rest of a rollout from being tried in vain.
-        api.wait_out_pause().await;
+    if api.is_throttled() {
+        // The API server answered 429. Waiting here keeps the nodes behind this one from being tried in vain.
+        api.wait_out_throttling().await;
         return Ok(Action::requeue(Duration::ZERO));
     }
     if let Some(wait) = term.backoffs.wait_after_failure(name) {
         return Ok(Action::requeue(wait));
     }
 
-    // Gather.
-    let Some(Gathered { node, policies, inputs, revision }) = gather(name, &term) else {
+    // Gather. The inputs say which `NoExecute` taints have a permit, and the plan keeps any other off.
+    let Some(Gathered { node, policies, inputs, store_revision }) = gather(name, &term) else {
         return Ok(Action::await_change());
     };
 
@@ -35,8 +35,9 @@ pub async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, Patch
     api.metrics.plans.inc();
     let plan = plan::plan(&policies, &node.node, &inputs);
     if !plan.needs_write() {
-        // A retry that only waits for its permit is not over, and must keep its back-off.
-        if plan.requests.iter().all(|request| inputs.phases.of(request) != RolloutPhase::Undecided) {
+        // A failed write that now waits for a new permit will be tried again, so its back-off must go on.
+        let awaits_decision = plan.requests.iter().any(|it| inputs.phases.of(it) == RolloutPhase::Undecided);
+        if !awaits_decision {
             term.backoffs.settled(name);
         }
         return Ok(Action::await_change());
@@ -47,12 +48,12 @@ pub async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, Patch
     if let Some(wait) = term.backoffs.wait_before_repeat(name, &write) {
         return Ok(Action::requeue(wait));
     }
-    if plan.needs_live_check && !term.replica.live_check.confirms(name, revision) {
+    if plan.needs_live_check && !term.replica.live_check.confirms(name, store_revision) {
         return Ok(Action::await_change());
     }
 
     // Patch.
-    term.backoffs.use_version(&node);
+    term.backoffs.note_patch_of(&node);
     let mut rival = None;
     if term.backoffs.would_flap(name, &write) {
         rival = k8s::nodes::find_rival(api, name, &plan).await;
@@ -92,18 +93,19 @@ struct Gathered {
     node: Arc<Node>,
     policies: Arc<Policies>,
     inputs: Inputs,
-    /// The revision of the stores at which the node or its policies last changed.
-    revision: u64,
+    /// The stores' own count of updates, at which the node or its policies last changed.
+    store_revision: u64,
 }
 
-/// Gives nothing if the node is gone, or if the watch has yet to bring the result of its last patch.
+/// Reads the stores, and asks for the node's expired permits to be decided again. Gives nothing if the node is gone,
+/// or if the watch has yet to bring the result of its last patch.
 fn gather(name: &Name, term: &Term) -> Option<Gathered> {
     let stores = term.replica.stores();
-    let node = stores.nodes.get(name).filter(|node| !term.backoffs.is_version_used(&node.object))?;
+    let node = stores.nodes.get(name).filter(|node| !term.backoffs.is_already_patched(&node.object))?;
     Some(Gathered {
         node: node.object.clone(),
         policies: stores.current_policies().clone(),
         inputs: stores.inputs(node, term.rollouts.begin_reconcile(name)),
-        revision: node.summary.revision,
+        store_revision: node.summary.revision,
     })
 }

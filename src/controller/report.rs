@@ -1,4 +1,5 @@
-//! One pass over the stores that gives each policy's status and metrics, and logs the entries that stay for now.
+//! One pass over the stores that gives each policy's status and metrics, and logs the holds and the entries that stay
+//! for now.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,6 +29,7 @@ pub struct StatusUpdate {
 pub struct Reporter {
     /// What each policy's entries were last logged to be waiting for.
     logged_waits: BTreeMap<Name, String>,
+    logged_holds: BTreeSet<Name>,
 }
 
 impl Reporter {
@@ -49,6 +51,7 @@ impl Reporter {
         count_stuck_nodes(stores, metrics);
 
         let mut holds = term.map(|term| term.rollouts.machine().holds()).unwrap_or_default();
+        self.log_holds(&holds);
         let (mut updates, none) = (Vec::new(), PolicyCounts::default());
         for (name, stored) in stores.policies().stored() {
             let (counts, hold) = (counts.get(name).unwrap_or(&none), holds.remove(name));
@@ -63,6 +66,21 @@ impl Reporter {
             }
         }
         updates
+    }
+
+    fn log_holds(&mut self, holds: &BTreeMap<Name, HoldReport>) {
+        for policy in self.logged_holds.extract_if(.., |policy| !holds.contains_key(policy)) {
+            tracing::info!(policy = &*policy, "the hold has ended");
+        }
+        for (policy, hold) in holds.iter().filter(|(_, hold)| hold.waiting_nodes > 0 && !hold.awaits_count) {
+            if self.logged_holds.insert(policy.clone()) {
+                tracing::warn!(
+                    policy = &**policy,
+                    detail = status::describe_hold(hold),
+                    "holding a taint back"
+                );
+            }
+        }
     }
 
     fn log_waits(&mut self, stores: &Stores, counts: &BTreeMap<Name, PolicyCounts>) {

@@ -62,7 +62,7 @@ impl Term {
                 }
                 // A heartbeat matters only to a node whose last patch used up the version before it.
                 (NodeChange::NewVersion, Some(node)) => {
-                    if self.backoffs.saw_version(&node.object) {
+                    if self.backoffs.saw_newer_version(&node.object) {
                         self.trigger(stores, name);
                     }
                 }
@@ -84,7 +84,7 @@ impl Term {
         let joining_age = node.age().filter(|_| node.is_joining);
         self.rollouts.send(Event::Requests { node: name.clone(), requests, joining_age });
         self.rollouts.send(Event::Sidelined(name.clone(), node.summary.sidelined.to_vec()));
-        self.backoffs.saw_version(&node.object);
+        self.backoffs.saw_newer_version(&node.object);
         if node.summary.needs_reconcile() {
             self.trigger(stores, name);
         } else {

@@ -99,12 +99,12 @@ impl ApiClient {
     }
 
     /// Whether the API server has answered 429, and the wait that it asked for is not over.
-    pub fn is_paused(&self) -> bool {
+    pub fn is_throttled(&self) -> bool {
         Instant::now() < *self.paused_until.lock()
     }
 
-    pub async fn wait_out_pause(&self) {
-        while self.is_paused() {
+    pub async fn wait_out_throttling(&self) {
+        while self.is_throttled() {
             let until = *self.paused_until.lock();
             sleep_until(until).await;
         }
@@ -118,7 +118,7 @@ impl ApiClient {
         task: &str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, ApiError> {
-        self.wait_out_pause().await;
+        self.wait_out_throttling().await;
         request.await.map_err(|error| ApiError::new(task, &self.server, &error))
     }
 

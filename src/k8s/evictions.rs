@@ -42,7 +42,7 @@ pub async fn attempt(api: &ApiClient, attempt: &DrainAttempt, revision: &Revisio
     let (mut result, to_evict) = attempt.inspect(&pods);
     let mut confirmed_at: Option<Instant> = None;
     for pod in to_evict {
-        api.wait_out_pause().await;
+        api.wait_out_throttling().await;
         if !attempt.dry_run && confirmed_at.is_none_or(|at| at.elapsed() > CONFIRMED_FOR) {
             if !is_still_wanted(api, attempt, revision).await {
                 result.obstacle =

@@ -77,7 +77,7 @@ impl LeaderElector {
     /// Tries for the lease, and renews it, for as long as it is polled.
     pub async fn campaign(&mut self, leadership: &watch::Sender<Leadership>) -> Infallible {
         loop {
-            self.api.wait_out_pause().await;
+            self.api.wait_out_throttling().await;
             let began = Instant::now();
             let attempt = timeout(ATTEMPT_DEADLINE, self.try_lead()).await;
             let result = attempt

@@ -178,7 +178,7 @@ impl<K: Object> Watcher<K> {
         self.failures = self.failures.saturating_add(1);
         // The jitter keeps replicas that lost the API server together from returning to it together.
         let wait = backoff::exponential(self.failures, FIRST_RETRY, MAX_RETRY);
-        self.api.wait_out_pause().await;
+        self.api.wait_out_throttling().await;
         tokio::time::sleep(wait.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         self.resumed_at = Instant::now();
     }

@@ -9,7 +9,7 @@ use super::{
     Desired, Entry, Finding, Freeze, Inputs, Kind, Missing, Name, Node, Note, Policies, Policy, Why,
     policies::Rank, record::Claim,
 };
-use crate::policy::{Effect, Until};
+use crate::policy::{Effect, Strategy, Until};
 
 /// One entry as it is found, and all that bears on it.
 pub struct EntryInput<'a> {
@@ -82,6 +82,7 @@ impl<'a> EntryInput<'a> {
             None => self.settle(&contenders),
         };
         self.keep_losing_no_execute_off(&contenders, &mut decision);
+        self.wait_for_inactive_rollout(&contenders, &mut decision);
         self.note_what_frozen_policies_would_change(&contenders, &mut decision);
         decision
     }
@@ -280,11 +281,7 @@ impl<'a> EntryInput<'a> {
     /// A `remove`, or a value that was already right, wins without a claim. Pausing or renaming such a winner must
     /// not let a losing `NoExecute` on, because an eviction cannot be undone.
     fn keep_losing_no_execute_off(&self, contenders: &[Contender], decision: &mut Decision) {
-        let sets_new_value = decision.value.is_some() && decision.value.as_deref() != self.found;
-        if self.entry.kind != Kind::Taint(Effect::NoExecute) || !sets_new_value {
-            return;
-        }
-        let Some(best) = contenders.first() else { return };
+        let Some(best) = contenders.first().filter(|_| self.puts_no_execute_on(decision)) else { return };
         let as_found = self.found.map_or(Desired::Absent, |value| Desired::Set(value.into()));
         let would_win = |policy: &&&Policy| {
             policy.frozen != Some(Freeze::Audit)
@@ -299,6 +296,44 @@ impl<'a> EntryInput<'a> {
             self.note(decision, &winner.name, Finding::CleanupPending);
             self.note(decision, best.name(), Finding::Blocked { holder: winner.name.clone() });
         }
+    }
+
+    /// Pausing or renaming a policy during its drain or hold must not hand the taint to another policy, which might
+    /// put it on at once.
+    fn wait_for_inactive_rollout(&self, contenders: &[Contender], decision: &mut Decision) {
+        let Some(best) = contenders.first().filter(|_| self.puts_no_execute_on(decision)) else { return };
+        let Some(requester) = self.policies.requester(&decision.serves) else { return };
+        let is_repair = matches!(decision.cause, Some((_, Why::Drift)));
+        let would_decide = |policy: &&&Policy| {
+            let Some(desired) = policy.desired.get(self.entry) else { return false };
+            if !desired.agrees(&best.desired) {
+                return policy.rank() < best.rank && !is_repair;
+            }
+            let is_careful = match policy.strategy() {
+                Some(Strategy::Drain) => true,
+                Some(Strategy::Immediate) => false,
+                None => !is_repair,
+            };
+            is_careful && policy.rollout_rank() < requester.rollout_rank()
+        };
+        let not_auditing = self.inactive.iter().filter(|policy| policy.frozen != Some(Freeze::Audit));
+        let Some(awaited) = not_auditing.filter(would_decide).min_by_key(|policy| policy.rank()) else {
+            return;
+        };
+
+        let waiting = std::mem::take(&mut decision.serves);
+        *decision = Decision::unchanged(self.found, self.claim);
+        if self.policies.get(&awaited.name).is_err() {
+            self.note(decision, &awaited.name, Finding::CleanupPending);
+        }
+        for policy in &waiting {
+            self.note(decision, policy, Finding::Blocked { holder: awaited.name.clone() });
+        }
+    }
+
+    fn puts_no_execute_on(&self, decision: &Decision) -> bool {
+        let sets_new_value = decision.value.is_some() && decision.value.as_deref() != self.found;
+        self.entry.kind == Kind::Taint(Effect::NoExecute) && sets_new_value
     }
 
     fn note_what_frozen_policies_would_change(&self, contenders: &[Contender], decision: &mut Decision) {

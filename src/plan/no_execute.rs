@@ -68,15 +68,13 @@ impl Draft<'_> {
             if entry.kind != Kind::Taint(Effect::NoExecute) || self.node.value(entry) == Some(value) {
                 continue;
             }
-            // Of the policies that share the taint, Drain outranks Immediate, which outranks no strategy.
-            let strategy = |name: &&Name| self.policies.get(name).ok()?.strategy();
-            let Some(policy) = decision.serves.iter().rev().max_by_key(strategy) else { continue };
+            let Some(policy) = self.policies.requester(&decision.serves) else { continue };
             let request = PendingNoExecute {
-                policy: policy.clone(),
-                strategy: strategy(&policy),
+                policy: policy.name.clone(),
+                strategy: policy.strategy(),
                 taint: NoExecuteTaint { key: entry.key.clone(), value: value.clone() },
                 is_repair: matches!(decision.cause, Some((_, Why::Drift))),
-                node_is_closed: self.record.draining.contains(policy),
+                node_is_closed: self.record.draining.contains(&policy.name),
                 node_is_paused: self.plan.paused,
             };
             requests.push((entry.clone(), request));

@@ -93,6 +93,11 @@ impl Policies {
         let missing = || self.missing.get(name).copied().unwrap_or(self.orphans);
         self.live.get(name).map(Arc::as_ref).ok_or_else(missing)
     }
+
+    /// Of the policies that share a `NoExecute` taint, the one that requests it.
+    pub(super) fn requester(&self, sharing: &[Name]) -> Option<&Policy> {
+        sharing.iter().filter_map(|name| self.get(name).ok()).min_by_key(|policy| policy.rollout_rank())
+    }
 }
 
 impl Policy {
@@ -133,6 +138,11 @@ impl Policy {
             retain: spec.deletion_policy == DeletionPolicy::Retain,
             rollout: spec.rollout.clone(),
         }
+    }
+
+    /// The lowest requests a shared taint: `Drain` outranks `Immediate`, which outranks no strategy.
+    pub(super) fn rollout_rank(&self) -> (Reverse<Option<Strategy>>, Rank<'_>) {
+        (Reverse(self.strategy()), self.rank())
     }
 
     pub(super) fn rank(&self) -> Rank<'_> {

@@ -34,7 +34,7 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
             "policy {winner} wins {entry} at the same priority; change a priority, or make them agree"
         )),
         (Reason::Waiting, Finding::Blocked { holder }) => Some(format!(
-            "{entry} stays as policy {holder} left it until that policy is readable or known to be gone"
+            "{entry} stays as policy {holder} left it until that policy is resumed, readable or known to be gone"
         )),
         (Reason::StartupStuck, Finding::Starting { until }) => {
             Some(format!("startup {entry} waits for {}", awaited(until.as_ref())))
@@ -84,11 +84,16 @@ pub fn describe_hold(hold: &HoldReport) -> String {
         format!("would evict {pods} pods on {nodes} nodes")
     };
     let taints: Vec<String> = hold.taints.iter().map(ToString::to_string).collect();
-    let unlisted = hold.pods_unknown.as_ref().map(|why| format!(". Pods cannot be listed: {why}"));
+    let why_temporary = match &hold.pods_unknown {
+        Some(why) => format!(". Pods cannot be listed: {why}"),
+        None if hold.stored.temporary => {
+            ". This is a repair, and goes ahead by itself once it is not sweeping".into()
+        }
+        None => String::new(),
+    };
     format!(
         "NoExecute is held, because it {cost}. To proceed, add to the spec \"rollout: {{strategy: Drain}}\", \
-         which respects disruption budgets, or \"rollout: {{strategy: Immediate}}\". Held: {}{}",
-        taints.join(", "),
-        unlisted.unwrap_or_default()
+         which respects disruption budgets, or \"rollout: {{strategy: Immediate}}\". Held: {}{why_temporary}",
+        taints.join(", ")
     )
 }

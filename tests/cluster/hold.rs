@@ -192,9 +192,28 @@ async fn a_hold_outlasts_a_pause_a_restart_and_a_shrinking_group() {
 }
 
 #[tokio::test]
-async fn a_holds_figures_follow_its_nodes_and_it_ends_with_the_last_of_them() {
+async fn pausing_a_drain_does_not_hand_its_taint_to_a_policy_that_would_evict_at_once() {
     let cluster = eight_nodes(Options::default()).await;
     let _controller = controller(&cluster, &[]).await;
+    cluster.declare("slow", &no_execute("'*'", "new", "rollout: {strategy: Drain}")).await;
+    cluster.await_reason("slow", "Draining").await;
+    cluster.declare("fast", &no_execute("'a-*'", "new", "rollout: {strategy: Immediate}")).await;
+    cluster.declare("small", &no_execute("'b-*'", "new", "")).await;
+    cluster.pause_policy("slow", true).await;
+    for policy in ["fast", "small"] {
+        assert_contains(&cluster.await_reason(policy, "Waiting").await.problems(), "policy slow");
+    }
+    unwritten_for(2, &cluster).await;
+    assert!(cluster.nodes().await.iter().all(|node| !node.taints().contains(&"new:NoExecute".into())));
+
+    cluster.delete_policy("slow").await;
+    cluster.await_synced("fast", 4).await;
+}
+
+#[tokio::test]
+async fn a_holds_figures_follow_its_nodes_and_it_ends_with_the_last_of_them() {
+    let cluster = eight_nodes(Options::default()).await;
+    let controller = controller(&cluster, &[]).await;
     cluster.kubectl(&["label", "nodes", "--all", "group=web"]);
     cluster.declare("web", &WEB.replace("NoSchedule", "NoExecute")).await;
     cluster.await_reason("web", "RolloutRequired").await;
@@ -204,6 +223,8 @@ async fn a_holds_figures_follow_its_nodes_and_it_ends_with_the_last_of_them() {
     eventually("new figures", message, |text| text.contains("would evict 5 pods on 5 nodes.")).await;
     cluster.kubectl(&["label", "nodes", "--all", "group-"]);
     assert_eq!(cluster.await_reason("web", "NoNodesSelected").await.0["status"].get("hold"), None);
+    controller.await_log("NoExecute is held, because it would evict 8 pods").await;
+    controller.await_log("the hold has ended").await;
     cluster.label("a-0", "group", Some("web")).await;
     cluster.await_taints("a-0", &["web=a:NoExecute"]).await;
 }

@@ -51,11 +51,11 @@ async fn a_hold_outlasts_a_policy_that_drains_for_the_same_taint_and_ends_with_i
     api.declare("drains", &format!("{}, rollout: {{strategy: Drain}}", no_execute("v")));
     api.wait_until(3000).await;
     shrink(&api);
-    api.merge(POLICIES, "drains", &json!({"metadata": {"annotations": {"taintkeeper.dev/paused": "true"}}}));
+    api.merge(POLICIES, "drains", &json!({"spec": {"mode": "Audit"}}));
     api.wait_until(10_000).await;
     assert_eq!(api.reason("held"), "RolloutRequired");
 
-    api.merge(POLICIES, "drains", &json!({"metadata": {"annotations": null}}));
+    api.merge(POLICIES, "drains", &json!({"spec": {"mode": "Enforce"}}));
     api.wait_until(12_000).await;
     NODES[..4].iter().for_each(|node| api.delete("nodes", node));
     api.wait_until(14_000).await;

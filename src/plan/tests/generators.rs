@@ -242,3 +242,24 @@ pub fn any_tangle_of_labels() -> impl Strategy<Value = Case> {
         Case { node: edit(&before.node, &format!("go=x {drift}")), ..before }
     })
 }
+
+/// Three policies that declare or remove the same `NoExecute` taint, each with any strategy and priority.
+pub fn any_rival_rollouts() -> impl Strategy<Value = Case> {
+    let wishes = select(
+        &[
+            "taints: [{key: k, value: a, effect: NoExecute}]",
+            "taints: [{key: k, value: b, effect: NoExecute}]",
+            "startupTaints: [{key: k, value: a, effect: NoExecute}]",
+            "remove: {taints: [{key: k}]}",
+        ][..],
+    );
+    let rollouts = select(&["", ", rollout: {strategy: Drain}", ", rollout: {strategy: Immediate}"][..]);
+    (vec((wishes, rollouts, 0..2), 3), select(&["", "k=a:NoExecute", "k=c:NoExecute"][..])).prop_map(
+        |(specs, taints)| {
+            let named = specs.into_iter().enumerate().map(|(i, (wish, rollout, priority))| {
+                policy(&format!("p{i}"), &format!("priority: {priority}, {wish}{rollout}"))
+            });
+            Case { policies: only(named), node: node(taints), inputs: Inputs::default() }
+        },
+    )
+}

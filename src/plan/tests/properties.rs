@@ -1,5 +1,7 @@
 //! What must hold for any policies, any node and any inputs.
 
+use std::sync::Arc;
+
 use proptest::{collection::vec, prelude::*};
 
 use super::{generators::*, *};
@@ -48,6 +50,21 @@ proptest! {
             let Some(value) = after.value(&entry) else { continue };
             let request = plan.requests.iter().find(|it| it.taint.key == entry.key && it.taint.value == value);
             prop_assert_eq!(request.map(|it| case.inputs.phases.of(it)), Some(RolloutPhase::Permitted));
+        }
+    }
+
+    /// Only a taint that was to go on at once anyway, may pass to another policy.
+    #[test]
+    fn pausing_a_policy_starts_no_other_rollout(case in any_rival_rollouts(), paused in 0..3usize) {
+        let mut case = case.in_phase(RolloutPhase::Held).synced();
+        let before = case.plan().requests;
+        let policy = Arc::make_mut(case.policies.live.values_mut().nth(paused).unwrap());
+        policy.frozen = Some(Freeze::Paused);
+        for request in case.plan().requests {
+            let was_immediate = |it: &PendingNoExecute| {
+                it.taint == request.taint && it.strategy == Some(policy::Strategy::Immediate)
+            };
+            prop_assert!(before.contains(&request) || before.iter().any(was_immediate), "{request:?}");
         }
     }
 

@@ -105,6 +105,7 @@ fn a_sweeping_repair_is_decided_again_and_needs_no_edit() {
     world.announce();
     world.run_for(1000);
     assert!(world.rollouts.holds()["p"].stored.temporary && world.tainted("p").is_empty());
+    assert!(describe_hold(&world.rollouts.holds()["p"]).contains("goes ahead by itself"));
     world.nodes[..4].iter_mut().for_each(|node| node.has_pod = false);
     world.run_for(28_000);
     assert_eq!(world.tainted("p"), [0; 0]);
