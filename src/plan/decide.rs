@@ -7,7 +7,8 @@ use std::borrow::Cow;
 
 use super::{
     Desired, Entry, Finding, Freeze, Inputs, Kind, Missing, Name, Node, Note, Policies, Policy, Why,
-    policies::Rank, record::Claim,
+    policies::Rank,
+    record::{Claim, Record},
 };
 use crate::policy::{Effect, Strategy, Until};
 
@@ -20,10 +21,11 @@ pub struct EntryInput<'a> {
     pub may_be_repaired: bool,
     /// The policies that select the node.
     pub selected: &'a [&'a Policy],
-    /// The paused, unreadable and just-deleted policies that select it.
+    /// The paused, unreadable and just-deleted policies that select it, but for those in `Audit` mode.
     pub inactive: &'a [&'a Policy],
     pub policies: &'a Policies,
     pub node: &'a Node,
+    pub record: &'a Record,
     pub inputs: &'a Inputs,
 }
 
@@ -284,9 +286,7 @@ impl<'a> EntryInput<'a> {
         let Some(best) = contenders.first().filter(|_| self.puts_no_execute_on(decision)) else { return };
         let as_found = self.found.map_or(Desired::Absent, |value| Desired::Set(value.into()));
         let would_win = |policy: &&&Policy| {
-            policy.frozen != Some(Freeze::Audit)
-                && policy.desired.get(self.entry) == Some(&as_found)
-                && policy.rank() < best.rank
+            policy.desired.get(self.entry) == Some(&as_found) && policy.rank() < best.rank
         };
         let Some(winner) = self.inactive.iter().filter(would_win).min_by_key(|policy| policy.rank()) else {
             return;
@@ -302,33 +302,45 @@ impl<'a> EntryInput<'a> {
     /// put it on at once.
     fn wait_for_inactive_rollout(&self, contenders: &[Contender], decision: &mut Decision) {
         let Some(best) = contenders.first().filter(|_| self.puts_no_execute_on(decision)) else { return };
-        let Some(requester) = self.policies.requester(&decision.serves) else { return };
-        let is_repair = matches!(decision.cause, Some((_, Why::Drift)));
-        let would_decide = |policy: &&&Policy| {
-            let Some(desired) = policy.desired.get(self.entry) else { return false };
-            if !desired.agrees(&best.desired) {
-                return policy.rank() < best.rank && !is_repair;
-            }
-            let is_careful = match policy.strategy() {
-                Some(Strategy::Drain) => true,
-                Some(Strategy::Immediate) => false,
-                None => !is_repair,
-            };
-            is_careful && policy.rollout_rank() < requester.rollout_rank()
-        };
-        let not_auditing = self.inactive.iter().filter(|policy| policy.frozen != Some(Freeze::Audit));
-        let Some(awaited) = not_auditing.filter(would_decide).min_by_key(|policy| policy.rank()) else {
+        let Some(awaited) = self.interrupted_drain().or_else(|| self.inactive_requester(best, decision))
+        else {
             return;
         };
-
         let waiting = std::mem::take(&mut decision.serves);
         *decision = Decision::unchanged(self.found, self.claim);
-        if self.policies.get(&awaited.name).is_err() {
-            self.note(decision, &awaited.name, Finding::CleanupPending);
+        if self.policies.get(awaited).is_err() {
+            self.note(decision, awaited, Finding::CleanupPending);
         }
         for policy in &waiting {
-            self.note(decision, policy, Finding::Blocked { holder: awaited.name.clone() });
+            self.note(decision, policy, Finding::Blocked { holder: awaited.clone() });
         }
+    }
+
+    /// The policy whose twin of this taint is in the record, if it is paused, unreadable or not surely gone.
+    fn interrupted_drain(&self) -> Option<&'a Name> {
+        let twins = self.record.twins.iter().filter(|(entry, _)| entry.key == self.entry.key);
+        twins.map(|(_, twin)| &twin.policy).find(|name| match self.policies.get(name) {
+            Ok(policy) => policy.frozen == Some(Freeze::Paused),
+            Err(Missing::Deleted { .. }) => !self.policies.complete,
+            Err(Missing::Unreadable | Missing::Waiting) => true,
+        })
+    }
+
+    /// The inactive policy that would have made the request, were it active. A hold leaves no twin to go by.
+    fn inactive_requester(&self, best: &Contender, decision: &Decision) -> Option<&'a Name> {
+        // These are urgent, since pods could land meanwhile, and few can have landed yet.
+        if self.inputs.is_joining || matches!(decision.cause, Some((_, Why::Drift))) {
+            return None;
+        }
+        let requester = self.policies.requester(&decision.serves)?;
+        let would_request = |policy: &&&Policy| match policy.desired.get(self.entry) {
+            None => false,
+            Some(desired) if !desired.agrees(&best.desired) => policy.rank() < best.rank,
+            // It would have put the same taint on at once.
+            Some(_) if policy.strategy() == Some(Strategy::Immediate) => false,
+            Some(_) => policy.rollout_rank() < requester.rollout_rank(),
+        };
+        Some(&self.inactive.iter().filter(would_request).min_by_key(|policy| policy.rank())?.name)
     }
 
     fn puts_no_execute_on(&self, decision: &Decision) -> bool {

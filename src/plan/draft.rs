@@ -82,6 +82,7 @@ impl<'a> Draft<'a> {
         let entries: BTreeSet<Entry> = known.filter(|entry| is_included(entry.kind)).cloned().collect();
         let mut inactive = select(self.policies.remembered.values(), self.node, &self.view);
         inactive.extend(self.selected.iter().filter(|policy| policy.frozen == Some(Freeze::Paused)));
+        inactive.retain(|policy| !policy.is_audit);
 
         for entry in entries {
             let earlier = self.decided.remove(&entry);
@@ -98,6 +99,7 @@ impl<'a> Draft<'a> {
                 inactive: &inactive,
                 policies: self.policies,
                 node: self.node,
+                record: self.record,
                 inputs: self.inputs,
             };
             let mut decision = input.decide();
@@ -135,7 +137,7 @@ impl<'a> Draft<'a> {
             return;
         }
         let mut found_right = FoundRight::default();
-        for policy in self.selected.iter().filter(|policy| policy.frozen != Some(Freeze::Audit)) {
+        for policy in self.selected.iter().filter(|policy| !policy.is_audit) {
             for (entry, desired) in &policy.desired {
                 let wanted = match desired {
                     Desired::Set(value) => Some(value.as_str()),

@@ -54,6 +54,8 @@ pub struct Inputs {
     pub ready_daemon_sets: Vec<DaemonSetRef>,
     /// How far each `NoExecute` taint that the node lacks has got.
     pub phases: RolloutPhases,
+    /// The node has only just registered, and has not been right since.
+    pub is_joining: bool,
     /// How long until the node is so old that a startup taint counts as stuck. It is zero from then on.
     pub stuck_in: Option<Duration>,
 }

@@ -100,7 +100,7 @@ pub enum Finding {
     Differs { found: Option<String>, wanted: Option<String> },
     /// The policy has let go of the entry, but it is too early to take it back.
     CleanupPending,
-    /// The policy must wait, because not enough is known about the entry's holder.
+    /// The policy must wait, because the entry's holder is paused, or too little is known about it.
     Blocked { holder: Name },
     /// The policy's startup taint is still on.
     Starting { until: Option<Until> },

@@ -12,6 +12,8 @@ pub struct Policy {
     pub desired: BTreeMap<Entry, Desired>,
     pub priority: i32,
     pub frozen: Option<Freeze>,
+    /// Its mode is `Audit`, whether it is also paused or not.
+    pub is_audit: bool,
     pub retain: bool,
     pub rollout: Option<Rollout>,
 }
@@ -135,6 +137,7 @@ impl Policy {
             } else {
                 (spec.mode == Mode::Audit).then_some(Freeze::Audit)
             },
+            is_audit: spec.mode == Mode::Audit,
             retain: spec.deletion_policy == DeletionPolicy::Retain,
             rollout: spec.rollout.clone(),
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 use super::{Command, Event, EvictionEstimate, HoldReport, PolicyState, Rollouts, hold::GATHER_AT_MOST};
-use crate::plan::{Name, PendingNoExecute, RolloutPhase, RolloutPhases, pods::Pod};
+use crate::plan::{Name, Plan, RolloutPhase, RolloutPhases, pods::Pod};
 
 pub struct HoldPreview {
     rollouts: Rollouts,
@@ -16,19 +16,21 @@ pub struct HoldPreview {
 }
 
 impl HoldPreview {
-    /// `nodes` must have every node of the cluster, each with its requests.
+    /// `nodes` must have every node of the cluster, each with its plan.
     pub fn new<'a>(
         policies: impl IntoIterator<Item = (Name, PolicyState)>,
-        nodes: impl IntoIterator<Item = (&'a Name, &'a [PendingNoExecute])>,
+        nodes: impl IntoIterator<Item = (&'a Name, &'a Plan)>,
         start: Instant,
     ) -> Self {
         let (mut rollouts, mut cluster_nodes) = (Rollouts::default(), 0);
         for (name, state) in policies {
             rollouts.handle(Event::Policy(name, Some(state)), start);
         }
-        for (node, requests) in nodes {
-            let requests = requests.iter().filter(|request| request.strategy.is_none()).cloned().collect();
+        for (node, plan) in nodes {
+            let requests =
+                plan.requests.iter().filter(|request| request.strategy.is_none()).cloned().collect();
             rollouts.handle(Event::Requests { node: node.clone(), requests, joining_age: None }, start);
+            rollouts.handle(Event::Sidelined(node.clone(), plan.sidelined.clone()), start);
             cluster_nodes += 1;
         }
         let now = start + GATHER_AT_MOST;

@@ -92,8 +92,8 @@ pub async fn forecast(
     preview: &Preview,
     warnings: &mut Vec<String>,
 ) -> (Forecast, Option<HoldPreview>) {
-    let all_requests = preview.each().map(|(node, plan)| (&node.name, plan.requests.as_slice()));
-    let mut hold = HoldPreview::new(preview.unchanged.clone(), all_requests, Instant::now());
+    let plans = preview.each().map(|(node, plan)| (&node.name, plan));
+    let mut hold = HoldPreview::new(preview.unchanged.clone(), plans, Instant::now());
     let waiting = preview.each().filter(|(_, plan)| !plan.paused && !plan.requests.is_empty());
     let requests: Requests = waiting.map(|(node, plan)| (&node.name, plan.requests.as_slice())).collect();
 

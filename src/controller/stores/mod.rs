@@ -118,6 +118,7 @@ impl Stores {
             found_right: node.summary.found_right.clone(),
             ready_daemon_sets: self.daemon_sets.ready_on(node.name()),
             phases,
+            is_joining: node.is_joining,
             stuck_in: node.age().map(|age| self.stuck_after.saturating_sub(age)),
         }
     }

@@ -195,16 +195,17 @@ pub fn any_case() -> impl Strategy<Value = Case> {
     let knowledge = (vec(any_fate(), 5), orphans, prop::bool::weighted(0.8));
     let marks = select(&[(PAUSED, "true"), (RECORD, "damaged"), (RECORD, "v2")][..]);
     let node = (option::weighted(0.1, marks), any::<bool>());
-    let inputs = (any::<bool>(), vec(any_phase(), 4), option::of(0..2u64));
+    let inputs = (any::<bool>(), vec(any_phase(), 4), option::of(0..2u64), prop::bool::weighted(0.2));
     (any_history(), knowledge, node, inputs).prop_map(|((all, past), knowledge, (mark, is_up), inputs)| {
         let (fates, orphans, complete) = knowledge;
-        let (is_agent_ready, phases, stuck_in) = inputs;
+        let (is_agent_ready, phases, stuck_in, is_joining) = inputs;
         let mut node = mark.map_or(past.node.clone(), |(key, value)| annotate(&past.node, key, value));
         node.conditions = [("Up", if is_up { "True" } else { "False" })].into_iter().collect();
         let inputs = Inputs {
             found_right: past.inputs.found_right,
             ready_daemon_sets: if is_agent_ready { vec![ready_daemon_set()] } else { Vec::new() },
             phases: RolloutPhases::all(phases[3]),
+            is_joining,
             stuck_in: stuck_in.map(Duration::from_secs),
         };
         let mut case = Case { policies: with_fates(all, &fates, orphans, complete), node, inputs };

@@ -108,3 +108,45 @@ fn a_relabelled_node_keeps_its_old_taint_until_the_new_one_is_decided() {
     assert_eq!(show(&sync_at(RolloutPhase::Undecided, &policies, &moved)), "a:NoSchedule group=b x=z");
     assert_eq!(show(&sync(&policies, &moved)), "b:NoExecute group=b x=z");
 }
+
+fn paused(policy: Policy) -> Policy {
+    Policy { frozen: Some(Freeze::Paused), ..policy }
+}
+
+fn immediate(value: &str) -> Policy {
+    policy(
+        "b",
+        &format!("taints: [{{key: k, value: {value}, effect: NoExecute}}], rollout: {{strategy: Immediate}}"),
+    )
+}
+
+#[test]
+fn an_interrupted_drain_keeps_off_any_other_policys_taint_even_as_a_repair_or_after_a_restart() {
+    let drain = || policy("a", DRAIN);
+    let lifted = edit(&sync(&only([immediate("other")]), &node("")), "k=other:NoExecute-");
+    for (value, before) in [("v", node("")), ("other", lifted)] {
+        let waiting = sync_at(RolloutPhase::Waiting, &only([drain(), immediate(value)]), &before);
+        let without_it = |orphans| Policies { orphans, ..only([immediate(value)]) };
+        for policies in [
+            only([paused(drain()), immediate(value)]),
+            without_it(Missing::Unreadable),
+            without_it(Missing::Waiting),
+        ] {
+            let plan = plan_of(&policies, &waiting);
+            assert!(plan.requests.is_empty() && plan.policies["b"].blocked, "{plan:#?}");
+        }
+        assert_eq!(show(&sync(&only([immediate(value)]), &waiting)), format!("k={value}:NoExecute"));
+    }
+}
+
+#[test]
+fn a_paused_policy_holds_up_no_joining_node_and_no_repair_and_in_audit_mode_nothing() {
+    let policies = only([paused(policy("a", DRAIN)), immediate("v")]);
+    assert_eq!(plan_of(&policies, &node("")).requests, []);
+    let joining = Inputs { is_joining: true, ..Inputs::default() };
+    assert_eq!(plan(&policies, &node(""), &joining).requests.len(), 1);
+    let drifted = edit(&sync(&only([policy("a", DRAIN), immediate("v")]), &node("")), "k=v:NoExecute-");
+    assert_eq!(show(&sync(&policies, &drifted)), "k=v:NoExecute");
+    let trial = paused(policy("a", &format!("{DRAIN}, mode: Audit")));
+    assert_eq!(show(&sync(&only([trial, immediate("v")]), &node(""))), "k=v:NoExecute");
+}

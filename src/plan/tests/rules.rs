@@ -169,7 +169,12 @@ fn pausing_or_losing_a_winner_that_has_no_claim_lets_no_losing_no_execute_on() {
         ("remove: {taints: [{key: k}]}", ""),
         ("taints: [{key: k, value: db, effect: NoExecute}]", "k=db:NoExecute"),
     ] {
-        let winner = |priority, frozen| Policy { priority, frozen, ..policy("exempt", wish) };
+        let winner = |priority, frozen| Policy {
+            priority,
+            frozen,
+            is_audit: frozen == Some(Freeze::Audit),
+            ..policy("exempt", wish)
+        };
         let missing = |policy: Policy| Policies {
             remembered: [("exempt".into(), policy.into())].into(),
             ..only([loser()])

@@ -9,7 +9,7 @@ use std::{
 };
 
 pub use report::HoldReport;
-use ticket::{Ticket, TicketStage, WaitingNode, evicts};
+use ticket::{Denial, Ticket, TicketStage, WaitingNode, evicts};
 use tokio::time::Instant;
 
 use super::{EvictionEstimate, PolicyState, RECOUNT, estimate::NodeImpact, next_recount, permits::Ruling};
@@ -70,12 +70,6 @@ impl Sweeping {
     }
 }
 
-#[derive(PartialEq)]
-enum HeldUntil {
-    DecidedAgain,
-    HoldEnds,
-}
-
 #[derive(Default)]
 pub struct Hold {
     policies: BTreeMap<Name, PolicyState>,
@@ -134,7 +128,7 @@ impl Hold {
                 stage: TicketStage::Open,
                 since: now,
                 is_prompt_repair: request.is_repair && !node.was_paused,
-                is_held_for_now: false,
+                denial: None,
             };
             if is_new && !node.was_paused {
                 node.impact.include(&request.taint);
@@ -260,12 +254,12 @@ impl Hold {
                 // Only a ticket that was waiting for this count can get a permit from it, but any can lose one.
                 let awaited_it = ticket.is_undecided() && covers(estimate, name, ticket);
                 let is_costly = is_known && evicts(&node.impact, ticket);
-                let is_held_for_now =
-                    if is_known { is_costly && sweeping.holds_repair(ticket) } else { awaited_it };
-                if is_held_for_now {
-                    rulings.push(keep_off(name, ticket, HeldUntil::DecidedAgain));
+                if awaited_it && !is_known {
+                    rulings.push(deny(name, ticket, Denial::PodsUnknown));
+                } else if is_costly && sweeping.holds_repair(ticket) {
+                    rulings.push(deny(name, ticket, Denial::SweepingRepair));
                 } else if self.lasting.keeps_off(ticket) && (awaited_it || is_costly) {
-                    rulings.push(keep_off(name, ticket, HeldUntil::HoldEnds));
+                    rulings.push(deny(name, ticket, Denial::LastingHold));
                 } else if awaited_it {
                     rulings.push(allow(name, ticket, estimate.as_of));
                 }
@@ -335,14 +329,14 @@ impl Hold {
             at_worst: is_sweeping_by(&|_, _| true),
             by_pods: is_sweeping_by(&evicts),
             changes_by_pods: is_sweeping_by(&|impact, ticket| {
-                evicts(impact, ticket) && !(ticket.request.is_repair && ticket.is_held_for_now)
+                evicts(impact, ticket) && ticket.denial != Some(Denial::SweepingRepair)
             }),
         }
     }
 
     fn is_held(&self, ticket: &Ticket) -> bool {
         let has_no_permit = matches!(ticket.stage, TicketStage::Open | TicketStage::Denied);
-        has_no_permit && (ticket.is_held_for_now || self.lasting.keeps_off(ticket))
+        has_no_permit && (ticket.is_held_for_now() || self.lasting.keeps_off(ticket))
     }
 
     fn end_holds_that_no_node_waits_for(&mut self) {
@@ -365,7 +359,7 @@ impl Hold {
 
     fn reopen_what_is_held_for_now(&mut self, now: Instant) {
         for ticket in self.nodes.values_mut().flat_map(|node| &mut node.tickets) {
-            if ticket.stage == TicketStage::Denied && ticket.is_held_for_now {
+            if ticket.stage == TicketStage::Denied && ticket.is_held_for_now() {
                 ticket.enter(TicketStage::Open, now);
             }
         }
@@ -376,7 +370,7 @@ impl Hold {
         for ticket in self.nodes.values_mut().flat_map(|node| &mut node.tickets) {
             if ticket.request.policy == *policy {
                 ticket.enter(TicketStage::Open, now);
-                ticket.is_held_for_now = false;
+                ticket.denial = None;
                 has_tickets = true;
             }
         }
@@ -407,12 +401,12 @@ fn covers(estimate: &EvictionEstimate, node: &Name, ticket: &Ticket) -> bool {
 
 fn allow(node: &Name, ticket: &mut Ticket, as_of: Instant) -> Ruling {
     ticket.stage = TicketStage::Allowed;
-    ticket.is_held_for_now = false;
+    ticket.denial = None;
     Ruling::permit(node, &ticket.request, as_of)
 }
 
-fn keep_off(node: &Name, ticket: &mut Ticket, until: HeldUntil) -> Ruling {
+fn deny(node: &Name, ticket: &mut Ticket, denial: Denial) -> Ruling {
     ticket.stage = TicketStage::Denied;
-    ticket.is_held_for_now = until == HeldUntil::DecidedAgain;
+    ticket.denial = Some(denial);
     Ruling::deny(node, &ticket.request)
 }

@@ -53,7 +53,7 @@ impl Hold {
             let held: Vec<&Ticket> =
                 node.tickets.iter().filter(is_ours).filter(|it| self.is_held(it)).collect();
             is_any_counted |=
-                held.iter().any(|ticket| ticket.stage == TicketStage::Denied || ticket.is_held_for_now);
+                held.iter().any(|ticket| ticket.stage == TicketStage::Denied || ticket.is_held_for_now());
 
             let taints: Vec<&NoExecuteTaint> = held.iter().map(|ticket| &ticket.request.taint).collect();
             let pods = node.impact.evicted_by(&taints);
@@ -61,7 +61,7 @@ impl Hold {
             report.waiting_nodes += usize::from(!held.is_empty());
             report.pods += pods;
             report.nodes += usize::from(pods > 0);
-            if held.iter().any(|ticket| ticket.is_held_for_now) {
+            if held.iter().any(|ticket| ticket.is_held_for_now()) {
                 report.pods_unknown = self.pods_unknown.clone();
             }
         }

@@ -27,6 +27,13 @@ pub enum TicketStage {
     Rechecked(Instant),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Denial {
+    LastingHold,
+    SweepingRepair,
+    PodsUnknown,
+}
+
 pub struct Ticket {
     pub request: PendingNoExecute,
     pub stage: TicketStage,
@@ -34,14 +41,19 @@ pub struct Ticket {
     pub since: Instant,
     /// It is a repair on a node that was never paused meanwhile, so few pods can have landed there.
     pub is_prompt_repair: bool,
-    /// It is held only until it is decided again: it is a repair, or pods could not be listed.
-    pub is_held_for_now: bool,
+    /// Why it last got no permit. It stays so while it is decided again.
+    pub denial: Option<Denial>,
 }
 
 impl Ticket {
     pub fn enter(&mut self, stage: TicketStage, now: Instant) {
         self.stage = stage;
         self.since = now;
+    }
+
+    /// Whether it is held only until it is decided again.
+    pub fn is_held_for_now(&self) -> bool {
+        matches!(self.denial, Some(Denial::SweepingRepair | Denial::PodsUnknown))
     }
 
     /// Whether its taint may yet go on: it has a permit, or may get one.

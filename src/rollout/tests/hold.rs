@@ -127,6 +127,24 @@ fn a_small_change_goes_ahead_whenever_it_comes_during_a_held_repair() {
 }
 
 #[test]
+fn a_failed_list_does_not_split_a_change_from_the_repairs_that_came_with_it() {
+    let mut world = tainted_before();
+    world.can_list_pods = false;
+    for is_paused in [true, false] {
+        for node in &mut world.nodes[..4] {
+            node.taints.clear();
+            node.is_paused = is_paused;
+        }
+        world.announce();
+    }
+    world.declare("q", 4..8, None);
+    world.run_for(1000);
+    world.can_list_pods = true;
+    world.run_for(60_000);
+    assert_eq!(world.tainted("q"), [0; 0]);
+}
+
+#[test]
 fn a_list_that_takes_longer_than_a_permit_lasts_is_followed_by_each_nodes_own() {
     let mut world = World::new(12, 3);
     world.declare("p", 0..12, None);
