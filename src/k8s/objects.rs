@@ -108,7 +108,11 @@ impl StoredPolicy {
 
     pub fn decode(&self) -> Result<Policy, String> {
         match policy::decode(&self.spec) {
-            Ok(spec) => Ok(Policy::new(name(&self.metadata), &spec, policy::is_paused(&self.metadata))),
+            Ok(spec) => {
+                let Revision { generation, paused, .. } = revision(&self.metadata);
+                let paused_while_held = paused && self.status().hold_at(generation).is_some();
+                Ok(Policy { paused_while_held, ..Policy::new(name(&self.metadata), &spec, paused) })
+            }
             Err(faults) => Err(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
         }
     }

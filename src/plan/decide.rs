@@ -326,19 +326,22 @@ impl<'a> EntryInput<'a> {
         })
     }
 
-    /// The inactive policy that would have made the request, were it active. A hold leaves no twin to go by.
+    /// The inactive policy that would hold the taint back or drain for it. A hold leaves no twin to go by, and a drain
+    /// may not have written its own yet.
     fn inactive_requester(&self, best: &Contender, decision: &Decision) -> Option<&'a Name> {
         // These are urgent, since pods could land meanwhile, and few can have landed yet.
         if self.inputs.is_joining || matches!(decision.cause, Some((_, Why::Drift))) {
             return None;
         }
         let requester = self.policies.requester(&decision.serves)?;
-        let would_request = |policy: &&&Policy| match policy.desired.get(self.entry) {
-            None => false,
-            Some(desired) if !desired.agrees(&best.desired) => policy.rank() < best.rank,
-            // It would have put the same taint on at once.
-            Some(_) if policy.strategy() == Some(Strategy::Immediate) => false,
-            Some(_) => policy.rollout_rank() < requester.rollout_rank(),
+        let would_request = |policy: &&&Policy| {
+            let Some(desired) = policy.desired.get(self.entry) else { return false };
+            let is_ahead = if desired.agrees(&best.desired) {
+                policy.rollout_rank() < requester.rollout_rank()
+            } else {
+                policy.rank() < best.rank
+            };
+            is_ahead && (policy.strategy() == Some(Strategy::Drain) || policy.paused_while_held)
         };
         Some(&self.inactive.iter().filter(would_request).min_by_key(|policy| policy.rank())?.name)
     }

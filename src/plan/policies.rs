@@ -14,6 +14,8 @@ pub struct Policy {
     pub frozen: Option<Freeze>,
     /// Its mode is `Audit`, whether it is also paused or not.
     pub is_audit: bool,
+    /// It is paused, and its status has a hold.
+    pub paused_while_held: bool,
     pub retain: bool,
     pub rollout: Option<Rollout>,
 }
@@ -138,6 +140,7 @@ impl Policy {
                 (spec.mode == Mode::Audit).then_some(Freeze::Audit)
             },
             is_audit: spec.mode == Mode::Audit,
+            paused_while_held: false,
             retain: spec.deletion_policy == DeletionPolicy::Retain,
             rollout: spec.rollout.clone(),
         }

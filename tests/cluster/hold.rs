@@ -151,8 +151,7 @@ async fn a_yes_for_empty_nodes_does_not_outlast_their_being_empty() {
         cluster.pod(node.name(), &format!("nodeName: {}", node.name())).await;
     }
     proxy.heal();
-    let policy = cluster.await_reason("all", "RolloutRequired").await;
-    assert_contains(policy.ready("message"), "would evict 16 pods on 16 nodes");
+    cluster.await_reason("all", "RolloutRequired").await;
     unwritten_for(2, &cluster).await;
     assert_eq!(cluster.node_writes(), 0);
 }

@@ -75,3 +75,19 @@ async fn a_permit_is_not_renewed_from_a_cache_that_has_missed_the_new_pods() {
     api.wait_until(60_000).await;
     assert_eq!((api.reason("p"), api.taints("n0")), ("RolloutRequired".into(), 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn pausing_a_held_policy_does_not_let_a_small_one_put_the_same_taint_on() {
+    let api = cluster(&NODES);
+    put_a_pod_on_each_node(&api);
+    api.declare("a", &no_execute("v"));
+    api.declare("b", &format!("nodeNames: [n0], {}", no_execute("v")));
+    let first = api.start().await;
+    api.wait_until(3000).await;
+    api.merge(POLICIES, "a", &json!({"metadata": {"annotations": {"taintkeeper.dev/paused": "true"}}}));
+    api.wait_until(10_000).await;
+    first.task.abort();
+    let _second = api.spawn("second", None);
+    api.wait_until(20_000).await;
+    assert_eq!((api.reason("b"), api.taints("n0")), ("Waiting".into(), 0));
+}

@@ -101,6 +101,7 @@ pub fn any_edits() -> impl Strategy<Value = String> {
 enum Fate {
     Live,
     Paused,
+    PausedWhileHeld,
     Missing(Missing),
     /// It is missing, but its last form is known.
     Remembered(Missing),
@@ -111,7 +112,7 @@ fn any_fate() -> impl Strategy<Value = Fate> {
     let deleted = |retain| Fate::Missing(Missing::Deleted { retain });
     let others = vec![
         Fate::Paused,
-        Fate::Paused,
+        Fate::PausedWhileHeld,
         Fate::Orphaned,
         Fate::Missing(Missing::Unreadable),
         Fate::Remembered(Missing::Unreadable),
@@ -129,7 +130,8 @@ fn with_fates(all: Vec<Policy>, fates: &[Fate], orphans: Missing, complete: bool
         let name = policy.name.clone();
         match *fate {
             Fate::Live => drop(live.insert(name, policy.into())),
-            Fate::Paused => {
+            Fate::Paused | Fate::PausedWhileHeld => {
+                policy.paused_while_held = matches!(fate, Fate::PausedWhileHeld);
                 policy.frozen = Some(Freeze::Paused);
                 live.insert(name, policy.into());
             }

@@ -53,18 +53,14 @@ proptest! {
         }
     }
 
-    /// Only a taint that was to go on at once anyway, may pass to another policy.
     #[test]
-    fn pausing_a_policy_starts_no_other_rollout(case in any_rival_rollouts(), paused in 0..3usize) {
+    fn pausing_a_policy_that_drains_or_is_held_starts_no_other_rollout(case in any_rival_rollouts()) {
         let mut case = case.in_phase(RolloutPhase::Held).synced();
-        let before = case.plan().requests;
-        let policy = Arc::make_mut(case.policies.live.values_mut().nth(paused).unwrap());
-        policy.frozen = Some(Freeze::Paused);
-        for request in case.plan().requests {
-            let was_immediate = |it: &PendingNoExecute| {
-                it.taint == request.taint && it.strategy == Some(policy::Strategy::Immediate)
-            };
-            prop_assert!(before.contains(&request) || before.iter().any(was_immediate), "{request:?}");
+        for request in case.plan().requests.iter().filter(|it| it.strategy != Some(policy::Strategy::Immediate)) {
+            let policy = Arc::make_mut(case.policies.live.get_mut(&request.policy).unwrap());
+            policy.frozen = Some(Freeze::Paused);
+            policy.paused_while_held = request.strategy.is_none();
+            prop_assert_eq!(case.plan().requests, []);
         }
     }
 
