@@ -150,9 +150,10 @@ async fn a_yes_for_empty_nodes_does_not_outlast_their_being_empty() {
     for node in &nodes {
         cluster.pod(node.name(), &format!("nodeName: {}", node.name())).await;
     }
-    proxy.heal();
+    // Writes are let through only now, since a count made while the pods were landing rightly found a small change.
     cluster.await_reason("all", "RolloutRequired").await;
-    unwritten_for(2, &cluster).await;
+    proxy.heal();
+    unwritten_for(4, &cluster).await;
     assert_eq!(cluster.node_writes(), 0);
 }
 
