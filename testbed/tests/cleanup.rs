@@ -29,7 +29,9 @@ async fn nothing_is_left_after_a_panic_an_interrupt_or_a_kill() {
 
     let scratch = Scratch::default();
     for (ending, processes) in [("panic", None), ("INT", Some(4)), ("KILL", Some(2))] {
-        let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+        // A shell's background job ignores SIGINT, and the victim would inherit that.
+        let mut command = std::process::Command::new("env");
+        command.arg("--default-signal=INT").arg(std::env::current_exe().unwrap());
         command.args([NAME, "--nocapture"]).env("CLEANUP_TEST_ENDING", ending);
         let mut victim = Process::spawn(&mut command, scratch.join(ending));
         // The first run may have programs to fetch.
