@@ -16,7 +16,14 @@ pub fn build(scratch: &Scratch) {
         run(command.arg("--runroot").arg(scratch.join("run")).args(args).current_dir(scratch.path()))
     };
     fs::create_dir(scratch.join("built")).unwrap();
-    run(Command::new(format!("{REPOSITORY}/scripts/build-static")).arg(scratch.join("built/taintkeeper")));
+    let mut build = Command::new(format!("{REPOSITORY}/scripts/build-static"));
+    // `cargo test` sets these. ring's build script watches them, so they would make cargo build everything again.
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            build.env_remove(name);
+        }
+    }
+    run(build.arg(scratch.join("built/taintkeeper")));
     fs::copy("/bin/busybox", scratch.join("built/busybox")).expect("busybox-static is installed");
 
     let dockerfile = fs::read_to_string(format!("{REPOSITORY}/Dockerfile")).unwrap();
