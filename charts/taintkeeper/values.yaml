@@ -33,6 +33,12 @@ kubeletGuard:
   # Stops a kubelet from forging its node's record or pausing its node.
   enabled: true
 
+editGuard:
+  # What a hand edit of an entry that taintkeeper set meets: None, Warn or Deny. See docs/security.md.
+  action: None
+  # Users who always pass, such as system:serviceaccount:NAMESPACE:NAME.
+  exemptUsers: []
+
 # How long the entries of a policy that vanished unseen stay, counted from when any policy exists.
 orphanGrace: 30s
 # json or text.

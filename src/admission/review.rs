@@ -80,16 +80,16 @@ fn answer(
 fn patch(policies: &Policies, node: &plan::Node) -> Option<Value> {
     let plan = plan::admit(policies, node);
     let taints = node.taints_after(&plan.changes, None)?;
-    let record = plan.record.flatten()?;
     // `add` replaces a member that exists. The API server always sends `spec`, even when it is empty.
-    let annotations: serde_json::Map<_, _> = node
-        .annotations
-        .iter()
-        .chain([(RECORD, &*record)])
-        .map(|(key, value)| (key.into(), value.into()))
-        .collect();
-    Some(json!([
-        {"op": "add", "path": "/spec/taints", "value": taints},
-        {"op": "add", "path": "/metadata/annotations", "value": annotations},
-    ]))
+    let mut patch = vec![json!({"op": "add", "path": "/spec/taints", "value": taints})];
+    if let Some(record) = plan.record.flatten() {
+        let annotations: serde_json::Map<_, _> = node
+            .annotations
+            .iter()
+            .chain([(RECORD, &*record)])
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
+        patch.push(json!({"op": "add", "path": "/metadata/annotations", "value": annotations}));
+    }
+    Some(patch.into())
 }

@@ -1,12 +1,18 @@
 //! What a node gets as it registers. The chart's MutatingAdmissionPolicy says the same in CEL.
 
+use std::collections::BTreeSet;
+
 use super::{
-    Change, Desired, Kind, Node, Plan, Policies, Why, read_record,
-    record::{self, Claim, Unreadable},
+    Change, Desired, Entry, Kind, Node, Plan, Policies, Why, read_record,
+    record::{self, Claim, Record, Unreadable},
     select::View,
 };
+use crate::policy::RECORD;
 
-/// Adds the taints and startup taints of every enforcing policy that the node lacks, and their record.
+/// The API server refuses an object whose annotations, keys and values together, have more bytes than this.
+const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+
+/// Gives the node the taints and startup taints of every enforcing policy, and their record.
 ///
 /// No label is added, because NodeRestriction refuses a kubelet's Node that has a role label. Priority and
 /// `remove` cannot keep a taint off, because CEL gets its policies one at a time and in no fixed order.
@@ -22,18 +28,25 @@ pub fn admit(policies: &Policies, node: &Node) -> Plan {
         .collect();
     selected.sort_by_key(|policy| policy.rank());
 
+    let mut settled = BTreeSet::new();
     for policy in selected {
         for (entry, want) in policy.desired.iter().filter(|(entry, _)| matches!(entry.kind, Kind::Taint(_))) {
             let (Desired::Set(value) | Desired::Startup { value, .. }) = want else { continue };
-            if node.value(entry).is_some() || plan.changes.iter().any(|change| change.entry == *entry) {
+            if !settled.insert(entry) {
+                continue;
+            }
+            let startup = matches!(want, Desired::Startup { .. });
+            let found = node.value(entry);
+            // A startup taint's value is its agent's business.
+            if found.is_some_and(|found| startup || found == value || has_line(&record, entry, found)) {
                 continue;
             }
             let holders = [(policy.name.clone(), policy.retain)].into();
-            let startup = matches!(want, Desired::Startup { .. });
-            record.claims.insert(entry.clone(), Claim { value: value.clone(), holders, was: None, startup });
+            let was = found.map(String::from);
+            record.claims.insert(entry.clone(), Claim { value: value.clone(), holders, was, startup });
             plan.changes.push(Change {
                 entry: entry.clone(),
-                before: None,
+                before: found.map(String::from),
                 after: Some(value.clone()),
                 policy: policy.name.clone(),
                 why: Why::Declared,
@@ -41,7 +54,19 @@ pub fn admit(policies: &Policies, node: &Node) -> Plan {
         }
     }
     if !plan.changes.is_empty() {
-        plan.record = Some(record::format(&record));
+        plan.record = record::format(&record).filter(|text| fits(node, text)).map(Some);
     }
     plan
+}
+
+/// Whether taintkeeper gave the entry this value, as on a Node that is restored from a backup.
+fn has_line(record: &Record, entry: &Entry, value: &str) -> bool {
+    record.claims.get(entry).is_some_and(|claim| claim.value == value)
+        || record.twins.get(entry).is_some_and(|twin| twin.value == value)
+}
+
+fn fits(node: &Node, record: &str) -> bool {
+    let others = node.annotations.iter().filter(|(key, _)| *key != RECORD);
+    let bytes: usize = others.chain([(RECORD, record)]).map(|(key, value)| key.len() + value.len()).sum();
+    bytes <= MAX_ANNOTATION_BYTES
 }

@@ -190,6 +190,14 @@ impl Cluster {
         }
     }
 
+    /// How many pods in `default` have a node, and are not on their way out.
+    pub async fn placed_pods(&self) -> usize {
+        let is_placed = |pod: &&Value| {
+            pod["spec"]["nodeName"].is_string() && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        self.list(PODS).await.iter().filter(is_placed).count()
+    }
+
     pub async fn await_pod(&self, name: &str, place: &str) {
         eventually(
             &format!("pod {name} to be {place}"),

@@ -105,11 +105,21 @@ async fn a_node_always_gets_in() {
         node["spec"]["taints"] = json!([{"key": "a", "value": "own", "effect": "NoSchedule"}, {"key": "s", "effect": "NoExecute"}]);
         node["metadata"]["annotations"] = json!({"theirs": "kept"});
         let brings = cluster.try_register(&node).await.unwrap();
-        assert_eq!(brings.taints(), ["a=own:NoSchedule", "s:NoExecute", "t:NoExecute"]);
-        assert_eq!(
-            (brings.record(), brings.annotation("theirs")),
-            (Some("v1\nstartup t:NoExecute by same(retain)"), Some("kept"))
-        );
+        assert_eq!(brings.taints(), ["a=ours:NoSchedule", "s:NoExecute", "t:NoExecute"]);
+        let record = brings.record().unwrap();
+        assert_eq!((record.lines().count(), brings.annotation("theirs")), (3, Some("kept")));
+        assert_contains(record, "\nstartup t:NoExecute by same(retain)");
+        assert_contains(record, "(retain) was \"own\"");
+
+        // The annotations may have 256 KiB in all, counted in bytes.
+        let record_bytes = RECORD.len() + cluster.join("measured", "").await.record().unwrap().len();
+        for (spare, has_record) in [(record_bytes, true), (0, false)] {
+            let filler = 256 * 1024 - "big".len() - spare;
+            let mut node = node_json("full", "");
+            node["metadata"]["annotations"]["big"] = json!("é".repeat(filler / 2) + &"a".repeat(filler % 2));
+            let born = cluster.rehearse(&node).await.unwrap();
+            assert_eq!((born.taints().len(), born.record().is_some()), (3, has_record));
+        }
 
         // An administrator may restore a Node with annotations that a kubelet may not have.
         for (key, value, taints) in [
@@ -131,6 +141,35 @@ async fn a_node_always_gets_in() {
         cluster.join("just-after", "").await;
         cluster.await_admission("", 0).await;
         assert_eq!(cluster.join("later", "").await.record(), None);
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_registers_with_an_old_value_is_born_with_the_declared_one() {
+    for options in [best_admission(), Options::default()] {
+        let (cluster, _webhook) = admitting(Options { workloads: true, ..options }, &[]).await;
+        guards::await_kubelet_guard(&cluster).await;
+        cluster.declare("web", WEB).await;
+        cluster.await_admission("group=web", 1).await;
+        for i in 0..6 {
+            cluster.pod(&format!("old-{i}"), "tolerations: [{key: web, value: old}]").await;
+        }
+        cluster.await_pod("old-5", "Unschedulable").await;
+
+        let mut node = node_json("n1", "group=web");
+        node["spec"]["taints"] = json!([{"key": "web", "value": "old", "effect": "NoSchedule"}]);
+        let born = cluster.try_register(&node).await.unwrap();
+        assert_eq!(born.taints(), [WEB_TAINT]);
+        assert_eq!(born.record(), Some("v1\ntaint web=a:NoSchedule by web was \"old\""));
+        cluster.pod("new", "tolerations: [{key: web, value: a}]").await;
+        cluster.await_pod("new", "n1").await;
+        testbed::stays(1, "the pods", async || cluster.placed_pods().await).await;
+        assert_eq!(cluster.placed_pods().await, 1);
+
+        // A value that has a line is the controller's to change, as on a Node that is restored.
+        node["metadata"]["annotations"][RECORD] = json!("v1\ntaint web=old:NoSchedule by web");
+        node["metadata"]["name"] = json!("restored");
+        assert_eq!(cluster.rehearse(&node).await.unwrap().taints(), ["web=old:NoSchedule"]);
     }
 }
 

@@ -53,13 +53,34 @@ spec:
       expression: params.spec.?startupTaints.orValue([]).filter(t, !(t.key + ':' + t.effect in variables.present))
     - name: holder
       expression: "' by ' + params.metadata.name + (params.spec.?deletionPolicy.orValue('') == 'Retain' ? '(retain)' : '')"
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: record
+      expression: >-
+        variables.annotations[?'taintkeeper.dev/applied'].orValue('').startsWith('v1\n') ?
+        variables.annotations['taintkeeper.dev/applied'] : 'v1'
+    # The value of each taint that the node has, in the order of `present`.
+    - name: values
+      expression: object.?spec.?taints.orValue([]).map(t, t.?value.orValue(''))
+    # The taints that the node brings with another value, and that have no line in the record.
+    - name: replaced
+      expression: >-
+        params.spec.?taints.orValue([]).filter(t, t.key + ':' + t.effect in variables.present &&
+        [variables.values[variables.present.indexOf(t.key + ':' + t.effect)]].all(found,
+        found != t.?value.orValue('') && !['taint', 'startup', 'twin'].exists(word, variables.record.contains(
+        '\n' + word + ' ' + t.key + (found == '' ? '' : '=' + found) + ':' + t.effect + ' by '))))
     - name: lines
       expression: >-
-        ['taint', 'startup'].map(word, (word == 'taint' ? variables.taints : variables.startup).map(t,
-        '\n' + word + ' ' + t.key + (t.?value.orValue('') == '' ? '' : '=' + t.value) + ':' + t.effect + variables.holder
+        ['taint', 'startup'].map(word, (word == 'taint' ? variables.taints + variables.replaced : variables.startup).map(t,
+        '\n' + word + ' ' + t.key + (t.?value.orValue('') == '' ? '' : '=' + t.value) + ':' + t.effect + variables.holder +
+        (t.key + ':' + t.effect in variables.present ?
+        ' was "' + variables.values[variables.present.indexOf(t.key + ':' + t.effect)] + '"' : '')
         ).join()).join()
-    - name: record
-      expression: object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('')
+    # The API server refuses a Node whose annotations have more than 256 KiB.
+    - name: fits
+      expression: >-
+        size(bytes(variables.annotations.filter(k, k != 'taintkeeper.dev/applied').map(k, k + variables.annotations[k]).join() +
+        'taintkeeper.dev/applied' + variables.record + variables.lines)) <= 262144
   mutations:
     - patchType: JSONPatch
       jsonPatch:
@@ -67,10 +88,13 @@ spec:
           variables.lines == '' ? [] :
           (has(object.spec.taints) ? [] : [JSONPatch{op: 'add', path: '/spec/taints', value: []}]) +
           (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+          variables.replaced.map(t, JSONPatch{op: 'add',
+          path: '/spec/taints/' + string(variables.present.indexOf(t.key + ':' + t.effect)) + '/value',
+          value: string(t.?value.orValue(''))}) +
           (variables.taints + variables.startup).map(t, JSONPatch{op: 'add', path: '/spec/taints/-',
           value: {'key': string(t.key), 'value': string(t.?value.orValue('')), 'effect': string(t.effect)}}) +
-          [JSONPatch{op: 'add', path: '/metadata/annotations/taintkeeper.dev~1applied',
-          value: (variables.record.startsWith('v1\n') ? variables.record : 'v1') + variables.lines}]
+          (variables.fits ? [JSONPatch{op: 'add', path: '/metadata/annotations/taintkeeper.dev~1applied',
+          value: variables.record + variables.lines}] : [])
 ---
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicyBinding

@@ -29,11 +29,12 @@ spec:
       message: a kubelet may not change the annotation taintkeeper.dev/applied
       reason: Forbidden
     # Validation runs after mutation, so the lines that admission added arrive here as the kubelet's own. Such a line
-    # claims a taint and has no value to restore, so forging one gains nothing over not bringing the taint.
+    # claims a taint, so forging one gains nothing over registering without the taint, or with the value after `was`.
     - expression: >-
         request.operation != 'CREATE' || !('taintkeeper.dev/applied' in variables.new) ||
         variables.new['taintkeeper.dev/applied'].matches(
-        r'^v1(\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?)+$')
+        r'^v1(\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?( was "[-\w.]*")?)+$') &&
+        !variables.new['taintkeeper.dev/applied'].matches(r'\nstartup [^\n]*"')
       message: a kubelet may not register with a taintkeeper.dev/applied annotation of its own
       reason: Forbidden
 {{ include "taintkeeper.enforce" (list . "taintkeeper-kubelet-guard") }}
