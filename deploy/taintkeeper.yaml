@@ -38,6 +38,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 type: Opaque
 ---
+# Source: taintkeeper/templates/ledger.yaml
+# The controller keeps here what NoExecute taints have evicted lately, and its settings for `taintkeeper plan`. It is
+# made here because RBAC cannot limit create to a name, and has no data, so that no upgrade or GitOps sync empties it.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: taintkeeper-ledger
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+---
 # Source: taintkeeper/templates/crd.yaml
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -823,6 +835,18 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [taintkeeper-webhook], verbs: [get, patch]}
 ---
+# Source: taintkeeper/templates/ledger.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper-ledger
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [taintkeeper-ledger], verbs: [get, update]}
+---
 # Source: taintkeeper/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -858,6 +882,19 @@ metadata:
     app.kubernetes.io/name: taintkeeper
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-webhook}
+subjects:
+  - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
+---
+# Source: taintkeeper/templates/ledger.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintkeeper-ledger
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-ledger}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
 ---
@@ -972,6 +1009,9 @@ spec:
             - --log-format=json
             - --orphan-grace=30s
             - --stuck-after=5m
+            - --hold-nodes=5
+            - --hold-percent=50
+            - --hold-window=10m
             - --webhook-listen=0.0.0.0:9443
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}

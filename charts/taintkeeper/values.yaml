@@ -29,6 +29,16 @@ rollouts:
   # most of the cluster is held even if it would evict nothing. See docs/rollouts.md.
   enabled: true
 
+hold:
+  # A NoExecute without a rollout is held if it evicts pods from more than `nodes` nodes, and also from more than
+  # `percent` of the cluster's nodes or of its workload pods. See docs/rollouts.md.
+  nodes: 5
+  percent: 50
+  # What was evicted this recently counts too. With 0s, changes do not add up.
+  window: 10m
+  # Also hold one of any size that would break a disruption budget. It needs rollouts.enabled.
+  whenBudgetBreaks: false
+
 kubeletGuard:
   # Stops a kubelet from forging its node's record or pausing its node.
   enabled: true

@@ -14,6 +14,7 @@ spec:
       helm:
         valuesObject:
           image: {repository: registry.example.com/taintkeeper}
+          hold: {whenBudgetBreaks: true}
           # Or policy. See docs/joining.md.
           admission: {mode: webhook}
     - repoURL: https://git.example.com/platform/cluster.git

@@ -21,3 +21,4 @@ spec:
       sourceRef: {kind: GitRepository, name: taintkeeper}
   values:
     image: {repository: registry.example.com/taintkeeper}
+    hold: {whenBudgetBreaks: true}

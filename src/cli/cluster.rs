@@ -10,9 +10,11 @@ use crate::{
         ApiClient, ApiError,
         objects::{self, StoredPolicy},
         pods,
+        policies::read_pause_of_all,
     },
     plan::{self, Inputs, Missing, Name, Node, Plan, Policies, RolloutPhase, RolloutPhases},
     policy::DaemonSetRef,
+    status::describe_pause_of_all,
 };
 
 pub async fn nodes(api: &ApiClient) -> Result<Vec<Node>, ApiError> {
@@ -35,10 +37,19 @@ pub async fn snapshot(api: &ApiClient, policies: Policies) -> Snapshot {
     Snapshot { policies, ready }
 }
 
+/// Why every policy is paused, if they are. Whoever may not read the CRD gets what the controller last reported.
+pub async fn pause_of_all(api: &ApiClient, stored: &[StoredPolicy]) -> Option<String> {
+    let is_paused_by_crd = |stored: &StoredPolicy| {
+        let status = stored.status();
+        status.condition("Ready").is_some_and(|ready| ready.message.contains(&describe_pause_of_all("")))
+    };
+    let reported = || stored.iter().any(is_paused_by_crd).then(String::new);
+    read_pause_of_all(api).await.unwrap_or_else(|_| reported())
+}
+
 /// The stored policies, as a controller that has seen them all would take them.
-pub fn policies(stored: &[StoredPolicy]) -> Policies {
-    let mut policies =
-        Policies { orphans: Missing::Deleted { retain: None }, complete: true, ..Policies::default() };
+pub async fn policies(api: &ApiClient, stored: &[StoredPolicy]) -> Policies {
+    let mut policies = Policies { paused_all: pause_of_all(api, stored).await, ..no_policies() };
     for policy in stored {
         match policy.decode() {
             Ok(policy) => drop(policies.live.insert(policy.name.clone(), policy.into())),
@@ -46,6 +57,10 @@ pub fn policies(stored: &[StoredPolicy]) -> Policies {
         }
     }
     policies
+}
+
+pub fn no_policies() -> Policies {
+    Policies { orphans: Missing::Deleted { retain: None }, complete: true, ..Policies::default() }
 }
 
 pub fn find<'a>(stored: &'a [StoredPolicy], name: &str) -> anyhow::Result<&'a StoredPolicy> {

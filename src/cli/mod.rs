@@ -11,11 +11,14 @@ pub mod import;
 mod keys;
 pub mod new;
 mod output;
+mod pause;
 mod plan;
 mod release;
+mod resume;
 mod run;
 mod status;
 mod validate;
+mod writing;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -51,6 +54,8 @@ enum Command {
     Plan(plan::Args),
     Status(status::Args),
     Explain(explain::Args),
+    Pause(pause::Args),
+    Resume(resume::Args),
     New(new::Args),
     Import(import::Args),
     Export(export::Args),
@@ -85,6 +90,8 @@ fn run(Cli { command, connection }: Cli) -> anyhow::Result<Outcome> {
             Command::Plan(args) => args.run(&connection).await,
             Command::Status(args) => args.run(&connection).await,
             Command::Explain(args) => args.run(&connection).await,
+            Command::Pause(args) => args.run(&connection).await,
+            Command::Resume(args) => args.run(&connection).await,
             Command::New(args) => args.run(),
             Command::Import(args) => args.run(&connection).await,
             Command::Export(args) => args.run(&connection).await,

@@ -59,7 +59,7 @@ impl Args {
             node_names: self.node,
             startup_taints: self.startup_taint.into_iter().map(StartupTaint::from).collect(),
             mode: if self.audit { Mode::Audit } else { Mode::Enforce },
-            rollout: self.drain.then_some(Rollout { strategy: Strategy::Drain, max_unavailable: None }),
+            rollout: self.drain.then_some(Rollout::new(Strategy::Drain)),
             ..Spec::default()
         };
         let bad_taint = |cause| anyhow!("--taint: {cause}");

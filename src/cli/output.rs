@@ -107,6 +107,18 @@ pub fn tell(text: impl AsRef<str>) {
     }
 }
 
+/// Fails unless the user answers yes.
+pub fn ask(question: &str) -> anyhow::Result<()> {
+    let _ = write!(std::io::stderr(), "{question} [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    anyhow::ensure!(
+        matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
+        "nothing was changed; answer y, or pass --yes"
+    );
+    Ok(())
+}
+
 fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
 }

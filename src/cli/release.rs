@@ -1,12 +1,8 @@
 //! `taintkeeper release`
 
-use std::{
-    io::Write as _,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
-use futures::{StreamExt, stream};
+use anyhow::bail;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::Serialize;
@@ -14,20 +10,14 @@ use serde::Serialize;
 use super::{
     cluster::Snapshot,
     connection, diff,
-    output::{self, Format, Outcome, Page, YELLOW, count, tell},
-    status::progress_bar,
+    output::{self, Format, Outcome, Page, ask, count, tell},
+    writing::{self, Left},
 };
 use crate::{
-    k8s::{
-        ApiClient,
-        nodes::{self, PatchError},
-        objects,
-    },
-    plan::{Missing, Name, Plan, Policies, Why},
+    k8s::{ApiClient, objects},
+    plan::{Missing, Plan, Policies, Why},
 };
 
-const WRITERS: usize = 16;
-const ATTEMPTS: usize = 5;
 const ONE_RENEWAL: Duration = Duration::from_secs(3);
 const LEASE_AT_MOST: Duration = Duration::from_secs(20);
 
@@ -59,12 +49,6 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Left {
-    node: Name,
-    why: String,
-}
-
-#[derive(Serialize)]
 struct Report {
     groups: Vec<diff::Group>,
     released: usize,
@@ -90,11 +74,7 @@ impl Args {
         let mut report = Report {
             groups: diff::groups(each().map(|(it, plan)| (&it.node.name, plan))),
             released: 0,
-            left: each()
-                .filter_map(|(it, plan)| {
-                    Some(Left { node: it.node.name.clone(), why: obstacle(plan)?.into() })
-                })
-                .collect(),
+            left: each().filter_map(|(it, plan)| Left::of(&it.node.name, plan)).collect(),
         };
         let due: Vec<&objects::Node> =
             each().filter(|(_, plan)| plan.needs_write()).map(|(it, _)| it).collect();
@@ -109,27 +89,13 @@ impl Args {
                 ask(&format!("Change {} of the cluster at {}?", count(due.len(), "node"), api.server))?;
                 self.check_lease(&api).await?;
             }
-            let bar = progress_bar(due.len());
-            let release =
-                async |it: &objects::Node| (it.node.name.clone(), release(&api, &snapshot, it.clone()).await);
-            let mut results = stream::iter(due.iter().copied()).map(release).buffered(WRITERS);
-            while let Some((node, result)) = results.next().await {
-                match result {
-                    Ok(()) => report.released += 1,
-                    Err(why) => report.left.push(Left { node, why }),
-                }
-                bar.inc(1);
-                if bar.is_hidden() && bar.position().is_multiple_of(500) {
-                    tell(format!("{} of {} nodes done", bar.position(), due.len()));
-                }
-            }
+            let failed = writing::write_all(&api, &due, |node| snapshot.plan(node)).await;
+            report.released = due.len() - failed.len();
+            report.left.extend(failed);
         }
         output::report(self.output, &report, |report| {
             let mut page = Page::default();
-            report
-                .left
-                .iter()
-                .for_each(|it| page.line(YELLOW, format!("! node {} is left as it is: {}", it.node, it.why)));
+            report.left.iter().for_each(|left| left.show(&mut page));
             let (verb, nodes) =
                 if self.dry_run { ("Would release", due.len()) } else { ("Released", report.released) };
             page.heading(format!("{verb} {}.", count(nodes, "node")));
@@ -174,43 +140,4 @@ impl Args {
         }
         Ok(())
     }
-}
-
-fn obstacle(plan: &Plan) -> Option<&'static str> {
-    if plan.unreadable_record.is_some() {
-        return Some("its record is damaged, or from a newer taintkeeper");
-    }
-    (plan.paused && plan.record.is_some())
-        .then_some("it is paused; remove its taintkeeper.dev/paused annotation")
-}
-
-fn ask(question: &str) -> anyhow::Result<()> {
-    let _ = write!(std::io::stderr(), "{question} [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    ensure!(
-        matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
-        "nothing was changed; answer y, or pass --yes"
-    );
-    Ok(())
-}
-
-async fn release(api: &ApiClient, snapshot: &Snapshot, mut node: objects::Node) -> Result<(), String> {
-    for _ in 0..ATTEMPTS {
-        let plan = snapshot.plan(&node.node);
-        if !plan.needs_write() {
-            return obstacle(&plan).map_or(Ok(()), |why| Err(why.into()));
-        }
-        api.wait_out_throttling().await;
-        match nodes::patch(api, &node, &plan).await {
-            Ok(()) | Err(PatchError::Gone) => return Ok(()),
-            Err(PatchError::Refused(why) | PatchError::Failed(why)) => return Err(why),
-            Err(PatchError::Conflict) => match api.get(&node.node.name).await {
-                Ok(Some(newer)) => node = newer,
-                Ok(None) => return Ok(()),
-                Err(error) => return Err(error.to_string()),
-            },
-        }
-    }
-    Err("it keeps changing; try again".into())
 }

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{connection, duration};
 use crate::{
     admission, controller,
+    rollout::HoldLimits,
     telemetry::{self, logs},
 };
 
@@ -39,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = "taintkeeper")]
     lease_name: String,
 
-    /// The namespace of the Lease and the webhook [default: the pod's, or the context's]
+    /// The namespace of the Lease, the ledger and the webhook [default: the pod's, or the context's]
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<String>,
 
@@ -54,6 +55,22 @@ pub struct Args {
     /// The age at which a node that still has a startup taint is reported as stuck
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     stuck_after: Duration,
+
+    /// A NoExecute without a rollout is never sweeping while it evicts pods from no more nodes than this
+    #[arg(long, value_name = "NUMBER", default_value_t = HoldLimits::default().nodes, help_heading = "Hold")]
+    hold_nodes: usize,
+
+    /// Past that, it is held if it evicts from more than this share of the nodes, or of the workload pods
+    #[arg(long, value_name = "PERCENT", default_value_t = HoldLimits::default().percent, value_parser = percent, help_heading = "Hold")]
+    hold_percent: usize,
+
+    /// How long an eviction counts towards those limits; with 0s changes do not add up, and no ledger is needed
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration, help_heading = "Hold")]
+    hold_window: Duration,
+
+    /// Also hold a NoExecute of any size that would break a disruption budget
+    #[arg(long, help_heading = "Hold")]
+    hold_when_budget_breaks: bool,
 
     /// Serve the admission webhook on this address, such as 0.0.0.0:9443
     #[arg(long, value_name = "ADDR", help_heading = "Webhook")]
@@ -70,6 +87,11 @@ pub struct Args {
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|lifetime| lifetime.as_secs() >= 10).ok_or("it must be at least 10s")
+}
+
+fn percent(text: &str) -> Result<usize, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number.filter(|number| *number <= 100).ok_or("write a whole number from 0 to 100")
 }
 
 fn bind(flag: &str, address: Option<SocketAddr>) -> anyhow::Result<Option<TcpListener>> {
@@ -113,7 +135,14 @@ impl Args {
         let options = controller::Options {
             orphan_grace: self.orphan_grace,
             stuck_after: self.stuck_after,
-            lease: self.leader_elect.then(|| (namespace.clone(), self.lease_name)),
+            hold: HoldLimits {
+                nodes: self.hold_nodes,
+                percent: self.hold_percent,
+                window: self.hold_window.try_into()?,
+                when_budget_breaks: self.hold_when_budget_breaks,
+            },
+            namespace: namespace.clone(),
+            lease: self.leader_elect.then_some(self.lease_name),
         };
         tokio::select! {
             result = controller::run(api.clone(), options, publish, stop) => result?,

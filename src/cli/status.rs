@@ -74,6 +74,9 @@ struct Problem {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Report {
+    /// Why every policy is paused, if they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paused_all: Option<String>,
     policies: Vec<Row>,
     /// Worked out here, so that it is right even while the controller is down.
     drift: Vec<diff::Group>,
@@ -88,9 +91,9 @@ impl Args {
             self.wait(&api).await?;
         }
         let stored = policies::list(&api).await?;
-        let policies = self.rows(&stored)?;
-        let (nodes, snapshot) =
-            (cluster::nodes(&api).await?, cluster::snapshot(&api, cluster::policies(&stored)).await);
+        let snapshot = cluster::snapshot(&api, cluster::policies(&api, &stored).await).await;
+        let paused_all = snapshot.policies.paused_all.clone();
+        let (policies, nodes) = (self.rows(&stored, paused_all.is_some())?, cluster::nodes(&api).await?);
         let plans: Vec<(&Name, Plan)> = nodes.iter().map(|node| (&node.name, snapshot.plan(node))).collect();
         let is_asked = |policy: &Name| self.policy.as_deref().is_none_or(|asked| *asked == **policy);
 
@@ -108,6 +111,7 @@ impl Args {
         let is_due = |plan: &Plan| plan.policies.iter().any(|(policy, it)| it.pending && is_asked(policy));
         let is_alone = |plan: &Plan| self.policy.is_none() && plan.policies.values().all(|it| !it.selected);
         let report = Report {
+            paused_all,
             policies,
             drift: diff::groups(
                 plans.iter().filter(|(_, plan)| is_due(plan)).map(|(node, plan)| (*node, plan)),
@@ -125,17 +129,18 @@ impl Args {
         Ok(Outcome::of(!report.drift.is_empty() || report.policies.iter().any(|row| !row.ready)))
     }
 
-    fn rows(&self, stored: &[StoredPolicy]) -> anyhow::Result<Vec<Row>> {
+    fn rows(&self, stored: &[StoredPolicy], is_all_paused: bool) -> anyhow::Result<Vec<Row>> {
         Ok(match &self.policy {
-            Some(name) => vec![row(cluster::find(stored, name)?)],
-            None => stored.iter().map(row).collect(),
+            Some(name) => vec![row(cluster::find(stored, name)?, is_all_paused)],
+            None => stored.iter().map(|stored| row(stored, is_all_paused)).collect(),
         })
     }
 
     async fn wait(&self, api: &ApiClient) -> anyhow::Result<()> {
         let (bar, began, mut last) = (progress_bar(0), Instant::now(), String::new());
         loop {
-            let rows = self.rows(&policies::list_if_installed(api).await?)?;
+            let stored = policies::list_if_installed(api).await?;
+            let rows = self.rows(&stored, cluster::pause_of_all(api, &stored).await.is_some())?;
             let unready = rows.iter().find(|row| !row.ready).filter(|_| rows.iter().all(|row| !row.stalled));
             let Some(unready) = unready else { return Ok(()) };
             if self.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
@@ -161,8 +166,8 @@ pub fn progress_bar(nodes: usize) -> ProgressBar {
     ProgressBar::new(nodes as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
-fn row(stored: &StoredPolicy) -> Row {
-    let (status, paused) = (stored.status(), policy::is_paused(&stored.metadata));
+fn row(stored: &StoredPolicy, is_all_paused: bool) -> Row {
+    let (status, paused) = (stored.status(), is_all_paused || policy::is_paused(&stored.metadata));
     let Status { selected_nodes, synced_nodes, rollout, .. } = status;
     // Pausing and resuming start no new generation.
     let ready = status.condition("Ready").filter(|ready| {
@@ -185,7 +190,7 @@ fn row(stored: &StoredPolicy) -> Row {
     }
 }
 
-fn page(Report { policies, drift, problems, nodes_in_no_group }: &Report) -> Page {
+fn page(Report { paused_all, policies, drift, problems, nodes_in_no_group }: &Report) -> Page {
     let mut page = Page::default();
     if policies.is_empty() {
         page.line(
@@ -210,11 +215,16 @@ fn page(Report { policies, drift, problems, nodes_in_no_group }: &Report) -> Pag
                 .chain(policies.iter().map(cells)),
         );
     }
+    if let Some(reason) = paused_all {
+        page.gap();
+        page.line(YELLOW, format!("! {}", status::describe_pause_of_all(reason)));
+    }
+    let is_told = |row: &Row| paused_all.is_some() && row.reason == ReadyReason::Paused.as_str();
     let has_problem =
         |row: &Row| problems.iter().any(|it| it.policy == row.name && it.reason.as_str() == row.reason);
     let notes = policies
         .iter()
-        .filter(|row| row.reason != ReadyReason::Synced.as_str() && !has_problem(row))
+        .filter(|row| row.reason != ReadyReason::Synced.as_str() && !has_problem(row) && !is_told(row))
         .map(|row| format!("{}: {}", row.name, row.message));
     let problems = problems.iter().map(|it| {
         format!("{}: {} on {}: {}", it.policy, it.reason.as_str(), output::nodes(&it.nodes), it.message)

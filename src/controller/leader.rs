@@ -80,7 +80,7 @@ async fn lead(replica: &Arc<Replica>, role: Leadership, stop: &CancellationToken
         return;
     }
     let (triggers, triggered) = Triggers::new(replica.api.metrics.queue_depth.clone());
-    let (rollouts, commands) = RolloutRunner::new();
+    let (rollouts, commands) = RolloutRunner::new(replica.options.hold);
     let (events, send_events) = EventRecorder::new(replica.api.clone());
     let term = Arc::new(Term::new(replica.clone(), triggers, rollouts, events));
     replica.attach(&term);

@@ -35,13 +35,17 @@ use crate::{
         lease::{LeaderElector, Leadership},
     },
     plan::Policies,
+    rollout::HoldLimits,
 };
 
 pub struct Options {
     pub orphan_grace: Duration,
     pub stuck_after: Duration,
-    /// The namespace and name of the Lease, if there is an election.
-    pub lease: Option<(String, String)>,
+    pub hold: HoldLimits,
+    /// Where the Lease and the ledger are.
+    pub namespace: String,
+    /// The name of the Lease, if there is an election.
+    pub lease: Option<String>,
 }
 
 /// Runs until `stop`. `published` gets the current policies, from when the stores have synced.
@@ -52,11 +56,11 @@ pub async fn run(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let mut elector = match &options.lease {
-        Some((namespace, name)) => Some(LeaderElector::new(&api, namespace, name)?),
+        Some(name) => Some(LeaderElector::new(&api, &options.namespace, name)?),
         None => None,
     };
     let mut synced = published.subscribe();
-    let replica = Arc::new(Replica::new(api, &options, published));
+    let replica = Arc::new(Replica::new(api, options, published));
     // These run on every replica. They are tasks of their own, so that a heartbeat does not wake the reconciler.
     let mut tasks = JoinSet::new();
     tasks.spawn(replica.clone().feed_stores(replica.open_watches()?));

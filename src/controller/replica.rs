@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     k8s::{
-        ApiClient, ApiError, objects,
+        ApiClient, ApiError,
         watch::{Target, watch, watch_one},
     },
     plan::Policies,
@@ -40,6 +40,7 @@ const BATCH: usize = 100;
 
 pub struct Replica {
     pub api: ApiClient,
+    pub options: Options,
     pub live_check: LiveCheck,
     pub status_timer: StatusTimer,
     /// Take this lock before any other, and never across an `await`.
@@ -50,10 +51,11 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(api: ApiClient, options: &Options, published: watch::Sender<Option<Arc<Policies>>>) -> Self {
+    pub fn new(api: ApiClient, options: Options, published: watch::Sender<Option<Arc<Policies>>>) -> Self {
         Self {
-            stores: Mutex::new(Stores::new(&api, options)),
+            stores: Mutex::new(Stores::new(&api, &options)),
             api,
+            options,
             live_check: LiveCheck::default(),
             status_timer: StatusTimer::default(),
             published,
@@ -107,7 +109,7 @@ impl Replica {
         let all = stream::select_all([
             nodes.map(|event| WatchEvent::Node(Box::new(event))).boxed(),
             policies.map(|event| WatchEvent::Policy(Box::new(event))).boxed(),
-            crd.map(|crd| WatchEvent::Crd(crd.and_then(|crd| objects::lasting_uid(crd.metadata)))).boxed(),
+            crd.map(|crd| WatchEvent::Crd(crd.map(|crd| Box::new(crd.metadata)))).boxed(),
         ]);
         Ok(all.boxed())
     }

@@ -48,6 +48,7 @@ impl Reporter {
         stores.find_near_misses(|name| counts.get(name).is_none_or(|counts| counts.selected == 0));
         self.log_waits(stores, &counts);
         metrics.clear_policies();
+        metrics.paused.set(stores.current_policies().paused_all.is_some().into());
         count_stuck_nodes(stores, metrics);
 
         let mut holds = term.map(|term| term.rollouts.machine().holds()).unwrap_or_default();
@@ -107,14 +108,14 @@ fn count(stores: &Stores, term: Option<&Term>) -> BTreeMap<Name, PolicyCounts> {
             paused: node.object.node.is_paused(),
             unreadable_record: node.summary.unreadable_record.as_ref(),
             write_problem: term.and_then(|term| term.backoffs.problem(node.name())).map(|it| it.reason),
-            cannot_drain: false,
+            drain_problem: None,
         };
         for (policy, state) in &node.summary.policies {
-            let cannot_drain = state.awaits_permit && drain_obstacle(term, policy, node.name()).is_some();
+            let obstacle = state.awaits_permit.then(|| drain_obstacle(term, policy, node.name())).flatten();
             counts.entry(policy.clone()).or_default().add(
                 node.name(),
                 *state,
-                NodeHealth { cannot_drain, ..health },
+                NodeHealth { drain_problem: obstacle.map(|(reason, _)| reason), ..health },
             );
         }
     }
@@ -138,6 +139,8 @@ fn build_status(
     let builder = StatusBuilder {
         generation: stored.revision.generation,
         frozen: None,
+        pause_reason: stored.pause_reason.as_deref(),
+        paused_all: stores.current_policies().paused_all.as_deref(),
         counts,
         problems: Vec::new(),
         rollout,
@@ -164,7 +167,9 @@ fn describe(stores: &Stores, term: Option<&Term>, policy: &Policy, reason: Reaso
             .and_then(|term| term.backoffs.problem(node))
             .map(|problem| problem.message)
             .unwrap_or_default(),
-        Reason::EvictionRefused => drain_obstacle(term, &policy.name, node).unwrap_or_default(),
+        Reason::EvictionRefused | Reason::ReplacementPending => {
+            drain_obstacle(term, &policy.name, node).map(|(_, message)| message).unwrap_or_default()
+        }
         Reason::StartupStuck => {
             let fault = |set| Some(format!("; {set}: {}", stores.daemon_sets.fault(set)?));
             let faults: BTreeSet<String> = policy.daemon_sets().filter_map(fault).collect();
@@ -174,8 +179,8 @@ fn describe(stores: &Stores, term: Option<&Term>, policy: &Policy, reason: Reaso
     }
 }
 
-fn drain_obstacle(term: Option<&Term>, policy: &str, node: &str) -> Option<String> {
-    term?.rollouts.machine().drain().obstacle(policy, node).map(Into::into)
+fn drain_obstacle(term: Option<&Term>, policy: &str, node: &str) -> Option<(Reason, String)> {
+    term?.rollouts.machine().drain().obstacle(policy, node)
 }
 
 /// How the node would end, once every rollout is through. Summaries have no words, so these are found this way.

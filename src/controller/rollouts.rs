@@ -7,6 +7,7 @@ use futures::{
     future::{AbortHandle, BoxFuture, abortable},
     stream::FuturesUnordered,
 };
+use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{
@@ -18,10 +19,12 @@ use tokio::{
 
 use super::{stores::Stores, term::Term};
 use crate::{
-    k8s::{evictions, pods},
+    k8s::{counts, evictions, ledger, policies},
     plan::{Name, RolloutPhases},
-    policy::Reason,
-    rollout::{Command, DrainAttempt, Event, EvictionEstimate, Rollouts},
+    policy::{DrainedWorkload, Reason},
+    rollout::{
+        Command, DrainAttempt, DrainGroup, Event, EvictionEstimate, HoldLimits, Rollouts, Scope, StoredLedger,
+    },
 };
 
 /// How many nodes' own pods are read at a time, when many permits have expired together. An older API server
@@ -44,10 +47,11 @@ struct Requests<'a> {
 
 impl RolloutRunner {
     /// The receiver is for [`Self::run`].
-    pub fn new() -> (Self, UnboundedReceiver<Command>) {
+    pub fn new(limits: HoldLimits) -> (Self, UnboundedReceiver<Command>) {
         let (commands, receiver) = mpsc::unbounded_channel();
         let own_counts = Semaphore::new(OWN_COUNTS_AT_ONCE);
-        (Self { machine: Mutex::default(), commands, next_tick_changed: Notify::new(), own_counts }, receiver)
+        let machine = Mutex::new(Rollouts::new(limits, (Instant::now(), Timestamp::now())));
+        (Self { machine, commands, next_tick_changed: Notify::new(), own_counts }, receiver)
     }
 
     pub fn machine(&self) -> MutexGuard<'_, Rollouts> {
@@ -108,9 +112,9 @@ impl RolloutRunner {
     fn tick(&self, term: &Term) {
         let stores = term.replica.stores();
         let draining: Vec<Name> = self.machine().drain().policies().cloned().collect();
-        let drain_limits =
-            draining.into_iter().map(|policy| (policy.clone(), drain_limit(&stores, &policy))).collect();
-        self.send(Event::Tick { cluster_nodes: stores.nodes.len(), drain_limits });
+        let drains =
+            draining.into_iter().map(|policy| (policy.clone(), drain_group(&stores, &policy))).collect();
+        self.send(Event::Tick { cluster_nodes: stores.nodes.len(), drains });
     }
 
     fn carry_out<'a>(&'a self, command: Command, term: &'a Term, requests: &mut Requests<'a>) {
@@ -137,6 +141,11 @@ impl RolloutRunner {
                     handle.abort();
                 }
             }
+            Command::LoadLedger => requests.running.push(load_ledger(term).map(Some).boxed()),
+            Command::SaveLedger(ledger) => requests.running.push(save_ledger(term, ledger).map(Some).boxed()),
+            Command::NoteWorkloads { policy, uid, workloads } => {
+                requests.running.push(note_workloads(term, policy, uid, workloads).map(Some).boxed());
+            }
             Command::CannotDrain { node, policy, obstacle } => {
                 tracing::warn!(
                     node = &*node,
@@ -157,22 +166,35 @@ impl RolloutRunner {
     }
 
     async fn count_own_pods(&self, term: &Term, mut estimate: EvictionEstimate) -> Event {
-        let _turn = self.own_counts.acquire().await;
+        // A cached list is cheap on any API server, so a joining node waits for no turn.
+        let _turn =
+            if estimate.scope == Scope::NewNode { None } else { self.own_counts.acquire().await.ok() };
         // The wait for a turn must not use up the permit's lifetime.
         estimate.as_of = Instant::now();
-        // A cached list would be cheaper, but cannot show that no pod has landed.
-        let nodes = estimate.nodes();
-        let result = pods::for_each_on(&term.replica.api, &nodes, |pod| estimate.count(&pod.pod)).await;
-        estimate.pods_unknown = result.err().map(|error| error.advice);
+        // A failure is in the estimate, and in the log.
+        let _ = counts::fill(&term.replica.api, &mut estimate, drop).await;
         Event::OwnPodsCounted(estimate)
     }
 }
 
 async fn count_pods(term: &Term, mut estimate: EvictionEstimate) -> Event {
-    let nodes = estimate.nodes();
-    let result = pods::for_each_on(&term.replica.api, &nodes, |pod| estimate.count(&pod.pod)).await;
-    estimate.pods_unknown = result.err().map(|error| error.advice);
-    Event::PodsCounted { estimate, cluster_nodes: term.replica.stores().nodes.len() }
+    let _ = counts::fill(&term.replica.api, &mut estimate, drop).await;
+    Event::PodsCounted(estimate)
+}
+
+async fn load_ledger(term: &Term) -> Event {
+    let result = ledger::load(&term.replica.api, &term.replica.options.namespace).await;
+    Event::LedgerLoaded(result.map_err(|error| error.advice))
+}
+
+async fn save_ledger(term: &Term, stored: StoredLedger) -> Event {
+    let result = ledger::save(&term.replica.api, &term.replica.options.namespace, &stored).await;
+    Event::LedgerSaved(result.map_err(|error| error.advice))
+}
+
+async fn note_workloads(term: &Term, policy: Name, uid: String, workloads: Vec<DrainedWorkload>) -> Event {
+    let result = policies::write_drained_workloads(&term.replica.api, &policy, &uid, &workloads).await;
+    Event::WorkloadsNoted { policy, uid, result: result.map_err(|error| error.advice) }
 }
 
 async fn attempt_drain(term: &Term, attempt: DrainAttempt) -> Event {
@@ -184,12 +206,22 @@ async fn attempt_drain(term: &Term, attempt: DrainAttempt) -> Event {
     Event::Attempted(attempt, result)
 }
 
-/// The policy's `maxUnavailable`, in nodes.
-fn drain_limit(stores: &Stores, policy: &Name) -> usize {
-    let states = stores.nodes.iter().flat_map(|node| &node.summary.policies);
-    let selected = states.filter(|(name, state)| state.selected && name == policy).count();
-    let rollout = stores.current_policies().get(policy).ok().and_then(|policy| policy.rollout.as_ref());
-    rollout.map_or(1, |rollout| rollout.limit(selected))
+fn drain_group(stores: &Stores, policy: &Name) -> DrainGroup {
+    let mut group = DrainGroup { limit: 1, waits_for_replacements: true, ..DrainGroup::default() };
+    for node in stores.nodes.iter() {
+        let states = &node.summary.policies;
+        if states.iter().any(|(name, state)| state.selected && name == policy) {
+            group.selected.insert(node.name().clone());
+            let closer = states.iter().find(|(_, state)| state.has_closed);
+            group.closed.extend(closer.map(|(closer, _)| (node.name().clone(), closer.clone())));
+        }
+    }
+    if let Some(rollout) = stores.current_policies().get(policy).ok().and_then(|it| it.rollout.as_ref()) {
+        group.limit = rollout.limit(group.selected.len());
+        group.protects_pods = rollout.protects_pods();
+        group.waits_for_replacements = rollout.waits_for_replacements();
+    }
+    group
 }
 
 /// Waits for a request to end with an event. Cancelling it loses nothing.

@@ -52,12 +52,7 @@ impl Term {
         for (name, change) in &changes.nodes {
             match (*change, stores.nodes.get(name)) {
                 (NodeChange::Gone, _) | (_, None) => {
-                    self.rollouts.send(Event::Requests {
-                        node: name.clone(),
-                        requests: Vec::new(),
-                        joining_age: None,
-                    });
-                    self.rollouts.send(Event::Sidelined(name.clone(), Vec::new()));
+                    self.rollouts.send(Event::NodeGone(name.clone()));
                     self.backoffs.forget(name);
                 }
                 // A heartbeat matters only to a node whose last patch used up the version before it.

@@ -1,8 +1,10 @@
 //! Carries out a [`DrainAttempt`]. It is the only code that evicts pods.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use k8s_openapi::api::core::v1;
+use k8s_openapi::{
+    api::core::v1, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::{
     Api,
     api::{DeleteParams, EvictParams, PostParams, Preconditions},
@@ -12,12 +14,12 @@ use tokio::time::Instant;
 use super::{
     ApiClient, ApiError, ErrorKind,
     objects::{self, StoredPolicy},
-    pods,
+    pods::{self, NO_NODE},
     read::by_name,
 };
 use crate::{
     plan::pods::Pod,
-    policy::{self, Revision},
+    policy::{self, CRD_NAME, Revision},
     rollout::{DrainAttempt, DrainResult},
 };
 
@@ -35,13 +37,46 @@ enum Eviction {
 
 /// `revision` is the policy as the attempt assumes it.
 pub async fn attempt(api: &ApiClient, attempt: &DrainAttempt, revision: &Revision) -> DrainResult {
-    let pods = match read_pods(api, attempt).await {
-        Ok(pods) => pods,
-        Err(error) => return DrainResult { obstacle: Some(error.advice), ..DrainResult::default() },
-    };
-    let (mut result, to_evict) = attempt.inspect(&pods);
+    let result = try_attempt(api, attempt, revision).await;
+    result.unwrap_or_else(|error| DrainResult { obstacle: Some(error.advice), ..DrainResult::default() })
+}
+
+async fn try_attempt(
+    api: &ApiClient,
+    attempt: &DrainAttempt,
+    revision: &Revision,
+) -> Result<DrainResult, ApiError> {
+    // A cached list will do to find pods, but not to conclude that there are none.
+    let mut pods = cached(api, &attempt.node).await?;
+    if attempt.inspect(&pods, &[]).0.is_clear() {
+        pods = current(api, &attempt.node).await?;
+    }
+    let may_evict = !attempt.inspect(&pods, &[]).1.is_empty();
+    let needs_unplaced = attempt.replacements.is_some() && (may_evict || !attempt.dry_run);
+    let unplaced = if needs_unplaced { cached(api, NO_NODE).await? } else { Vec::new() };
+    let (mut result, to_evict) = attempt.inspect(&pods, &unplaced);
+    evict_each(api, attempt, revision, to_evict, &mut result).await;
+    if needs_unplaced && attempt.dry_run && result.evicted {
+        // The node is about to be closed because no replacement waits.
+        let (confirmed, _) = attempt.inspect(&pods, &current(api, NO_NODE).await?);
+        result = DrainResult { evicted: confirmed.unplaced.is_none(), ..confirmed };
+    }
+    Ok(result)
+}
+
+async fn evict_each(
+    api: &ApiClient,
+    attempt: &DrainAttempt,
+    revision: &Revision,
+    to_evict: Vec<&Pod>,
+    result: &mut DrainResult,
+) {
     let mut confirmed_at: Option<Instant> = None;
+    let mut awaited_workloads = BTreeSet::new();
     for pod in to_evict {
+        if pod.workload.as_ref().is_some_and(|workload| awaited_workloads.contains(&*workload.uid)) {
+            continue;
+        }
         api.wait_out_throttling().await;
         if !attempt.dry_run && confirmed_at.is_none_or(|at| at.elapsed() > CONFIRMED_FOR) {
             if !is_still_wanted(api, attempt, revision).await {
@@ -56,7 +91,7 @@ pub async fn attempt(api: &ApiClient, attempt: &DrainAttempt, revision: &Revisio
             report(api, attempt, pod, &eviction);
         }
         match eviction {
-            Eviction::Allowed => result.evicted = true,
+            Eviction::Allowed => awaited_workloads.extend(attempt.note_evicted(pod, result)),
             Eviction::Gone => result.leaving = Some(pod.to_string()),
             Eviction::Refused(why) | Eviction::Failed(why) => {
                 result.obstacle.get_or_insert_with(|| format!("pod {pod} cannot be evicted: {why}"));
@@ -67,19 +102,16 @@ pub async fn attempt(api: &ApiClient, attempt: &DrainAttempt, revision: &Revisio
             break;
         }
     }
-    result
 }
 
-/// A cached list will do to find pods, but not to conclude that there are none.
-async fn read_pods(api: &ApiClient, attempt: &DrainAttempt) -> Result<Vec<Pod>, ApiError> {
-    let cached = pods::list_cached(api, &attempt.node).await?;
-    let (result, to_evict) = attempt.inspect(&cached);
-    if !result.is_clear() || !to_evict.is_empty() {
-        return Ok(cached);
-    }
-    let mut current = Vec::new();
-    pods::for_each_on(api, std::slice::from_ref(&attempt.node), |pod| current.push(pod.pod)).await?;
-    Ok(current)
+async fn cached(api: &ApiClient, node: &str) -> Result<Vec<Pod>, ApiError> {
+    Ok(pods::list_cached(api, node).await?.into_iter().map(|pod| pod.pod).collect())
+}
+
+async fn current(api: &ApiClient, node: &str) -> Result<Vec<Pod>, ApiError> {
+    let mut pods = Vec::new();
+    pods::for_each_on(api, &[node.into()], |pod| pods.push(pod.pod)).await?;
+    Ok(pods)
 }
 
 /// A pause or an edit must stop evictions even while a watch is behind.
@@ -87,13 +119,17 @@ async fn is_still_wanted(api: &ApiClient, attempt: &DrainAttempt, revision: &Rev
     let policies = Api::<StoredPolicy>::all(api.client.clone());
     let nodes = Api::<v1::Node>::all(api.client.clone());
     let params = by_name(&attempt.policy);
-    let (Ok(policies), Ok(node)) =
-        tokio::join!(policies.list_metadata(&params), nodes.get_metadata(&attempt.node))
-    else {
+    let crds = Api::<CustomResourceDefinition>::all(api.client.clone());
+    let (Ok(policies), Ok(node), Ok(crd)) = tokio::join!(
+        policies.list_metadata(&params),
+        nodes.get_metadata(&attempt.node),
+        crds.get_metadata(CRD_NAME)
+    ) else {
         return false;
     };
     policies.iter().any(|policy| objects::revision(&policy.metadata) == *revision)
         && !policy::is_paused(&node.metadata)
+        && !policy::is_paused(&crd.metadata)
 }
 
 async fn evict(api: &ApiClient, pod: &Pod, dry_run: bool) -> Eviction {

@@ -3,10 +3,12 @@
 //! [`nodes`] is the only module that writes Nodes, and [`evictions`] the only one that evicts pods.
 
 mod client;
+pub mod counts;
 mod error;
 pub mod events;
 pub mod evictions;
 pub mod lease;
+pub mod ledger;
 pub mod nodes;
 pub mod objects;
 pub mod pods;

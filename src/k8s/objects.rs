@@ -51,10 +51,9 @@ pub struct NodeSpec {
     taints: Option<Box<[NodeTaint]>>,
 }
 
-/// The part of a Node's or a Pod's status that is read.
+/// The part of a Node's status that is read.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Conditions {
-    pub phase: Option<String>,
     conditions: Option<Vec<Condition>>,
 }
 

@@ -1,11 +1,11 @@
-//! Reading policies past the cache, and writing their status.
+//! Reading policies past the cache, writing their status, and pausing them.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Resource,
-    api::{ListParams, ObjectMeta, Patch},
+    api::{ListParams, ObjectMeta, Patch, PatchParams},
 };
 use serde_json::json;
 
@@ -17,13 +17,14 @@ use super::{
 };
 use crate::{
     plan::Name,
-    policy::{CRD_NAME, Status},
+    policy::{self, CRD_NAME, DrainedWorkload, PAUSE_REASON, PAUSED, Status},
 };
 
 /// The policies and their CRD, as the API server has them at one moment.
 pub struct LivePolicies {
     /// The CRD's uid, unless it is missing or being deleted.
     pub crd: Option<String>,
+    pub is_all_paused: bool,
     pub policies: BTreeMap<Name, ObjectMeta>,
 }
 
@@ -60,6 +61,7 @@ pub async fn read_live(api: &ApiClient) -> Result<LivePolicies, ApiError> {
         let crds = Api::<CustomResourceDefinition>::all(api.client.clone());
         let crd = missing_as_none(api.call(TASK, crds.get_metadata(CRD_NAME)).await)?;
         Ok(LivePolicies {
+            is_all_paused: crd.as_ref().is_some_and(|crd| policy::is_paused(&crd.metadata)),
             crd: crd.and_then(|crd| objects::lasting_uid(crd.metadata)),
             policies: list.into_iter().map(|item| (objects::name(&item.metadata), item.metadata)).collect(),
         })
@@ -93,4 +95,59 @@ pub async fn write_status(
     }
     api.log_outcome(TASK, &result);
     result.map(drop)
+}
+
+/// Sets `status.drainedWorkloads` alone, on whichever version of the policy has this uid.
+pub async fn write_drained_workloads(
+    api: &ApiClient,
+    name: &str,
+    uid: &str,
+    workloads: &[DrainedWorkload],
+) -> Result<(), ApiError> {
+    let workloads = (!workloads.is_empty()).then_some(workloads);
+    let patch = Patch::Merge(json!({"metadata": {"uid": uid}, "status": {"drainedWorkloads": workloads}}));
+    let policies = Api::<StoredPolicy>::all(api.client.clone());
+    api.call_and_log("patch nodetaintpolicies/status", policies.patch_status(name, &patch_params(), &patch))
+        .await?;
+    Ok(())
+}
+
+/// Why every policy is paused, if they are.
+pub async fn read_pause_of_all(api: &ApiClient) -> Result<Option<String>, ApiError> {
+    let crds = Api::<CustomResourceDefinition>::all(api.client.clone());
+    let crd = missing_as_none(api.call("get customresourcedefinitions", crds.get_metadata(CRD_NAME)).await)?;
+    Ok(crd.and_then(|crd| policy::pause_reason(&crd.metadata)))
+}
+
+pub enum Pause<'a> {
+    /// Without a reason, an earlier one stays.
+    On {
+        reason: Option<&'a str>,
+    },
+    Off,
+}
+
+/// Pauses or resumes one policy or, with no name, all of them.
+pub async fn set_pause(api: &ApiClient, policy: Option<&str>, pause: &Pause<'_>) -> Result<(), ApiError> {
+    let annotations = match pause {
+        Pause::On { reason: Some(reason) } => json!({PAUSED: "true", PAUSE_REASON: reason}),
+        Pause::On { reason: None } => json!({PAUSED: "true"}),
+        Pause::Off => json!({PAUSED: null, PAUSE_REASON: null}),
+    };
+    let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+    // Flux takes off what kubectl has added, but leaves the fields of this manager.
+    let params = PatchParams { field_manager: Some("flux-client-side-apply".into()), ..Default::default() };
+    match policy {
+        Some(name) => {
+            let policies = Api::<StoredPolicy>::all(api.client.clone());
+            api.call("patch nodetaintpolicies", policies.patch_metadata(name, &params, &patch))
+                .await
+                .map(drop)
+        }
+        None => {
+            let crds = Api::<CustomResourceDefinition>::all(api.client.clone());
+            let request = crds.patch_metadata(CRD_NAME, &params, &patch);
+            api.call("patch customresourcedefinitions", request).await.map(drop)
+        }
+    }
 }

@@ -326,8 +326,8 @@ impl<'a> EntryInput<'a> {
         })
     }
 
-    /// The inactive policy that would hold the taint back or drain for it. A hold leaves no twin to go by, and a drain
-    /// may not have written its own yet.
+    /// The inactive policy that would outrank the taint, hold it back or drain for it. A hold leaves no twin to go by,
+    /// and a drain may not have written its own yet.
     fn inactive_requester(&self, best: &Contender, decision: &Decision) -> Option<&'a Name> {
         // These are urgent, since pods could land meanwhile, and few can have landed yet.
         if self.inputs.is_joining || matches!(decision.cause, Some((_, Why::Drift))) {
@@ -336,12 +336,11 @@ impl<'a> EntryInput<'a> {
         let requester = self.policies.requester(&decision.serves)?;
         let would_request = |policy: &&&Policy| {
             let Some(desired) = policy.desired.get(self.entry) else { return false };
-            let is_ahead = if desired.agrees(&best.desired) {
-                policy.rollout_rank() < requester.rollout_rank()
-            } else {
-                policy.rank() < best.rank
-            };
-            is_ahead && (policy.strategy() == Some(Strategy::Drain) || policy.paused_while_held)
+            if !desired.agrees(&best.desired) {
+                return policy.rank() < best.rank && !matches!(desired, Desired::Startup { .. });
+            }
+            let would_wait = policy.strategy() == Some(Strategy::Drain) || policy.paused_while_held;
+            would_wait && policy.rollout_rank() < requester.rollout_rank()
         };
         Some(&self.inactive.iter().filter(would_request).min_by_key(|policy| policy.rank())?.name)
     }

@@ -12,11 +12,13 @@ mod draft;
 mod entry;
 pub mod fit;
 mod found_right;
+mod lift;
 mod no_execute;
 mod node;
 mod outcome;
 mod owner;
 mod pairs;
+mod pause;
 mod phase;
 pub mod pods;
 mod policies;
@@ -31,6 +33,7 @@ pub use admit::admit;
 use draft::Draft;
 pub use entry::{Entry, Kind};
 pub use found_right::FoundRight;
+pub use lift::lift;
 pub use node::{Node, NodeTaint};
 pub use outcome::{Change, Finding, Note, Plan, PolicyNodeState, Why};
 pub use owner::{Owner, Tie, owner_of, setter_of, tie_between};
@@ -45,6 +48,9 @@ use crate::policy::{DaemonSetRef, RECORD, Until};
 /// The name of a policy or a node.
 pub type Name = std::sync::Arc<str>;
 
+/// How long a node that has yet to be brought in line counts as new.
+pub const NEW_NODE: Duration = Duration::from_secs(30);
+
 /// All that a plan depends on, besides the policies and the node.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
@@ -56,6 +62,8 @@ pub struct Inputs {
     pub phases: RolloutPhases,
     /// The node has only just registered, and has not been right since.
     pub is_joining: bool,
+    /// It is joining, and less than [`NEW_NODE`] old.
+    pub is_new: bool,
     /// How long until the node is so old that a startup taint counts as stuck. It is zero from then on.
     pub stuck_in: Option<Duration>,
 }
@@ -83,6 +91,9 @@ pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
         draft.decide_taints_and_annotations();
         draft.note_found_right();
         draft.stage_no_execute();
+        if policies.paused_all.is_some() {
+            draft.keep_back_all_but_joining();
+        }
     }
     draft.note_sidelined();
     draft.finish()

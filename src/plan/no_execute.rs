@@ -6,35 +6,46 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Desired, Entry, Kind, Missing, Name, PendingNoExecute, RolloutPhase, SidelinedTaint, Why,
+    Desired, Entry, Finding, Kind, Missing, Name, PendingNoExecute, RolloutPhase, SidelinedTaint, Why,
     decide::Decision, draft::Draft, pods::NoExecuteTaint, record::Twin,
 };
-use crate::policy::Effect;
+use crate::policy::{Effect, SEAL};
 
 /// The twins that the node should have, each with the reason for putting it on.
 type WantedTwins = BTreeMap<Entry, (Twin, Why)>;
 
 impl Draft<'_> {
     pub fn stage_no_execute(&mut self) {
+        for policy in &self.record.draining {
+            self.state_of(policy).has_closed = true;
+        }
+        if self.policies.paused_all.is_some() && !self.inputs.is_new {
+            // Nothing will be written, but the requests keep a hold or a drain in being.
+            self.plan.requests = self.requests().into_iter().map(|(_, request)| request).collect();
+            return;
+        }
         let mut twins = WantedTwins::new();
         // The policies that have a taint whose phase is not known yet.
         let mut undecided = BTreeSet::new();
+        let mut delayed = self.blocked_no_execute();
         for (entry, request) in self.requests() {
             let phase = self.inputs.phases.of(&request);
             if phase != RolloutPhase::Permitted {
                 for policy in self.keep_back(&entry) {
                     self.state_of(&policy).awaits_permit = true;
+                    delayed.push((entry.key.clone(), policy.clone()));
                     if phase == RolloutPhase::Undecided {
                         undecided.insert(policy);
                     }
                 }
             }
-            if phase == RolloutPhase::Closed {
+            if matches!(phase, RolloutPhase::Closed | RolloutPhase::Sealed) {
                 self.new_record.draining.insert(request.policy.clone());
             }
             twins.extend(twins_for(&request, phase));
             self.plan.requests.push(request);
         }
+        self.keep_weaker_effects(&delayed);
         self.keep_unfinished_drains(&undecided, &mut twins);
         if !undecided.is_empty() {
             self.postpone_take_backs(&undecided);
@@ -69,17 +80,58 @@ impl Draft<'_> {
                 continue;
             }
             let Some(policy) = self.policies.requester(&decision.serves) else { continue };
+            let node_is_closed = self.record.draining.contains(&policy.name);
+            let is_all_paused = self.policies.paused_all.is_some();
+            let must_not_evict = is_all_paused && self.inputs.is_new;
             let request = PendingNoExecute {
                 policy: policy.name.clone(),
-                strategy: policy.strategy(),
+                strategy: policy.strategy().filter(|_| !must_not_evict),
                 taint: NoExecuteTaint { key: entry.key.clone(), value: value.clone() },
                 is_repair: matches!(decision.cause, Some((_, Why::Drift))),
-                node_is_closed: self.record.draining.contains(&policy.name),
-                node_is_paused: self.plan.paused,
+                node_is_closed,
+                node_is_sealed: node_is_closed && self.node.value(&seal()).is_some(),
+                node_is_paused: self.plan.paused || is_all_paused && !must_not_evict,
+                must_not_evict,
             };
             requests.push((entry.clone(), request));
         }
         requests
+    }
+
+    /// The key and the policy of each `NoExecute` taint that cannot even be requested until another policy is resumed,
+    /// readable or known to be gone.
+    fn blocked_no_execute(&self) -> Vec<(String, Name)> {
+        let notes = self.decided.values().flat_map(|decision| &decision.notes);
+        let blocked = notes.filter(|note| {
+            note.entry.kind == Kind::Taint(Effect::NoExecute)
+                && matches!(note.finding, Finding::Blocked { .. })
+        });
+        let is_set = |name: &Name, entry: &Entry| {
+            self.policies.get(name).is_ok_and(|it| matches!(it.desired.get(entry), Some(Desired::Set(_))))
+        };
+        blocked
+            .filter(|note| is_set(&note.policy, &note.entry))
+            .map(|note| (note.entry.key.clone(), note.policy.clone()))
+            .collect()
+    }
+
+    /// Tightening a key to `NoExecute` must not open the node, so its old effect stays until the new one is there.
+    fn keep_weaker_effects(&mut self, delayed: &[(String, Name)]) {
+        for (key, tightening_policy) in delayed {
+            for effect in [Effect::NoSchedule, Effect::PreferNoSchedule] {
+                let entry = Entry::new(Kind::Taint(effect), key);
+                let decision =
+                    self.decided.get(&entry).filter(|it| it.value.as_deref() != self.found(&entry));
+                let Some((policy, why)) = decision.and_then(|decision| decision.cause.clone()) else {
+                    continue;
+                };
+                let is_taken_back = matches!(why, Why::EditedOut | Why::Deselected | Why::PolicyDeleted);
+                if is_taken_back || why == Why::Removed && policy == *tightening_policy {
+                    self.keep_back(&entry);
+                    self.state_of(&policy).awaits_permit = true;
+                }
+            }
+        }
     }
 
     /// Leaves an entry and its claim as they are for now. Returns the policies that wanted the change.
@@ -187,13 +239,15 @@ impl Draft<'_> {
     /// Whether a change comes from the same edit or relabelling as an undecided taint, so that both can be one write.
     fn can_wait(&self, entry: &Entry, policy: &Name, why: Why, undecided: &BTreeSet<Name>) -> bool {
         match why {
+            // Pods could land on a joining node while its pods are being read.
+            Why::Declared if self.inputs.is_joining && matches!(entry.kind, Kind::Taint(_)) => false,
             Why::Deselected => true,
             Why::Declared | Why::EditedOut => undecided.contains(policy),
             // Removing what someone has put back is a repair.
             Why::Removed => {
                 undecided.contains(policy) && !self.inputs.found_right.contains(policy, entry, None)
             }
-            Why::Drift | Why::Started | Why::PolicyDeleted | Why::Released => false,
+            Why::Drift | Why::Started | Why::PolicyDeleted | Why::Released | Why::Lifted => false,
             Why::Waiting | Why::Closed | Why::TwinDone => false,
         }
     }
@@ -203,10 +257,21 @@ fn twins_for(request: &PendingNoExecute, phase: RolloutPhase) -> WantedTwins {
     let (effects, why): (&[Effect], Why) = match phase {
         RolloutPhase::Waiting => (&[Effect::PreferNoSchedule], Why::Waiting),
         // The first twin stays, for pods that tolerate the second.
-        RolloutPhase::Closed => (&[Effect::PreferNoSchedule, Effect::NoSchedule], Why::Closed),
+        RolloutPhase::Closed | RolloutPhase::Sealed => {
+            (&[Effect::PreferNoSchedule, Effect::NoSchedule], Why::Closed)
+        }
         RolloutPhase::Undecided | RolloutPhase::Held | RolloutPhase::Permitted => return WantedTwins::new(),
     };
     let twin = Twin { value: request.taint.value.clone(), policy: request.policy.clone() };
     let entry = |effect: &Effect| Entry::new(Kind::Taint(*effect), &request.taint.key);
-    effects.iter().map(|effect| (entry(effect), (twin.clone(), why))).collect()
+    let mut twins: WantedTwins = effects.iter().map(|effect| (entry(effect), (twin.clone(), why))).collect();
+    // The seal may be from an earlier leader or another policy, and evictions may already rest on it.
+    if phase == RolloutPhase::Sealed || phase == RolloutPhase::Closed && request.node_is_sealed {
+        twins.insert(seal(), (Twin { value: String::new(), ..twin }, why));
+    }
+    twins
+}
+
+fn seal() -> Entry {
+    Entry::new(Kind::Taint(Effect::NoSchedule), SEAL)
 }

@@ -61,6 +61,7 @@ pub enum Why {
     Deselected,
     PolicyDeleted,
     Released,
+    Lifted,
     Waiting,
     Closed,
     TwinDone,
@@ -77,6 +78,7 @@ impl fmt::Display for Why {
             Self::Deselected => "the policy no longer selects the node",
             Self::PolicyDeleted => "the policy was deleted",
             Self::Released => "released",
+            Self::Lifted => "lifted",
             Self::Waiting => "the node waits for its turn to drain",
             Self::Closed => "the node is draining",
             Self::TwinDone => "it stays only as long as the drain",
@@ -120,6 +122,8 @@ pub struct PolicyNodeState {
     pub startup_stuck: bool,
     /// One of its `NoExecute` taints is kept back.
     pub awaits_permit: bool,
+    /// The record says that the node is closed for its drain.
+    pub has_closed: bool,
     /// The selector would match if it saw the labels that taintkeeper set.
     pub own_labels_only: bool,
 }

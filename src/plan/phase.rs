@@ -16,7 +16,12 @@ pub struct PendingNoExecute {
     pub is_repair: bool,
     /// The record says that the node is draining for this policy.
     pub node_is_closed: bool,
+    /// It also has the seal.
+    pub node_is_sealed: bool,
+    /// The node is paused, or every policy is.
     pub node_is_paused: bool,
+    /// Every policy is paused, but the node is new. It may have the taint if that evicts nothing.
+    pub must_not_evict: bool,
 }
 
 /// A `NoExecute` taint that a policy declares and the node lacks, but that is no request of that policy just now. Another
@@ -39,6 +44,8 @@ pub enum RolloutPhase {
     Waiting,
     /// The node is draining, and the `NoSchedule` twin keeps new pods off.
     Closed,
+    /// The same, and the seal keeps off the pods that tolerate the twin.
+    Sealed,
     /// The taint goes on.
     Permitted,
 }

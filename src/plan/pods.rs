@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Kind, Name};
-use crate::policy::{DaemonSetRef, Effect};
+use crate::policy::{DaemonSetRef, Effect, SEAL};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -27,6 +28,14 @@ impl From<&v1::Toleration> for Toleration {
     fn from(other: &v1::Toleration) -> Self {
         let [key, operator, value, effect] = [&other.key, &other.operator, &other.value, &other.effect]
             .map(|text| text.clone().unwrap_or_default());
+        Self { key, operator, value, effect, toleration_seconds: other.toleration_seconds }
+    }
+}
+
+impl From<&Toleration> for v1::Toleration {
+    fn from(other: &Toleration) -> Self {
+        let [key, operator, value, effect] =
+            [&other.key, &other.operator, &other.value, &other.effect].map(|text| Some(text.clone()));
         Self { key, operator, value, effect, toleration_seconds: other.toleration_seconds }
     }
 }
@@ -69,6 +78,25 @@ pub struct Pod {
     pub finished: bool,
     pub terminating: bool,
     pub ready: bool,
+    pub created: Timestamp,
+    /// Its controller, which makes its replacement.
+    pub workload: Option<Workload>,
+    /// It was created with its node's name, and so did not go through the scheduler.
+    pub is_pinned: bool,
+    /// The annotation by which it asks not to be evicted.
+    pub do_not_disrupt: Option<&'static str>,
+    /// It has an `emptyDir` or a `hostPath` volume.
+    pub has_local_data: bool,
+    /// Why the scheduler has not placed it, once that has tried.
+    pub unschedulable: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Workload {
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
 }
 
 /// A `NoExecute` taint.
@@ -90,8 +118,37 @@ impl Pod {
         self.daemon_set.as_ref() == Some(&set.name) && self.ready && !self.terminating
     }
 
-    pub fn tolerates(&self, key: &str, value: &str, effect: Effect) -> bool {
-        self.tolerations.iter().any(|toleration| toleration.matches(key, value, effect.as_str()))
+    /// Whether it is one of the pods of which the hold lets only a share be evicted.
+    pub fn is_running_workload(&self) -> bool {
+        let is_running = !self.node.is_empty() && !self.finished && !self.terminating;
+        is_running && !self.mirror && self.daemon_set.is_none()
+    }
+
+    /// Why `protectPods` would keep it from being evicted.
+    pub fn protection(&self) -> Option<&'static str> {
+        self.do_not_disrupt.or(self.workload.is_none().then_some("no controller"))
+    }
+
+    /// Whether its replacement might get past the `NoSchedule` twins of these taints. Values are left aside, since a
+    /// twin's place may be taken by a taint that has another.
+    pub fn may_pass_twins(&self, taints: &[NoExecuteTaint]) -> bool {
+        let may_tolerate = |taint: &NoExecuteTaint| {
+            self.tolerations.iter().any(|it| it.matches(&taint.key, &it.value, Effect::NoSchedule.as_str()))
+        };
+        self.workload.is_some() && taints.iter().all(may_tolerate)
+    }
+
+    /// Why no taint can keep its replacement off its node, if none can.
+    pub fn passes_any_closing(&self, taints: &[NoExecuteTaint]) -> Option<&'static str> {
+        let tolerates_seal =
+            self.tolerations.iter().any(|it| it.matches(SEAL, "", Effect::NoSchedule.as_str()));
+        if self.workload.is_some() && self.is_pinned {
+            Some("its template has a nodeName")
+        } else if tolerates_seal && self.may_pass_twins(taints) {
+            Some("it tolerates every NoSchedule taint")
+        } else {
+            None
+        }
     }
 
     /// After how many seconds the taint evicts it, if it does. The first matching toleration decides.

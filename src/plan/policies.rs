@@ -77,6 +77,8 @@ pub struct Policies {
     pub orphans: Missing,
     /// Whether these are known to be all the policies, and current. If not, nothing is taken back.
     pub complete: bool,
+    /// Why every policy is paused, if they are. Only joining goes on then.
+    pub paused_all: Option<String>,
 }
 
 impl Default for Policies {
@@ -88,6 +90,7 @@ impl Default for Policies {
             remembered: BTreeMap::new(),
             orphans: Missing::Waiting,
             complete: false,
+            paused_all: None,
         }
     }
 }

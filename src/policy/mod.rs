@@ -20,15 +20,20 @@ pub use spec::{
     DaemonSetRef, DeletionPolicy, Effect, Mode, NodeTaintPolicy, RemovedTaint, Spec, StartupTaint, Taint,
     Until,
 };
-pub use status::{Problem, Progress, ReadyReason, Reason, Status, StoredHold, shorten};
+pub use status::{DrainedWorkload, Problem, Progress, ReadyReason, Reason, Status, StoredHold, shorten};
 pub use validate::{Fault, decode};
 
 /// The name of the CustomResourceDefinition.
 pub const CRD_NAME: &str = "nodetaintpolicies.taintkeeper.dev";
 /// The annotation on a Node that holds the record.
 pub const RECORD: &str = "taintkeeper.dev/applied";
-/// The annotation that freezes a Node or a policy while its value is `"true"`.
+/// The annotation that freezes a Node or a policy while its value is `"true"`. On the CRD it pauses every policy.
 pub const PAUSED: &str = "taintkeeper.dev/paused";
+/// The annotation beside it that says why.
+pub const PAUSE_REASON: &str = "taintkeeper.dev/pause-reason";
+/// The key of the `NoSchedule` taint that closes a draining node to pods that tolerate the twin. It is not under
+/// `taintkeeper.dev/`, because the first release takes a record that names such a key for a damaged one.
+pub const SEAL: &str = "drain.taintkeeper.dev/closed";
 
 /// What identifies the content of a stored policy. Pausing is an annotation, which no generation counts.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +46,12 @@ pub struct Revision {
 /// Whether an object carries the paused annotation.
 pub fn is_paused(metadata: &kube::api::ObjectMeta) -> bool {
     metadata.annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| means_paused(value))
+}
+
+/// Why the object is paused, if it is. The text is empty if nobody said why.
+pub fn pause_reason(metadata: &kube::api::ObjectMeta) -> Option<String> {
+    let reason = metadata.annotations.as_ref()?.get(PAUSE_REASON);
+    is_paused(metadata).then(|| reason.cloned().unwrap_or_default())
 }
 
 /// It is the emergency brake, so it takes the spellings of someone in a hurry. The chart's admission policy agrees.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::rules;
 
-/// How NoExecute taints reach running nodes. Without it they go on at once, unless that would evict pods from more
-/// than 5 nodes that are also more than half of the cluster.
+/// How NoExecute taints reach running nodes. Without it they go on at once, unless that would be sweeping: by
+/// default, evicting from more than 5 nodes and more than half of the cluster's nodes or pods within 10 minutes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = rules::rollout()))]
@@ -22,6 +22,15 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = rules::max_unavailable()))]
     pub max_unavailable: Option<IntOrString>,
+
+    /// Drain leaves a node alone while it has a pod to evict that has no controller, or is annotated
+    /// karpenter.sh/do-not-disrupt or cluster-autoscaler.kubernetes.io/safe-to-evict: "false". The default is false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protect_pods: Option<bool>,
+
+    /// Drain waits while the scheduler cannot place the replacement of a pod that it evicted. The default is true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_for_replacements: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +40,18 @@ pub enum Strategy {
 }
 
 impl Rollout {
+    pub fn new(strategy: Strategy) -> Self {
+        Self { strategy, max_unavailable: None, protect_pods: None, wait_for_replacements: None }
+    }
+
+    pub fn protects_pods(&self) -> bool {
+        self.protect_pods.unwrap_or(false)
+    }
+
+    pub fn waits_for_replacements(&self) -> bool {
+        self.wait_for_replacements.unwrap_or(true)
+    }
+
     /// How many of this many selected nodes may be draining at once.
     pub fn limit(&self, selected: usize) -> usize {
         let limit = match &self.max_unavailable {

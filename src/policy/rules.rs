@@ -113,7 +113,10 @@ pub fn until() -> Value {
 }
 
 pub fn rollout() -> Value {
-    json!([at(".maxUnavailable", "self.strategy == 'Drain' || !has(self.maxUnavailable)", ONLY_WITH_DRAIN)])
+    let needs_drain = |field| {
+        at(&format!(".{field}"), &format!("self.strategy == 'Drain' || !has(self.{field})"), ONLY_WITH_DRAIN)
+    };
+    json!(["maxUnavailable", "protectPods", "waitForReplacements"].map(needs_drain))
 }
 
 pub fn max_unavailable() -> Value {

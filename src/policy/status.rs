@@ -1,6 +1,6 @@
 //! What the controller reports on a policy.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,11 @@ pub struct Status {
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<StoredHold>,
+
+    /// The workloads whose pods Drain has evicted, or is about to. It waits while one has a pod that cannot be placed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = Status::MAX_WORKLOADS))]
+    pub drained_workloads: Vec<DrainedWorkload>,
 
     /// The first 10 problems, gravest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -65,10 +70,25 @@ pub struct StoredHold {
     #[schemars(length(max = 64), inner(length(max = 400)))]
     pub taints: Vec<String>,
 
-    /// The hold comes from a repair, or from pods that cannot be listed, and is decided again from time to time.
-    /// Otherwise it lasts until the spec changes or no node waits.
+    /// The hold comes from a repair, a disruption budget, or something that cannot be read, and is decided again from
+    /// time to time. Otherwise it lasts until the spec changes or no node waits.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub temporary: bool,
+}
+
+/// The controller of some pods, such as a ReplicaSet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainedWorkload {
+    /// Its namespace, kind and name, such as shop/ReplicaSet/web-6f7c9.
+    pub name: String,
+
+    /// Its uid.
+    pub uid: String,
+
+    /// Set if it had pods without a node even before the drain. Only those created after this time are waited for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created_after: Option<Time>,
 }
 
 /// Something about one node that needs attention.
@@ -95,6 +115,7 @@ pub enum Reason {
     WriteFailed,
     Contested,
     EvictionRefused,
+    ReplacementPending,
     Waiting,
     StartupStuck,
     NodePaused,
@@ -116,6 +137,7 @@ impl Reason {
             Self::WriteFailed => "WriteFailed",
             Self::Contested => "Contested",
             Self::EvictionRefused => "EvictionRefused",
+            Self::ReplacementPending => "ReplacementPending",
             Self::Waiting => "Waiting",
             Self::StartupStuck => "StartupStuck",
             Self::NodePaused => "NodePaused",
@@ -130,7 +152,12 @@ impl Reason {
     pub fn is_seen_by_controller_alone(self) -> bool {
         matches!(
             self,
-            Self::Refused | Self::WriteFailed | Self::Contested | Self::EvictionRefused | Self::StartupStuck
+            Self::Refused
+                | Self::WriteFailed
+                | Self::Contested
+                | Self::EvictionRefused
+                | Self::ReplacementPending
+                | Self::StartupStuck
         )
     }
 }
@@ -172,6 +199,7 @@ fn unobserved() -> i64 {
 
 impl Status {
     pub const MAX_PROBLEMS: usize = 10;
+    pub const MAX_WORKLOADS: usize = 256;
     pub const MAX_MESSAGE: usize = 1024;
 
     pub fn condition(&self, type_: &str) -> Option<&Condition> {

@@ -130,13 +130,25 @@ impl Faults {
             self.limit(&path, value.chars().count(), MAX_ANNOTATION_VALUE, "characters");
         }
         self.remove(spec, &(&enforced | &startup));
-        if let Some(Rollout { strategy, max_unavailable: Some(limit) }) = &spec.rollout {
+        if let Some(rollout) = &spec.rollout {
+            self.rollout(rollout);
+        }
+    }
+
+    fn rollout(&mut self, rollout: &Rollout) {
+        if let Some(limit) = &rollout.max_unavailable {
             let fits = match limit {
                 IntOrString::Int(nodes) => (1..=MAX_UNAVAILABLE).contains(nodes),
                 IntOrString::String(share) => PERCENTAGE.allows(share),
             };
             self.require(fits, "spec.rollout.maxUnavailable", PERCENTAGE.cause);
-            self.require(*strategy == Strategy::Drain, "spec.rollout.maxUnavailable", ONLY_WITH_DRAIN);
+        }
+        for (path, is_set) in [
+            ("spec.rollout.maxUnavailable", rollout.max_unavailable.is_some()),
+            ("spec.rollout.protectPods", rollout.protect_pods.is_some()),
+            ("spec.rollout.waitForReplacements", rollout.wait_for_replacements.is_some()),
+        ] {
+            self.require(!is_set || rollout.strategy == Strategy::Drain, path, ONLY_WITH_DRAIN);
         }
     }
 

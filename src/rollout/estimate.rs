@@ -1,26 +1,57 @@
-//! What some taints would evict from some nodes. Pods are counted as they are listed, and none is kept.
+//! What some taints would evict from some nodes. Pods are counted as they are listed, and only a hash of each is kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
+use super::{
+    census::{Budget, Census},
+    ledger::PodId,
+};
 use crate::plan::{
     Name,
     pods::{NoExecuteTaint, Pod},
 };
 
+/// Which pods must be read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    /// Those on a node that has just registered. Only a recreated Node has any, and they have long been there, so the
+    /// API server's cache will do.
+    NewNode,
+    /// Those on a few nodes. A cached list would be cheaper, but cannot show that no pod has landed.
+    Nodes,
+    /// The same for so many that one list of all pods is cheaper.
+    ManyNodes,
+    /// All pods, for the hold's census.
+    Cluster,
+    ClusterAndBudgets,
+}
+
+/// Why pods or budgets could not be listed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unlisted {
+    pub why: String,
+    /// The right is missing, so trying again will not help.
+    pub is_forbidden: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct EvictionEstimate {
+    pub scope: Scope,
     /// When the reading of pods began. A list shows the cluster as it was then, however long it takes.
     pub as_of: Instant,
-    /// Why the pods could not be listed. The counts mean nothing then.
-    pub pods_unknown: Option<String>,
+    /// If it is set, the counts mean nothing.
+    pub pods_unknown: Option<Unlisted>,
+    pub budgets_unknown: Option<String>,
     pub(super) nodes: BTreeMap<Name, NodeImpact>,
+    pub(super) census: Census,
 }
 
 impl EvictionEstimate {
-    pub(super) fn new(as_of: Instant) -> Self {
-        Self { as_of, pods_unknown: None, nodes: BTreeMap::new() }
+    pub(super) fn new(scope: Scope, as_of: Instant) -> Self {
+        let (nodes, census) = Default::default();
+        Self { scope, as_of, pods_unknown: None, budgets_unknown: None, nodes, census }
     }
 
     pub(super) fn include(&mut self, node: &Name, taint: &NoExecuteTaint) {
@@ -31,13 +62,27 @@ impl EvictionEstimate {
         self.nodes.is_empty()
     }
 
+    pub(super) fn is_of_cluster(&self) -> bool {
+        matches!(self.scope, Scope::Cluster | Scope::ClusterAndBudgets)
+    }
+
+    pub(super) fn is_forbidden(&self) -> bool {
+        self.pods_unknown.as_ref().is_some_and(|unlisted| unlisted.is_forbidden)
+    }
+
     pub fn nodes(&self) -> Vec<Name> {
         self.nodes.keys().cloned().collect()
     }
 
-    pub fn count(&mut self, pod: &Pod) {
+    /// Call it before the first pod is counted.
+    pub fn set_budgets(&mut self, budgets: Vec<Budget>) {
+        self.census.set_budgets(budgets);
+    }
+
+    pub fn count(&mut self, pod: &Pod, labels: &BTreeMap<String, String>) {
+        let budgets = self.census.count(pod, labels);
         if let Some(impact) = self.nodes.get_mut(&pod.node).filter(|_| !pod.terminating) {
-            impact.count(pod);
+            impact.count(pod, budgets);
         }
     }
 }
@@ -50,15 +95,16 @@ pub struct NodeImpact {
 }
 
 #[derive(Clone, Debug)]
-struct PodGroup {
+pub struct PodGroup {
     /// For each taint in turn, whether it evicts these pods.
     evicted_by: Vec<bool>,
     of_daemon_set: bool,
-    pods: usize,
+    pub budgets: Vec<Name>,
+    pub pods: Vec<PodId>,
 }
 
 impl NodeImpact {
-    pub fn include(&mut self, taint: &NoExecuteTaint) {
+    fn include(&mut self, taint: &NoExecuteTaint) {
         if !self.covers(taint) {
             self.taints.push(taint.clone());
         }
@@ -71,15 +117,16 @@ impl NodeImpact {
 
     /// How many pods any of these taints evicts.
     pub fn evicted_by(&self, taints: &[&NoExecuteTaint]) -> usize {
-        self.groups_evicted_by(taints).map(|group| group.pods).sum()
+        self.groups_evicted_by(taints).map(|group| group.pods.len()).sum()
     }
 
-    /// Whether a drain would have to evict any pod itself. It leaves a DaemonSet's pods to the real taint.
-    pub fn needs_draining(&self, taints: &[&NoExecuteTaint]) -> bool {
-        self.groups_evicted_by(taints).any(|group| !group.of_daemon_set)
+    /// Those of them that are not a DaemonSet's. They are also the ones that a drain would have to evict itself.
+    pub fn workload_pods_evicted_by(&self, taints: &[&NoExecuteTaint]) -> BTreeSet<PodId> {
+        let groups = self.groups_evicted_by(taints).filter(|group| !group.of_daemon_set);
+        groups.flat_map(|group| group.pods.iter().copied()).collect()
     }
 
-    fn groups_evicted_by(&self, taints: &[&NoExecuteTaint]) -> impl Iterator<Item = &PodGroup> {
+    pub fn groups_evicted_by(&self, taints: &[&NoExecuteTaint]) -> impl Iterator<Item = &PodGroup> {
         self.groups.iter().filter(|group| {
             self.taints
                 .iter()
@@ -88,18 +135,19 @@ impl NodeImpact {
         })
     }
 
-    fn count(&mut self, pod: &Pod) {
+    fn count(&mut self, pod: &Pod, budgets: Vec<Name>) {
         let evicted_by: Vec<bool> =
             self.taints.iter().map(|taint| pod.evicted_after(taint).is_some()).collect();
         if !evicted_by.contains(&true) {
             return;
         }
-        let of_daemon_set = pod.daemon_set.is_some();
-        let is_alike =
-            |group: &&mut PodGroup| group.evicted_by == evicted_by && group.of_daemon_set == of_daemon_set;
+        let (id, of_daemon_set) = (PodId::of(pod), pod.daemon_set.is_some());
+        let is_alike = |group: &&mut PodGroup| {
+            group.evicted_by == evicted_by && group.of_daemon_set == of_daemon_set && group.budgets == budgets
+        };
         match self.groups.iter_mut().find(is_alike) {
-            Some(group) => group.pods += 1,
-            None => self.groups.push(PodGroup { evicted_by, of_daemon_set, pods: 1 }),
+            Some(group) => group.pods.push(id),
+            None => self.groups.push(PodGroup { evicted_by, of_daemon_set, budgets, pods: vec![id] }),
         }
     }
 }

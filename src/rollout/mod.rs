@@ -11,9 +11,12 @@
 //! ```
 
 mod attempt;
+mod census;
 mod drain;
 mod estimate;
 mod hold;
+mod ledger;
+mod limits;
 mod permits;
 mod preview;
 #[cfg(test)]
@@ -21,36 +24,41 @@ mod tests;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use attempt::{DrainAttempt, DrainResult};
-pub use drain::Drain;
-pub use estimate::EvictionEstimate;
+pub use attempt::{DrainAttempt, DrainResult, drain_obstacle};
+pub use census::{BrokenBudget, Budget};
+pub use drain::{Drain, DrainGroup};
+pub use estimate::{EvictionEstimate, Scope, Unlisted};
 use hold::Hold;
-pub use hold::HoldReport;
+pub use hold::{HoldCause, HoldReport};
+use jiff::Timestamp;
+pub use ledger::StoredLedger;
+pub use limits::{HoldLimits, Tally};
 use permits::{Permits, Ruling};
 pub use preview::HoldPreview;
 use tokio::time::Instant;
 
 use crate::{
-    plan::{Name, PendingNoExecute, Policy, RolloutPhase, RolloutPhases, SidelinedTaint},
-    policy::{Revision, Status, StoredHold, Strategy},
+    plan::{NEW_NODE, Name, PendingNoExecute, Policy, RolloutPhase, RolloutPhases, SidelinedTaint},
+    policy::{DrainedWorkload, Revision, Status, StoredHold, Strategy},
 };
 
-/// A node that registered less than this long ago is taken to have no pods.
-const NEW_NODE: Duration = Duration::from_secs(30);
 /// How often what waits is counted again. A slow count is repeated less often.
 const RECOUNT: Duration = Duration::from_secs(30);
+/// To pick one node's pods, an API server may have to read all from etcd. Beyond this, one whole list is cheaper.
+const MAX_DRAIN_LISTS_BY_NODE: usize = 3;
 
 #[derive(Clone, Debug)]
 pub enum Event {
     /// A policy or its status changed. It is `None` if it was deleted.
     Policy(Name, Option<PolicyState>),
-    /// A node was planned, and these are all its requests. A node that is gone has none.
+    /// A node was planned, and these are all its requests.
     Requests {
         node: Name,
         requests: Vec<PendingNoExecute>,
         /// The node's age, if this replica saw it register and it has not been right since.
         joining_age: Option<Duration>,
     },
+    NodeGone(Name),
     /// All of a node's sidelined taints, from the same plan as its requests.
     Sidelined(Name, Vec<SidelinedTaint>),
     /// The node is about to be planned for a write, so its expired permits are worth deciding again.
@@ -58,18 +66,23 @@ pub enum Event {
     /// The node's patch failed. Pods may land before the next try, so its permits end now.
     WriteFailed(Name),
     /// The answer to [`Command::CountPods`].
-    PodsCounted {
-        estimate: EvictionEstimate,
-        cluster_nodes: usize,
-    },
+    PodsCounted(EvictionEstimate),
     /// The answer to [`Command::CountOwnPods`].
     OwnPodsCounted(EvictionEstimate),
     Attempted(DrainAttempt, DrainResult),
+    LedgerLoaded(Result<StoredLedger, String>),
+    LedgerSaved(Result<(), String>),
+    /// The answer to [`Command::NoteWorkloads`].
+    WorkloadsNoted {
+        policy: Name,
+        uid: String,
+        result: Result<(), String>,
+    },
     /// The time that [`Rollouts::next_tick`] asked for has come.
     Tick {
         cluster_nodes: usize,
-        /// The `maxUnavailable` of each policy that is draining, in nodes.
-        drain_limits: BTreeMap<Name, usize>,
+        /// Each policy that is draining.
+        drains: BTreeMap<Name, DrainGroup>,
     },
 }
 
@@ -81,6 +94,7 @@ pub struct PolicyState {
     pub is_enforcing: bool,
     /// The hold that its status has for this generation.
     pub stored_hold: Option<StoredHold>,
+    pub drained_workloads: Vec<DrainedWorkload>,
 }
 
 impl PolicyState {
@@ -91,6 +105,7 @@ impl PolicyState {
             generation: revision.generation,
             is_enforcing: policy.is_some_and(|policy| policy.frozen.is_none()),
             stored_hold: status.and_then(|status| status.hold_at(revision.generation)),
+            drained_workloads: status.map(|status| status.drained_workloads.clone()).unwrap_or_default(),
         }
     }
 }
@@ -103,10 +118,18 @@ pub enum Command {
     DrainMoved(Name),
     /// Count the pods of these nodes, listing all of the cluster's if need be.
     CountPods(EvictionEstimate),
-    /// Count one node's pods, which is cheap.
+    /// Count a few nodes' own pods, which is cheap.
     CountOwnPods(EvictionEstimate),
     Attempt(DrainAttempt),
     CancelAttempt(u64),
+    LoadLedger,
+    SaveLedger(StoredLedger),
+    /// Set the policy's `status.drainedWorkloads`.
+    NoteWorkloads {
+        policy: Name,
+        uid: String,
+        workloads: Vec<DrainedWorkload>,
+    },
     CannotDrain {
         node: Name,
         policy: Name,
@@ -114,7 +137,6 @@ pub enum Command {
     },
 }
 
-#[derive(Default)]
 pub struct Rollouts {
     permits: Permits,
     hold: Hold,
@@ -125,11 +147,20 @@ pub struct Rollouts {
 }
 
 impl Rollouts {
+    /// `began` is one moment by both clocks. The ledger needs the wall clock, since it outlives the process.
+    pub fn new(limits: HoldLimits, began: (Instant, Timestamp)) -> Self {
+        Self {
+            permits: Permits::default(),
+            hold: Hold::new(limits, began),
+            drain: Drain::default(),
+            is_counting: false,
+            next_tick: Some(began.0),
+        }
+    }
+
     pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Command> {
         let commands = match event {
-            Event::Tick { cluster_nodes, drain_limits } => {
-                return self.tick(cluster_nodes, &drain_limits, now);
-            }
+            Event::Tick { cluster_nodes, drains } => return self.tick(cluster_nodes, &drains, now),
             // Nearly every node event is one of these, and must cost nothing.
             Event::Requests { node, requests, .. } if requests == self.permits.requests(&node) => {
                 return Vec::new();
@@ -153,16 +184,32 @@ impl Rollouts {
                 self.permits.revoke_node(&node);
                 Vec::new()
             }
-            Event::PodsCounted { estimate, cluster_nodes } => {
+            Event::NodeGone(node) => {
+                self.hold.forget_node(&node, now);
+                self.on_requests(&node, Vec::new(), None, now)
+            }
+            Event::PodsCounted(estimate) => {
                 self.is_counting = false;
-                let mut rulings = self.hold.on_count(&estimate, cluster_nodes, now);
+                let mut rulings = self.hold.on_count(&estimate, now);
                 rulings.extend(self.drain.on_count(&estimate, now));
                 self.enact(rulings)
             }
             Event::OwnPodsCounted(estimate) => {
-                self.hold.on_own_count(&estimate, now);
-                let rulings = self.drain.on_own_count(&estimate, now);
+                let mut rulings = self.hold.on_count(&estimate, now);
+                rulings.extend(self.drain.on_own_count(&estimate, now));
                 self.enact(rulings)
+            }
+            Event::LedgerLoaded(result) => {
+                self.hold.on_ledger_loaded(result, now);
+                Vec::new()
+            }
+            Event::LedgerSaved(result) => {
+                self.hold.on_ledger_saved(result, now);
+                Vec::new()
+            }
+            Event::WorkloadsNoted { policy, uid, result } => {
+                self.drain.on_noted(&policy, &uid, result, now);
+                Vec::new()
             }
             Event::Attempted(attempt, result) => self.on_attempt(attempt, result, now),
         };
@@ -200,6 +247,7 @@ impl Rollouts {
     }
 
     fn on_policy(&mut self, name: &Name, state: Option<PolicyState>, now: Instant) -> Vec<Command> {
+        self.drain.set_policy(name, state.as_ref());
         let is_edited = self.hold.set_policy(name, state, now);
         if is_edited {
             self.permits.revoke_policy(name);
@@ -215,25 +263,22 @@ impl Rollouts {
         now: Instant,
     ) -> Vec<Command> {
         let is_new = joining_age.is_some_and(|age| age < NEW_NODE);
-        let mut rulings = self.hold.set_requests(node, &requests, is_new, now);
-        let (more_rulings, cancelled) = self.drain.set_requests(node, &requests, is_new, now);
-        rulings.extend(more_rulings);
+        self.hold.set_requests(node, &requests, joining_age, now);
+        let commands = self.drain.set_requests(node, &requests, is_new, now);
         self.permits.set_requests(node, requests);
-        let mut commands = self.enact(rulings);
-        commands.extend(cancelled.into_iter().map(Command::CancelAttempt));
         commands
     }
 
     /// A permit is decided again only when its node is about to be written. So a node that refuses writes costs one
     /// small read for each retry, and one that waits for its turn costs none.
     fn renew_permits(&mut self, node: &Name, now: Instant) -> Vec<Command> {
-        let mut estimate = EvictionEstimate::new(now);
+        let mut estimate = EvictionEstimate::new(Scope::Nodes, now);
         for request in self.permits.requests(node).to_vec() {
             if request.node_is_paused || self.permits.allows(node, &request, now) {
                 continue;
             }
             match request.strategy {
-                None => self.hold.recheck(node, &request, &mut estimate, now),
+                None => self.hold.renew(node, &request, now),
                 Some(Strategy::Drain) => self.drain.recheck(node, &request.policy, &mut estimate, now),
                 Some(Strategy::Immediate) => self.permits.apply(&Ruling::permit(node, &request, now)),
             }
@@ -258,24 +303,35 @@ impl Rollouts {
     fn tick(
         &mut self,
         cluster_nodes: usize,
-        drain_limits: &BTreeMap<Name, usize>,
+        drains: &BTreeMap<Name, DrainGroup>,
         now: Instant,
     ) -> Vec<Command> {
         let rulings = self.hold.decide(cluster_nodes, now);
         let mut commands = self.enact(rulings);
         commands.extend(self.drain.give_up_on_closing(now).into_iter().map(Command::DrainMoved));
-        commands.extend(self.drain.start_attempts(drain_limits, now).into_iter().map(Command::Attempt));
-        if !self.is_counting {
-            let mut estimate = EvictionEstimate::new(now);
-            self.hold.ask_for_count(&mut estimate);
-            self.drain.ask_for_count(&mut estimate, now);
-            if !estimate.is_empty() {
-                self.is_counting = true;
-                commands.push(Command::CountPods(estimate));
-            }
+        commands.extend(self.drain.start_attempts(drains, now).into_iter().map(Command::Attempt));
+        commands.extend(self.drain.next_note_writes(now));
+        commands.extend(self.hold.next_ledger_request(now));
+        commands.extend(self.hold.ask_for_own_counts(now).into_iter().map(Command::CountOwnPods));
+        if !self.is_counting
+            && let Some(estimate) = self.next_count(now)
+        {
+            self.is_counting = true;
+            commands.push(Command::CountPods(estimate));
         }
         self.next_tick = [self.hold.next_tick(), self.drain.next_tick(now)].into_iter().flatten().min();
         commands
+    }
+
+    /// One list serves both the hold and the drains.
+    fn next_count(&mut self, now: Instant) -> Option<EvictionEstimate> {
+        let mut estimate =
+            self.hold.ask_for_count(now).unwrap_or_else(|| EvictionEstimate::new(Scope::Nodes, now));
+        self.drain.ask_for_count(&mut estimate, now);
+        if estimate.scope == Scope::Nodes && estimate.nodes.len() > MAX_DRAIN_LISTS_BY_NODE {
+            estimate.scope = Scope::ManyNodes;
+        }
+        (!estimate.is_empty()).then_some(estimate)
     }
 
     /// Grants or revokes the permits, and has each of their nodes reconciled once.
@@ -288,7 +344,7 @@ impl Rollouts {
     }
 }
 
-/// When to count again after this count, so that listing pods takes a twentieth of the time at most.
-fn next_recount(estimate: &EvictionEstimate, now: Instant) -> Instant {
-    now + RECOUNT.max(now.saturating_duration_since(estimate.as_of) * 20)
+/// How long to wait after a count that took this long, so that listing pods takes a twentieth of the time at most.
+fn recount_after(took: Duration) -> Duration {
+    RECOUNT.max(took * 20)
 }

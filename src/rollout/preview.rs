@@ -2,63 +2,73 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{Command, Event, EvictionEstimate, HoldReport, PolicyState, Rollouts, hold::GATHER_AT_MOST};
-use crate::plan::{Name, Plan, RolloutPhase, RolloutPhases, pods::Pod};
+use super::{
+    Event, EvictionEstimate, HoldReport, PolicyState, Rollouts, Scope, StoredLedger, Unlisted,
+    hold::GATHER_AT_MOST,
+};
+use crate::plan::{Name, Plan, RolloutPhase, RolloutPhases};
+
+/// Up to this many nodes have their pods listed one by one.
+const FEW_NODES: usize = 5;
 
 pub struct HoldPreview {
     rollouts: Rollouts,
     cluster_nodes: usize,
+    pods_forbidden: bool,
     now: Instant,
-    /// The count that the hold has asked for, until it is answered.
-    estimate: Option<EvictionEstimate>,
+    /// Whether there is so much to evict that the hold's verdict depends on the whole cluster's pods.
+    pub may_hold: bool,
 }
 
 impl HoldPreview {
-    /// `nodes` must have every node of the cluster, each with its plan.
+    /// `nodes` must have every node of the cluster, each with its plan. Also returns the reading of pods to make, which
+    /// covers every node that has a request.
     pub fn new<'a>(
+        stored: StoredLedger,
         policies: impl IntoIterator<Item = (Name, PolicyState)>,
-        nodes: impl IntoIterator<Item = (&'a Name, &'a Plan)>,
-        start: Instant,
-    ) -> Self {
-        let (mut rollouts, mut cluster_nodes) = (Rollouts::default(), 0);
+        nodes: &[(&'a Name, &'a Plan)],
+        (start, wall_clock): (Instant, Timestamp),
+    ) -> (Self, EvictionEstimate) {
+        let now = start + GATHER_AT_MOST;
+        let mut rollouts = Rollouts::new(stored.limits.unwrap_or_default(), (now, wall_clock));
+        let pods_forbidden = stored.pods_forbidden;
+        rollouts.handle(Event::LedgerLoaded(Ok(stored)), now);
         for (name, state) in policies {
             rollouts.handle(Event::Policy(name, Some(state)), start);
         }
         for (node, plan) in nodes {
+            let node = (*node).clone();
             let requests =
                 plan.requests.iter().filter(|request| request.strategy.is_none()).cloned().collect();
             rollouts.handle(Event::Requests { node: node.clone(), requests, joining_age: None }, start);
-            rollouts.handle(Event::Sidelined(node.clone(), plan.sidelined.clone()), start);
-            cluster_nodes += 1;
+            rollouts.handle(Event::Sidelined(node, plan.sidelined.clone()), start);
         }
-        let now = start + GATHER_AT_MOST;
-        let commands = rollouts.handle(Event::Tick { cluster_nodes, drain_limits: BTreeMap::new() }, now);
-        let estimate = commands.into_iter().find_map(|command| match command {
-            Command::CountPods(estimate) => Some(estimate),
-            _ => None,
-        });
-        Self { rollouts, cluster_nodes, now, estimate }
+        rollouts.hold.decide(nodes.len(), now);
+
+        let mut estimate = rollouts.hold.preview_count(now);
+        let may_hold = estimate.is_of_cluster();
+        for (node, plan) in nodes {
+            for request in plan.requests.iter().filter(|request| !request.node_is_paused) {
+                estimate.include(node, &request.taint);
+            }
+        }
+        if !may_hold && estimate.nodes.len() > FEW_NODES {
+            estimate.scope = Scope::ManyNodes;
+        }
+        (Self { rollouts, cluster_nodes: nodes.len(), pods_forbidden, now, may_hold }, estimate)
     }
 
-    /// Whether the outcome depends on pods that have yet to be counted.
-    pub fn needs_pods(&self) -> bool {
-        self.estimate.is_some()
-    }
-
-    pub fn count(&mut self, pod: &Pod) {
-        if let Some(estimate) = &mut self.estimate {
-            estimate.count(pod);
+    /// Takes the finished reading. Returns the policies that would be held.
+    pub fn finish(&mut self, mut estimate: EvictionEstimate) -> BTreeMap<Name, HoldReport> {
+        if self.pods_forbidden {
+            let why = "the controller was last refused that right".into();
+            estimate.pods_unknown = Some(Unlisted { why, is_forbidden: true });
         }
-    }
-
-    /// Call it once every pod is counted. Returns the policies that would be held.
-    pub fn finish(&mut self) -> BTreeMap<Name, HoldReport> {
-        if let Some(estimate) = self.estimate.take() {
-            self.rollouts
-                .handle(Event::PodsCounted { estimate, cluster_nodes: self.cluster_nodes }, self.now);
-        }
+        self.rollouts.handle(Event::PodsCounted(estimate), self.now);
+        self.rollouts.hold.decide(self.cluster_nodes, self.now);
         self.rollouts.holds()
     }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::{PolicyCounts, describe_hold};
+use super::{PolicyCounts, describe_hold, describe_pause_of_all, messages::with_reason};
 use crate::{
     plan::Freeze,
     policy::{Problem, Progress, ReadyReason, Reason, Status, shorten},
@@ -23,6 +23,9 @@ pub struct RolloutStatus {
 pub struct StatusBuilder<'a> {
     pub generation: i64,
     pub frozen: Option<Freeze>,
+    /// Why the policy is paused, and why all are. Each text may be empty.
+    pub pause_reason: Option<&'a str>,
+    pub paused_all: Option<&'a str>,
     pub counts: &'a PolicyCounts,
     /// Gravest first.
     pub problems: Vec<Problem>,
@@ -51,6 +54,7 @@ impl StatusBuilder<'_> {
             rollout: self.rollout.drain,
             conditions: self.conditions(reason, self.message(reason)),
             hold: self.rollout.hold.map(|hold| hold.stored),
+            drained_workloads: self.previous.map(|it| it.drained_workloads.clone()).unwrap_or_default(),
             problems: self.problems,
         }
     }
@@ -63,12 +67,16 @@ impl StatusBuilder<'_> {
             observed_generation: self.generation,
             conditions: self.conditions(ReadyReason::Invalid, message),
             hold: self.rollout.hold.map(|hold| hold.stored),
+            drained_workloads: self.previous.map(|it| it.drained_workloads.clone()).unwrap_or_default(),
             ..Status::default()
         }
     }
 
     /// The first of these that applies.
     fn reason(&self) -> ReadyReason {
+        if self.paused_all.is_some() {
+            return ReadyReason::Paused;
+        }
         if self.rollout.hold.as_ref().is_some_and(|hold| hold.waiting_nodes > 0) {
             return ReadyReason::RolloutRequired;
         }
@@ -104,9 +112,12 @@ impl StatusBuilder<'_> {
             ReadyReason::RolloutRequired => {
                 return self.rollout.hold.as_ref().map(describe_hold).unwrap_or_default();
             }
-            ReadyReason::Audit | ReadyReason::Paused => {
-                Some("the policy is frozen and changes nothing".into())
-            }
+            ReadyReason::Audit | ReadyReason::Paused => Some(match self.paused_all {
+                Some(reason) => describe_pause_of_all(reason),
+                None => {
+                    with_reason("the policy is frozen and changes nothing", self.pause_reason.unwrap_or(""))
+                }
+            }),
             ReadyReason::Problem(_) => self.problems.first().map(at_node),
             ReadyReason::Draining => self.rollout.drain_waits_for.clone(),
             ReadyReason::Progressing => Some(format!("{} still to change", self.counts.unfinished)),
@@ -171,9 +182,9 @@ fn health_of(reason: ReadyReason) -> Health {
         ReadyReason::RolloutRequired | ReadyReason::Invalid => Health::Stalled,
         ReadyReason::Problem(Conflict | NewerRecord) => Health::Stalled,
         ReadyReason::Progressing | ReadyReason::Draining => Health::Reconciling,
-        ReadyReason::Problem(Refused | WriteFailed | Contested | EvictionRefused | Waiting) => {
-            Health::Reconciling
-        }
+        ReadyReason::Problem(
+            Refused | WriteFailed | Contested | EvictionRefused | ReplacementPending | Waiting,
+        ) => Health::Reconciling,
         ReadyReason::Problem(
             StartupStuck | NodePaused | Differs | DamagedRecord | OwnLabelsOnly | Unknown,
         ) => Health::Ready,

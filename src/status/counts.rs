@@ -14,8 +14,8 @@ pub struct NodeHealth<'a> {
     pub unreadable_record: Option<&'a Unreadable>,
     /// Why writes to the node are slowed: `Refused`, `WriteFailed` or `Contested`.
     pub write_problem: Option<Reason>,
-    /// Something keeps the policy from draining it.
-    pub cannot_drain: bool,
+    /// What keeps the policy from draining it: `EvictionRefused` or `ReplacementPending`.
+    pub drain_problem: Option<Reason>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,7 +74,8 @@ pub(super) fn problems_at(state: PolicyNodeState, health: NodeHealth) -> Vec<Rea
         (Reason::Refused, needs_write && writes_are(Reason::Refused)),
         (Reason::WriteFailed, needs_write && writes_are(Reason::WriteFailed)),
         (Reason::Contested, state.selected && writes_are(Reason::Contested)),
-        (Reason::EvictionRefused, health.cannot_drain),
+        (Reason::EvictionRefused, health.drain_problem == Some(Reason::EvictionRefused)),
+        (Reason::ReplacementPending, health.drain_problem == Some(Reason::ReplacementPending)),
         (Reason::Waiting, state.blocked),
         (Reason::StartupStuck, state.startup_stuck),
         (Reason::NodePaused, health.paused && (state.selected || state.is_unfinished())),

@@ -1,10 +1,9 @@
-//! The words for a hold, and for the problems that a node's plan shows.
+//! The words for a pause, and for the problems that a node's plan shows.
 
 use super::counts::{NodeHealth, problems_at};
 use crate::{
     plan::{Entry, Finding, Name, Note, Plan, record::Unreadable},
     policy::{PAUSED, RECORD, Reason, Until},
-    rollout::HoldReport,
 };
 
 /// Every problem that a node's plan shows by itself: the policy, the kind and the words.
@@ -71,29 +70,10 @@ pub fn awaited(until: Option<&Until>) -> String {
     until.map_or_else(|| "its agent to take it off".into(), ToString::to_string)
 }
 
-pub fn describe_hold(hold: &HoldReport) -> String {
-    let HoldReport { pods, nodes, all_nodes, waiting_nodes, .. } = hold;
-    let cost = if hold.pods_unknown.is_some() {
-        // `Status::hold_at` looks for these words where an older CRD has pruned `hold`.
-        format!("may evict pods on {waiting_nodes} nodes")
-    } else if *pods == 0 {
-        "was found to be sweeping, although the nodes that still wait have no pods to lose".into()
-    } else if all_nodes > nodes {
-        format!("would evict {pods} pods on {nodes} nodes, and with other policies on {all_nodes}")
-    } else {
-        format!("would evict {pods} pods on {nodes} nodes")
-    };
-    let taints: Vec<String> = hold.taints.iter().map(ToString::to_string).collect();
-    let why_temporary = match &hold.pods_unknown {
-        Some(why) => format!(". Pods cannot be listed: {why}"),
-        None if hold.stored.temporary => {
-            ". This is a repair, and goes ahead by itself once it is not sweeping".into()
-        }
-        None => String::new(),
-    };
-    format!(
-        "NoExecute is held, because it {cost}. To proceed, add to the spec \"rollout: {{strategy: Drain}}\", \
-         which respects disruption budgets, or \"rollout: {{strategy: Immediate}}\". Held: {}{why_temporary}",
-        taints.join(", ")
-    )
+pub fn describe_pause_of_all(reason: &str) -> String {
+    with_reason("every policy is paused until taintkeeper resume --all, and only joining goes on", reason)
+}
+
+pub(super) fn with_reason(text: &str, reason: &str) -> String {
+    if reason.is_empty() { text.into() } else { format!("{text}: {reason}") }
 }

@@ -2,10 +2,12 @@
 
 mod conditions;
 mod counts;
+mod hold;
 mod messages;
 #[cfg(test)]
 mod tests;
 
 pub use conditions::{RolloutStatus, StatusBuilder};
 pub use counts::{NodeHealth, PolicyCounts};
-pub use messages::{awaited, describe, describe_hold, findings};
+pub use hold::describe_hold;
+pub use messages::{awaited, describe, describe_pause_of_all, findings};

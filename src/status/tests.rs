@@ -9,6 +9,8 @@ fn status(generation: i64, previous: Option<&Status>, pending: bool, second: i64
     let state = PolicyNodeState { selected: true, pending, ..PolicyNodeState::default() };
     counts.add(&"n".into(), state, NodeHealth::default());
     let builder = StatusBuilder {
+        pause_reason: None,
+        paused_all: None,
         generation,
         frozen: None,
         counts: &counts,

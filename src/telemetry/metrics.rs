@@ -37,6 +37,7 @@ pub struct Metrics {
     pub join_delay: Histogram,
     pub queue_depth: Gauge,
     pub leader: Gauge,
+    pub paused: Gauge,
     pub watch_errors: Labelled<Counter>,
     pub admissions: Labelled<Counter>,
 }
@@ -93,6 +94,7 @@ impl Metrics {
             join_delay,
             queue_depth: add(r, "queue_depth", "Nodes waiting for their turn to be written"),
             leader: add(r, "leader", "1 on the replica that writes"),
+            paused: add(r, "paused", "1 while every policy is paused"),
             watch_errors: add(r, "watch_errors", "Lists and watches that failed or went silent"),
             admissions: add(r, "admission_requests", "Requests to the webhook, by result"),
             registry,

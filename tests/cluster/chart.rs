@@ -35,7 +35,7 @@ fn renders_are_identical_from_run_to_run_and_between_helm_3_and_4() {
     assert_eq!(documents(&render("helm4", &EVERYTHING).unwrap()), documents(&first));
 
     let all = documents(&first);
-    let one = |kind: &str| all.iter().find(|object| object["kind"] == kind).unwrap();
+    let one = |kind: &str| all.iter().rfind(|object| object["kind"] == kind).unwrap();
     assert_eq!(one("Deployment")["spec"]["template"]["metadata"]["annotations"]["note"], "a: b\n{{ c }}");
     let runbook = &one("PrometheusRule")["spec"]["groups"][0]["rules"][0]["annotations"]["runbook_url"];
     assert_eq!(runbook, "https://example.com/runbook#taintkeepernoleader");
@@ -151,7 +151,11 @@ async fn upgrade_updates_the_crd_and_uninstall_keeps_it_and_changes_no_node() {
 
 #[tokio::test]
 async fn the_service_account_has_exactly_the_rights_that_the_controller_uses() {
-    let values = ["admission.mode=webhook", "startupTaints.daemonSetNamespaces={default}"];
+    let values = [
+        "admission.mode=webhook",
+        "startupTaints.daemonSetNamespaces={default}",
+        "hold.whenBudgetBreaks=true",
+    ];
     let cluster = with_chart(Options::default(), &values).await;
     let replica = cluster.replica(BINARY, &[]).await;
     startup::declare_agent(&cluster).await;
@@ -172,6 +176,9 @@ async fn the_service_account_has_exactly_the_rights_that_the_controller_uses() {
         )
         .await;
     cluster.await_taints("n1", &["k:NoExecute"]).await;
+    cluster.pod("lost", "nodeName: n1").await;
+    cluster.declare("at-once", "{nodeNames: [n1], taints: [{key: l, effect: NoExecute}]}").await;
+    cluster.await_synced("at-once", 1).await;
 
     let mut granted = BTreeSet::new();
     let roles = cluster.kubectl(&[

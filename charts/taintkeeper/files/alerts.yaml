@@ -44,3 +44,10 @@ groups:
         annotations:
           summary: "{{ $value }} nodes still have {{ $labels.taint }}, which waits for {{ $labels.waiting_for }}."
           runbook_url: docs/operating.md#taintkeeperstartupstuck
+      - alert: TaintkeeperPaused
+        expr: max(taintkeeper_paused) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Every policy is paused, so nodes are not kept in sync.
+          runbook_url: docs/operating.md#taintkeeperpaused

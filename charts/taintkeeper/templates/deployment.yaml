@@ -70,6 +70,19 @@ spec:
             - --log-format={{ .Values.logFormat }}
             - --orphan-grace={{ .Values.orphanGrace }}
             - --stuck-after={{ .Values.startupTaints.stuckAfter }}
+            {{- /* helm upgrade --reuse-values gives none of the values that an earlier chart lacked. */}}
+            {{- $hold := .Values.hold | default dict }}
+            {{- range $name := list "nodes" "percent" }}
+            {{- if hasKey $hold $name }}
+            - --hold-{{ $name }}={{ get $hold $name | int }}
+            {{- end }}
+            {{- end }}
+            {{- with $hold.window }}
+            - --hold-window={{ . }}
+            {{- end }}
+            {{- if $hold.whenBudgetBreaks }}
+            - --hold-when-budget-breaks
+            {{- end }}
             {{- if $webhook }}
             - --webhook-listen={{ $host }}:{{ .Values.admission.port }}
             {{- end }}

@@ -25,6 +25,14 @@ kind: ServiceAccount
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 `) }}
 {{- end }}
+{{- if (.Values.hold).whenBudgetBreaks }}
+{{- if not .Values.rollouts.enabled }}
+{{- fail "hold.whenBudgetBreaks needs to list pods; set rollouts.enabled=true, or turn it off" }}
+{{- end }}
+{{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-budgets" "rules" `
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+`) }}
+{{- end }}
 {{- range .Values.startupTaints.daemonSetNamespaces }}
 {{ include "taintkeeper.grant" (dict "root" $ "name" "taintkeeper-daemonsets" "namespace" . "rules" `
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}

@@ -52,7 +52,7 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
     let full: v1::Node = api.get(name).await?.context(missing)?;
     let node = serde_json::from_str::<objects::Node>(&serde_json::to_string(&full)?)?.node;
     let stored = policies::list_if_installed(api).await?;
-    let snapshot = cluster::snapshot(api, cluster::policies(&stored)).await;
+    let snapshot = cluster::snapshot(api, cluster::policies(api, &stored).await).await;
     let (plan, record) = (snapshot.plan(&node), plan::read_record(&node).0);
     let managers = full.metadata.managed_fields.unwrap_or_default();
     let known = Known { node: &node, plan: &plan, policies: &snapshot.policies, managers: &managers };
@@ -81,6 +81,7 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
     };
     let mut problems: Vec<_> =
         status::findings(&plan).into_iter().map(|(policy, _, text)| format!("{policy}: {text}")).collect();
+    problems.extend(snapshot.policies.paused_all.as_deref().map(status::describe_pause_of_all));
     for (policy, status) in stored.iter().map(|it| (objects::name(&it.metadata), it.status())) {
         let here =
             status.problems.iter().filter(|it| it.node == name && it.reason.is_seen_by_controller_alone());
@@ -189,12 +190,7 @@ fn page(Report { node, paused, entries, policies, changes, problems }: &Report) 
         );
         page.line(PLAIN, format!("  kubectl annotate node {node} {PAUSED}=true"));
         for policy in selecting {
-            page.line(
-                PLAIN,
-                format!(
-                    "  kubectl annotate ntp {policy} {PAUSED}=true --field-manager=flux-client-side-apply"
-                ),
-            );
+            page.line(PLAIN, format!("  taintkeeper pause {policy}"));
         }
     }
     page

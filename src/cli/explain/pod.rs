@@ -61,8 +61,10 @@ pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -
         not_judged: NOT_JUDGED,
     };
     if report.node.is_none() {
-        let (nodes, policies) =
-            (cluster::nodes(api).await?, cluster::policies(&k8s::policies::list_if_installed(api).await?));
+        let (nodes, policies) = (
+            cluster::nodes(api).await?,
+            cluster::policies(api, &k8s::policies::list_if_installed(api).await?).await,
+        );
         report.advice = advice(&spec, &nodes, &policies);
         report.groups = groups(&spec, &nodes, &Snapshot::without_pods(policies));
     }

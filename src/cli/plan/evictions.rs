@@ -2,24 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::{
-    ResourceExt,
-    core::{Selector, SelectorExt},
-};
+use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::Preview;
+use super::{
+    Preview,
+    drains::{self, DrainForecast, Drained},
+};
 use crate::{
     cli::output::count,
-    k8s::{
-        ApiClient,
-        pods::{self, Pod},
-    },
+    k8s::{ApiClient, counts, ledger, pods::Pod},
     plan::{Name, PendingNoExecute, RolloutPhase},
     policy::Strategy,
-    rollout::HoldPreview,
+    rollout::{Budget, HoldPreview, StoredLedger},
     status,
 };
 
@@ -34,6 +30,8 @@ pub enum How {
     Drain,
     /// Not until the policy has a `rollout`.
     Held,
+    /// Not while a pod on its node keeps the drain from beginning.
+    Blocked,
 }
 
 #[derive(Serialize)]
@@ -47,6 +45,8 @@ pub struct Eviction {
     pub how: How,
     /// How long it tolerates the taint.
     pub after_seconds: i64,
+    /// Why `protectPods` would wait for it, and whether it has local data.
+    pub marks: Vec<&'static str>,
     #[serde(skip)]
     labels: BTreeMap<String, String>,
     #[serde(skip)]
@@ -67,20 +67,14 @@ pub struct HeldPolicy {
     pub message: String,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Drained {
-    pub policy: Name,
-    pub nodes: usize,
-    pub max_unavailable: usize,
-}
-
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Forecast {
     /// False if pods could not be read, so that `evictions` says nothing.
     pub pods_seen: bool,
     pub evictions: Vec<Eviction>,
+    /// There may be more, because a drain could also evict the replacements of these.
+    pub at_least: bool,
     pub broken_budgets: Vec<BrokenBudget>,
     pub held: Vec<HeldPolicy>,
     pub drains: Vec<Drained>,
@@ -92,14 +86,19 @@ pub async fn forecast(
     preview: &Preview,
     warnings: &mut Vec<String>,
 ) -> (Forecast, Option<HoldPreview>) {
-    let plans = preview.each().map(|(node, plan)| (&node.name, plan));
-    let mut hold = HoldPreview::new(preview.unchanged.clone(), plans, Instant::now());
-    let waiting = preview.each().filter(|(_, plan)| !plan.paused && !plan.requests.is_empty());
+    let waiting = preview.each().filter(|(_, plan)| plan.requests.iter().any(|it| !it.node_is_paused));
     let requests: Requests = waiting.map(|(node, plan)| (&node.name, plan.requests.as_slice())).collect();
+    let may_be_held = requests.values().copied().flatten().any(|request| request.strategy.is_none());
+    let stored = match api {
+        Some(api) if may_be_held => read_ledger(api, warnings).await,
+        _ => StoredLedger::default(),
+    };
+    let plans: Vec<_> = preview.each().map(|(node, plan)| (&node.name, plan)).collect();
+    let (mut hold, mut estimate) =
+        HoldPreview::new(stored, preview.unchanged.clone(), &plans, (Instant::now(), Timestamp::now()));
 
     let mut evicted = Vec::new();
     let keep = |pod: Pod| {
-        hold.count(&pod.pod);
         let mut here = requests.get(&pod.pod.node).copied().unwrap_or_default().iter();
         if !pod.pod.terminating && here.any(|request| pod.pod.evicted_after(&request.taint).is_some()) {
             evicted.push(pod);
@@ -107,29 +106,34 @@ pub async fn forecast(
     };
     let seen = match api {
         _ if requests.is_empty() => Ok(()),
-        Some(api) => {
-            let nodes: Vec<Name> = requests.keys().copied().cloned().collect();
-            pods::for_each_on(api, &nodes, keep).await.map_err(|error| error.to_string())
-        }
+        Some(api) => counts::fill(api, &mut estimate, keep).await.map_err(|error| error.to_string()),
         None => Err("--nodes uses no cluster".into()),
     };
     let mut forecast =
-        Forecast { pods_seen: seen.is_ok(), drains: drains(preview, &requests), ..Forecast::default() };
+        Forecast { pods_seen: seen.is_ok(), drains: drains::drains(preview), ..Forecast::default() };
     if let Err(why) = seen {
-        let may_hold = if hold.needs_pods() { ", nor whether it is held as sweeping" } else { "" };
+        let may_hold = if hold.may_hold { ", nor whether it is held as sweeping" } else { "" };
         let nodes = count(requests.len(), "node");
         warnings.push(format!(
             "NoExecute goes on {nodes}, but what it evicts is not known{may_hold}. Pods were not seen: {why}"
         ));
         return (forecast, None);
     }
-    for (policy, report) in hold.finish().into_iter().filter(|(_, report)| report.waiting_nodes > 0) {
+    if estimate.budgets_unknown.take().is_some() {
+        // The controller may well have the right that this user lacks.
+        warnings.push(
+            "the controller also holds a change that breaks a budget, which could not be foreseen".into(),
+        );
+    }
+    for (policy, report) in hold.finish(estimate).into_iter().filter(|(_, report)| report.waiting_nodes > 0) {
         forecast.held.push(HeldPolicy { policy, message: status::describe_hold(&report) });
     }
-    forecast.evictions =
-        evicted.into_iter().filter_map(|pod| eviction(requests.get(&pod.pod.node)?, pod, &hold)).collect();
+    let drains = drains::forecast(preview, &evicted, warnings);
+    forecast.at_least = drains.may_evict_twice;
+    let fate = |pod: Pod| eviction(requests.get(&pod.pod.node)?, pod, &hold, &drains);
+    forecast.evictions = evicted.into_iter().filter_map(fate).collect();
     if let Some(api) = api.filter(|_| !forecast.evictions.is_empty()) {
-        match api.list().await {
+        match counts::budgets(api).await {
             Ok(budgets) => budgets.iter().for_each(|budget| forecast.weigh(budget, warnings)),
             Err(error) => warnings.push(format!("disruption budgets were not checked: {error}")),
         }
@@ -137,17 +141,44 @@ pub async fn forecast(
     (forecast, Some(hold))
 }
 
+/// The controller's settings, and what has been evicted lately. Where no controller has run, they are the defaults.
+async fn read_ledger(api: &ApiClient, warnings: &mut Vec<String>) -> StoredLedger {
+    let why = match ledger::find_all(api).await {
+        Ok(mut found) if found.len() <= 1 => match found.pop() {
+            None => return StoredLedger::default(),
+            Some((_, Ok(stored))) => return stored,
+            Some((namespace, Err(error))) => {
+                format!("configmap {namespace}/{} is damaged: {error}", ledger::NAME)
+            }
+        },
+        Ok(found) => {
+            let namespaces: Vec<String> = found.into_iter().map(|(namespace, _)| namespace).collect();
+            format!(
+                "there is a configmap {} in each of {}; delete all but the controller's",
+                ledger::NAME,
+                namespaces.join(", ")
+            )
+        }
+        Err(error) => error.to_string(),
+    };
+    warnings.push(format!("the hold is foreseen with its default settings and no earlier evictions: {why}"));
+    StoredLedger::default()
+}
+
 /// Of the taints that evict the pod, the one that does so first.
 fn eviction(
     requests: &[PendingNoExecute],
-    Pod { metadata, pod }: Pod,
+    Pod { metadata, pod, .. }: Pod,
     hold: &HoldPreview,
+    drains: &DrainForecast,
 ) -> Option<Eviction> {
     let phases = hold.final_phases(&pod.node);
     let fates = requests.iter().filter_map(|request| {
         let is_drained = pod.is_drained_by(std::slice::from_ref(&request.taint));
         let how = if phases.of(request) == RolloutPhase::Held {
             How::Held
+        } else if drains.blocked.contains(&(request.policy.clone(), pod.node.clone())) {
+            How::Blocked
         } else if request.strategy == Some(Strategy::Drain) && is_drained {
             How::Drain
         } else {
@@ -161,6 +192,7 @@ fn eviction(
         taint: taint.to_string(),
         how,
         after_seconds,
+        marks: pod.protection().into_iter().chain(pod.has_local_data.then_some("local data")).collect(),
         labels: metadata.labels.unwrap_or_default(),
         ready: pod.ready,
         namespace: pod.namespace,
@@ -169,26 +201,12 @@ fn eviction(
     })
 }
 
-fn drains(preview: &Preview, requests: &Requests) -> Vec<Drained> {
-    let drain = |policy: &std::sync::Arc<crate::plan::Policy>| {
-        let rollout = policy.rollout.as_ref().filter(|rollout| rollout.strategy == Strategy::Drain)?;
-        let nodes = requests.values().filter(|all| all.iter().any(|it| it.policy == policy.name)).count();
-        let max_unavailable = rollout.limit(preview.selected(&policy.name).count());
-        (nodes > 0).then(|| Drained { policy: policy.name.clone(), nodes, max_unavailable })
-    };
-    preview.after.policies.live.values().filter_map(drain).collect()
-}
-
 impl Forecast {
-    fn weigh(&mut self, budget: &PodDisruptionBudget, warnings: &mut Vec<String>) {
-        let (namespace, name) = (budget.namespace().unwrap_or_default(), budget.name_any());
-        let selector = budget.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
-        let allowed = budget.status.as_ref().map_or(0, |status| status.disruptions_allowed).max(0) as usize;
-        let covered = |it: &&Eviction| {
-            it.ready
-                && it.namespace == namespace
-                && selector.as_ref().is_some_and(|selector| selector.matches(&it.labels))
-        };
+    fn weigh(&mut self, budget: &Budget, warnings: &mut Vec<String>) {
+        let (namespace, name) = budget.name.split_once('/').unwrap_or_default();
+        let allowed = budget.disruptions_allowed;
+        let covered =
+            |it: &&Eviction| it.ready && it.how != How::Blocked && budget.covers(&it.namespace, &it.labels);
         let (drained, evicted): (Vec<&Eviction>, Vec<_>) =
             self.evictions.iter().filter(covered).partition(|it| it.how == How::Drain);
         if allowed == 0 && !drained.is_empty() {
@@ -198,7 +216,12 @@ impl Forecast {
             ));
         }
         if evicted.len() > allowed {
-            self.broken_budgets.push(BrokenBudget { namespace, name, allowed, evicted: evicted.len() });
+            self.broken_budgets.push(BrokenBudget {
+                namespace: namespace.into(),
+                name: name.into(),
+                allowed,
+                evicted: evicted.len(),
+            });
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `taintkeeper plan`
 
+mod drains;
 mod evictions;
 mod render;
 mod warnings;
@@ -17,6 +18,7 @@ use super::{
 };
 use crate::{
     k8s::{
+        ApiClient,
         objects::{self, StoredPolicy},
         policies::list_if_installed,
     },
@@ -64,7 +66,7 @@ enum Format {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+pub struct Report {
     summary: String,
     total_nodes: usize,
     changed_nodes: usize,
@@ -97,7 +99,10 @@ impl Args {
             Some(api) => (cluster::nodes(api).await?, list_if_installed(api).await?),
             None => (files::nodes::read(&self.nodes)?, Vec::new()),
         };
-        let before = cluster::policies(&stored);
+        let before = match &api {
+            Some(api) => cluster::policies(api, &stored).await,
+            None => cluster::no_policies(),
+        };
         let names = declared.iter().map(|it| it.policy.name.clone()).collect();
         let unchanged = unchanged(&stored, &declared);
         let policies =
@@ -107,37 +112,14 @@ impl Args {
             None => Snapshot::without_pods(policies),
         };
         let plans = nodes.iter().map(|node| after.plan(node)).collect();
-        let preview = Preview { nodes, before, after, declared: names, unchanged, plans };
-
-        let mut warnings = warnings::on(&preview);
-        let (evictions, hold) = evictions::forecast(api.as_ref(), &preview, &mut warnings).await;
-        if let Some(api) = &api {
-            warnings.extend(warnings::on_daemon_sets(api, &preview).await);
-        }
-        let plans = match hold {
-            Some(hold) => {
-                let plan = |node: &Node| preview.after.plan_at(hold.final_phases(&node.name), node);
-                preview.nodes.iter().map(plan).collect()
-            }
-            None => preview.plans,
-        };
-        let groups = diff::groups(preview.nodes.iter().map(|node| &node.name).zip(&plans));
-        let changed_nodes = groups.iter().map(|group| group.nodes.len()).sum();
-        let mut report = Report {
-            summary: String::new(),
-            total_nodes: plans.len(),
-            changed_nodes,
-            groups,
-            evictions,
-            warnings,
-        };
-        report.summary = render::summary(&report);
+        let report =
+            Preview { nodes, before, after, declared: names, unchanged, plans }.report(api.as_ref()).await;
         match self.output {
             Format::Text => output::report(output::Format::Text, &report, render::text),
             Format::Json => output::report(output::Format::Json, &report, render::text),
             Format::Markdown => output::print(&render::markdown(&report)),
         }?;
-        Ok(Outcome::of(changed_nodes > 0 || !report.evictions.held.is_empty()))
+        Ok(Outcome::of(report.has_changes()))
     }
 
     fn overlay(
@@ -180,6 +162,58 @@ impl Args {
         }
         Ok(policies)
     }
+}
+
+impl Preview {
+    async fn report(self, api: Option<&ApiClient>) -> Report {
+        let mut warnings = warnings::on(&self);
+        let (evictions, hold) = evictions::forecast(api, &self, &mut warnings).await;
+        if let Some(api) = api {
+            warnings.extend(warnings::on_daemon_sets(api, &self).await);
+        }
+        let plans = match hold {
+            Some(hold) => {
+                let plan = |node: &Node| self.after.plan_at(hold.final_phases(&node.name), node);
+                self.nodes.iter().map(plan).collect()
+            }
+            None => self.plans,
+        };
+        let groups = diff::groups(self.nodes.iter().map(|node| &node.name).zip(&plans));
+        let changed_nodes = groups.iter().map(|group| group.nodes.len()).sum();
+        let mut report = Report {
+            summary: String::new(),
+            total_nodes: plans.len(),
+            changed_nodes,
+            groups,
+            evictions,
+            warnings,
+        };
+        report.summary = render::summary(&report);
+        report
+    }
+}
+
+impl Report {
+    pub fn has_changes(&self) -> bool {
+        self.changed_nodes > 0 || !self.evictions.held.is_empty()
+    }
+
+    pub fn print(&self, format: output::Format) -> anyhow::Result<()> {
+        output::report(format, self, render::text)
+    }
+}
+
+/// What would happen if the stored policies became `after` with no edit of a spec, as when some are resumed.
+pub async fn without_edits(
+    api: &ApiClient,
+    stored: &[StoredPolicy],
+    before: Policies,
+    after: Policies,
+) -> anyhow::Result<Report> {
+    let (nodes, after) = (cluster::nodes(api).await?, cluster::snapshot(api, after).await);
+    let plans = nodes.iter().map(|node| after.plan(node)).collect();
+    let (declared, unchanged) = (BTreeSet::new(), unchanged(stored, &[]));
+    Ok(Preview { nodes, before, after, declared, unchanged, plans }.report(Some(api)).await)
 }
 
 /// The specs are compared, and not what they mean, because even a new order of taints ends a hold.

@@ -14,9 +14,9 @@ const SHOWN: usize = 20;
 pub fn summary(report: &Report) -> String {
     let (forecast, total) = (&report.evictions, count(report.total_nodes, "node"));
     let mut parts = vec![format!("{} of {total} to change", report.changed_nodes)];
-    let evicted = forecast.evictions.iter().filter(|it| it.how != How::Held).count();
+    let evicted = forecast.evictions.iter().filter(|it| matches!(it.how, How::Taint | How::Drain)).count();
     parts.push(if forecast.pods_seen {
-        format!("{} to evict", count(evicted, "pod"))
+        format!("{}{} to evict", if forecast.at_least { "at least " } else { "" }, count(evicted, "pod"))
     } else {
         "pods not seen".into()
     });
@@ -55,10 +55,11 @@ fn body(Report { groups, evictions: forecast, warnings, .. }: &Report) -> Page {
     for drain in &forecast.drains {
         let nodes = count(drain.nodes, "node");
         page.gap();
-        page.line(
-            BOLD,
-            format!("Policy {} drains {nodes}, {} at a time.", drain.policy, drain.max_unavailable),
-        );
+        let mut text = format!("Policy {} drains {nodes}, {} at a time", drain.policy, drain.max_unavailable);
+        if !drain.shares_with.is_empty() {
+            text += &format!(", counting those closed by {}", drain.shares_with.join(", "));
+        }
+        page.line(BOLD, text + ".");
     }
     let mut lists = BTreeMap::<_, Vec<_>>::new();
     forecast.evictions.iter().for_each(|it| lists.entry((it.how, &it.taint)).or_default().push(it));
@@ -66,6 +67,10 @@ fn body(Report { groups, evictions: forecast, warnings, .. }: &Report) -> Page {
         let number = count(pods.len(), "pod");
         page.heading(match how {
             How::Taint => format!("{taint} evicts {number}, ignoring disruption budgets"),
+            How::Drain if forecast.at_least => {
+                format!("{taint} evicts at least {number}, within disruption budgets")
+            }
+            How::Blocked => format!("{taint} would evict {number} if their nodes could be drained"),
             How::Drain => format!("{taint} evicts {number}, within disruption budgets"),
             How::Held => format!("{taint} would evict {number} if it were not held"),
         });
@@ -75,7 +80,9 @@ fn body(Report { groups, evictions: forecast, warnings, .. }: &Report) -> Page {
             } else {
                 String::new()
             };
-            page.line(RED, format!("- pod {}/{} on {}{delay}", it.namespace, it.pod, it.node));
+            let marks =
+                if it.marks.is_empty() { String::new() } else { format!(" ({})", it.marks.join(", ")) };
+            page.line(RED, format!("- pod {}/{} on {}{delay}{marks}", it.namespace, it.pod, it.node));
         }
         if pods.len() > SHOWN {
             page.line(PLAIN, format!("  and {} more; -o json has them all", pods.len() - SHOWN));

@@ -25,7 +25,8 @@ impl Preview {
 }
 
 pub fn on(preview: &Preview) -> Vec<String> {
-    let mut warnings = Vec::new();
+    let mut warnings =
+        Vec::from_iter(preview.after.policies.paused_all.as_deref().map(status::describe_pause_of_all));
     for name in &preview.declared {
         let Ok(policy) = preview.after.policies.get(name) else { continue };
         if preview.selected(name).next().is_none() {

@@ -13,7 +13,7 @@ mod policy_watch;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use daemon_sets::DaemonSetReadiness;
-use kube::runtime::watcher::Event;
+use kube::{api::ObjectMeta, runtime::watcher::Event};
 use near_misses::NearMisses;
 use nodes::NodeStore;
 pub use nodes::{NodeChange, Priority, TrackedNode};
@@ -31,8 +31,8 @@ use crate::{
 pub enum WatchEvent {
     Node(Box<Event<objects::Node>>),
     Policy(Box<Event<objects::StoredPolicy>>),
-    /// The CRD's uid, unless it is missing or being deleted.
-    Crd(Option<String>),
+    /// The CRD's metadata, unless it is missing.
+    Crd(Option<Box<ObjectMeta>>),
 }
 
 /// What one update did to the stores.
@@ -109,7 +109,7 @@ impl Stores {
         match event {
             WatchEvent::Node(event) => self.nodes.apply(*event),
             WatchEvent::Policy(event) => self.policy_watch.apply(*event),
-            WatchEvent::Crd(uid) => self.policy_watch.set_crd(uid),
+            WatchEvent::Crd(metadata) => self.policy_watch.set_crd(metadata.map(|metadata| *metadata)),
         }
     }
 
@@ -119,6 +119,7 @@ impl Stores {
             ready_daemon_sets: self.daemon_sets.ready_on(node.name()),
             phases,
             is_joining: node.is_joining,
+            is_new: node.is_joining && node.age().is_some_and(|age| age < plan::NEW_NODE),
             stuck_in: node.age().map(|age| self.stuck_after.saturating_sub(age)),
         }
     }
@@ -128,10 +129,10 @@ impl Stores {
         [self.policy_watch.next_change, self.nodes.next_timer()].into_iter().flatten().min()
     }
 
-    /// Plans the nodes whose inputs have changed. It plans none until both stores have synced, since an unsynced
-    /// store reads as an empty cluster.
+    /// Plans the nodes whose inputs have changed. It plans none until the stores have synced, since an unsynced
+    /// store reads as an empty cluster, and a CRD that has not been seen as one that pauses nothing.
     pub fn replan(&mut self) -> Option<Changes> {
-        if !self.policy_watch.is_synced || !self.nodes.is_synced {
+        if !self.policy_watch.is_synced || !self.policy_watch.has_seen_crd || !self.nodes.is_synced {
             return None;
         }
         let diff = self.policy_watch.refresh();
@@ -191,8 +192,9 @@ impl Stores {
             let had_to_do_with_it = summary.policies.iter().any(|(policy, _)| diff.names.contains(policy));
             mark.policy_edited |=
                 had_to_do_with_it || !changed.is_empty() && plan::concerns(&changed, &node.object.node);
-            mark.knowledge_changed |=
-                summary.reselects || diff.knowledge_changed && summary.rests_on_knowledge();
+            mark.knowledge_changed |= diff.pause_changed
+                || summary.reselects
+                || diff.knowledge_changed && summary.rests_on_knowledge();
         });
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         policies::LivePolicies,
     },
     plan::{Missing, Name, Policies, Policy},
-    policy::{Revision, Status},
+    policy::{self, Revision, Status},
 };
 
 /// Argo CD prunes a renamed policy just before it creates the new one.
@@ -29,6 +29,7 @@ pub struct Stored {
     pub policy: Result<Arc<Policy>, String>,
     pub resource_version: String,
     pub status: Option<Status>,
+    pub pause_reason: Option<String>,
     /// It was here when the CRD's deletion began, so its own deletion is nobody's wish.
     goes_with_crd: bool,
 }
@@ -55,6 +56,8 @@ pub enum Deletion {
 }
 
 pub struct PolicyStore {
+    /// Why the CRD pauses every policy, if it does.
+    pub paused_all: Option<String>,
     orphan_grace: Duration,
     stored: BTreeMap<Name, Stored>,
     tombstones: BTreeMap<Name, Tombstone>,
@@ -68,6 +71,7 @@ pub struct PolicyStore {
 impl PolicyStore {
     pub fn new(orphan_grace: Duration) -> Self {
         Self {
+            paused_all: None,
             orphan_grace,
             stored: BTreeMap::new(),
             tombstones: BTreeMap::new(),
@@ -86,9 +90,11 @@ impl PolicyStore {
         let (name, revision) = (objects::name(&object.metadata), objects::revision(&object.metadata));
         let resource_version = object.metadata.resource_version.clone().unwrap_or_default();
         let status = serde::Deserialize::deserialize(&object.status).ok();
+        let pause_reason = policy::pause_reason(&object.metadata);
         if let Some(known) = self.stored.get_mut(&name).filter(|known| known.revision == revision) {
             known.resource_version = resource_version;
             known.status = status;
+            known.pause_reason = pause_reason;
             return false;
         }
         let policy = object.decode().map(Arc::new);
@@ -106,7 +112,8 @@ impl PolicyStore {
         let old = self.stored.get(&name).filter(|old| old.revision.uid == revision.uid);
         let goes_with_crd = old.is_some_and(|old| old.goes_with_crd);
         self.tombstones.remove(&name);
-        self.stored.insert(name, Stored { revision, policy, resource_version, status, goes_with_crd });
+        self.stored
+            .insert(name, Stored { revision, policy, resource_version, status, pause_reason, goes_with_crd });
         self.note_population(now);
         true
     }
@@ -138,7 +145,8 @@ impl PolicyStore {
     pub fn has_specs_of(&self, live: &LivePolicies) -> bool {
         let known = self.stored.iter().map(|(name, stored)| (name, stored.revision.clone()));
         let found = live.policies.iter().map(|(name, metadata)| (name, objects::revision(metadata)));
-        live.crd.is_some() && live.crd == self.crd && known.eq(found)
+        let is_same_crd = live.crd == self.crd && live.is_all_paused == self.paused_all.is_some();
+        live.crd.is_some() && is_same_crd && known.eq(found)
     }
 
     /// Whether it also found the same statuses, and so the same holds.
@@ -156,6 +164,7 @@ impl PolicyStore {
         let mut policies = Policies {
             orphans: gone_after(self.populated_since, self.orphan_grace, None),
             complete: is_confirmed && self.crd.is_some(),
+            paused_all: self.paused_all.clone(),
             ..Policies::default()
         };
         for (name, Tombstone { deleted_at, retain }) in &self.tombstones {

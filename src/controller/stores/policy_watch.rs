@@ -2,19 +2,22 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use kube::runtime::watcher::Event;
+use kube::{api::ObjectMeta, runtime::watcher::Event};
 use tokio::time::Instant;
 
 use super::policies::{Deletion, PolicyStore};
 use crate::{
     k8s::objects::{self, StoredPolicy},
     plan::{Name, Policies},
+    policy,
 };
 
 pub struct PolicyWatch {
     pub store: PolicyStore,
     pub current: Arc<Policies>,
     pub is_synced: bool,
+    /// Whether the CRD has been listed, be it there or not.
+    pub has_seen_crd: bool,
     /// The policies that had an event, until they are taken from here.
     pub touched: BTreeSet<Name>,
     /// When `current` goes out of date by time alone.
@@ -30,6 +33,8 @@ pub struct PolicyDiff {
     pub names: BTreeSet<Name>,
     /// What may be taken back has changed, for any policy.
     pub knowledge_changed: bool,
+    /// All policies were paused or resumed.
+    pub pause_changed: bool,
 }
 
 impl PolicyWatch {
@@ -38,6 +43,7 @@ impl PolicyWatch {
             store: PolicyStore::new(orphan_grace),
             current: Arc::default(),
             is_synced: false,
+            has_seen_crd: false,
             touched: BTreeSet::new(),
             next_change: None,
             listing: Vec::new(),
@@ -67,8 +73,16 @@ impl PolicyWatch {
         }
     }
 
-    pub fn set_crd(&mut self, uid: Option<String>) {
-        self.store.set_crd(uid, Instant::now());
+    pub fn set_crd(&mut self, metadata: Option<ObjectMeta>) {
+        let paused_all = metadata.as_ref().and_then(policy::pause_reason);
+        match (&self.store.paused_all, &paused_all) {
+            (None, Some(reason)) => tracing::warn!(reason, "every policy is paused; only joining goes on"),
+            (Some(_), None) => tracing::info!("the policies are resumed"),
+            _ => {}
+        }
+        self.store.paused_all = paused_all;
+        self.store.set_crd(metadata.and_then(objects::lasting_uid), Instant::now());
+        self.has_seen_crd = true;
         self.is_current_stale = true;
     }
 
@@ -87,7 +101,7 @@ impl PolicyWatch {
         self.next_change = self.store.next_change(now);
         let old = std::mem::replace(&mut self.current, Arc::new(self.store.snapshot(self.is_confirmed, now)));
         let diff = PolicyDiff::between(&old, &self.current);
-        (diff.knowledge_changed || !diff.names.is_empty()).then_some(diff)
+        (diff.knowledge_changed || diff.pause_changed || !diff.names.is_empty()).then_some(diff)
     }
 
     fn put(&mut self, policy: &StoredPolicy) {
@@ -115,6 +129,7 @@ impl PolicyDiff {
         Self {
             names: all_names.filter(|name| !is_same(name)).cloned().collect(),
             knowledge_changed: old.orphans != new.orphans || old.complete != new.complete,
+            pause_changed: old.paused_all != new.paused_all,
         }
     }
 }

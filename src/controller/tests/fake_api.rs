@@ -140,8 +140,15 @@ impl FakeApi {
     }
 
     fn answer(&self, method: &str, uri: &http::Uri, body: Value) -> Response<Body> {
-        const RESOURCES: [&str; 6] =
-            ["nodes", "nodetaintpolicies", "customresourcedefinitions", "leases", "pods", "events"];
+        const RESOURCES: [&str; 7] = [
+            "configmaps",
+            "nodes",
+            "nodetaintpolicies",
+            "customresourcedefinitions",
+            "leases",
+            "pods",
+            "events",
+        ];
         let mut path = uri.path().split('/').skip_while(|part| !RESOURCES.contains(part));
         let (resource, name) = (path.next().unwrap(), path.next());
         let parameter = |key| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(key));
@@ -179,7 +186,7 @@ impl FakeApi {
             (_, _, Some(found)) if version(&found) != version(&body) => failure(409, "Conflict"),
             (_, name, Some(_)) => {
                 let mut patch = body;
-                if method == "PUT" && patch["spec"].get("holderIdentity").is_none() {
+                if resource == "leases" && patch["spec"].get("holderIdentity").is_none() {
                     patch["spec"]["holderIdentity"] = Value::Null;
                 }
                 success(&self.merge(resource, name.unwrap(), &patch))

@@ -6,7 +6,7 @@ use super::*;
 async fn two_replicas() -> (FakeApi, Running, Running) {
     let api = cluster(&["n1"]);
     api.declare("p", TAINT);
-    let lease = || Some(("default".into(), "taintkeeper".into()));
+    let lease = || Some("taintkeeper".into());
     let a = api.spawn("a", lease());
     api.wait_until(500).await;
     let b = api.spawn("b", lease());

@@ -14,7 +14,7 @@ use tokio::{sync::watch, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use super::Options;
-use crate::{k8s::ApiClient, policy::CRD_NAME};
+use crate::{k8s::ApiClient, policy::CRD_NAME, rollout::HoldLimits};
 
 const POLICIES: &str = "nodetaintpolicies";
 const PATCH_NODE: &str = "PATCH /api/v1/nodes/";
@@ -37,9 +37,14 @@ fn cluster(nodes: &[&str]) -> FakeApi {
 }
 
 impl FakeApi {
-    fn spawn(&self, name: &'static str, lease: Option<(String, String)>) -> Running {
-        let options =
-            Options { orphan_grace: Duration::from_secs(30), stuck_after: Duration::from_secs(300), lease };
+    fn spawn(&self, name: &'static str, lease: Option<String>) -> Running {
+        let options = Options {
+            orphan_grace: Duration::from_secs(30),
+            stuck_after: Duration::from_secs(300),
+            hold: HoldLimits::default(),
+            namespace: "default".into(),
+            lease,
+        };
         let (api, stop) = (self.client(name), CancellationToken::new());
         let task = tokio::spawn(super::run(api.clone(), options, watch::Sender::new(None), stop.clone()));
         Running { api, stop, task }

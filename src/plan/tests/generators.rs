@@ -12,12 +12,13 @@ use crate::policy::PAUSED;
 
 pub const KEYS: [&str; 3] = ["a", "b", "c"];
 const VALUES: [&str; 4] = ["x", "x", "", "y"];
-const PHASES: [RolloutPhase; 5] = [
+const PHASES: [RolloutPhase; 6] = [
     RolloutPhase::Permitted,
     RolloutPhase::Undecided,
     RolloutPhase::Held,
     RolloutPhase::Waiting,
     RolloutPhase::Closed,
+    RolloutPhase::Sealed,
 ];
 
 fn key() -> impl Strategy<Value = &'static str> {
@@ -143,7 +144,7 @@ fn with_fates(all: Vec<Policy>, fates: &[Fate], orphans: Missing, complete: bool
             Fate::Orphaned => {}
         }
     }
-    Policies { live, missing, remembered, orphans, complete }
+    Policies { live, missing, remembered, orphans, complete, paused_all: None }
 }
 
 /// Everything that one call of the planner is given.
@@ -208,6 +209,7 @@ pub fn any_case() -> impl Strategy<Value = Case> {
             ready_daemon_sets: if is_agent_ready { vec![ready_daemon_set()] } else { Vec::new() },
             phases: RolloutPhases::all(phases[3]),
             is_joining,
+            is_new: is_joining,
             stuck_in: stuck_in.map(Duration::from_secs),
         };
         let mut case = Case { policies: with_fates(all, &fates, orphans, complete), node, inputs };

@@ -15,11 +15,13 @@ use tokio::time::Instant;
 use crate::{
     backoff,
     plan::{Name, PendingNoExecute, RolloutPhase, pods::NoExecuteTaint},
-    rollout::{DrainAttempt, DrainResult, EvictionEstimate, permits::Ruling},
+    rollout::{DrainAttempt, DrainResult, EvictionEstimate, Scope, attempt::Unplaced, permits::Ruling},
 };
 
 /// How long a closed node keeps its place while every eviction is refused. A budget often reopens within seconds.
 const REFUSED_FOR_AT_MOST: Duration = Duration::from_secs(5);
+/// How long a workload gets to create a replacement, before the lack of an unplaced pod is taken as good news.
+const REPLACEMENT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DrainStage {
@@ -45,7 +47,9 @@ pub struct Job {
     pub next_attempt: Instant,
     /// How often in a row it has had to give up its place.
     pub refusals: u32,
-    pub original_pods: Option<BTreeSet<String>>,
+    pub needs_seal: bool,
+    pub replaced_late: BTreeSet<String>,
+    pub unplaced: Option<Unplaced>,
     pub leaving: Option<String>,
     pub obstacle: Option<String>,
 }
@@ -59,7 +63,9 @@ impl Job {
             attempt: None,
             next_attempt: now,
             refusals: 0,
-            original_pods: None,
+            needs_seal: false,
+            replaced_late: BTreeSet::new(),
+            unplaced: None,
             leaving: None,
             obstacle: None,
         }
@@ -74,13 +80,21 @@ impl Job {
         self.requests.iter().any(|request| request.node_is_closed)
     }
 
+    pub fn is_sealed(&self) -> bool {
+        self.requests.iter().any(|request| request.node_is_sealed)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(self.stage, DrainStage::Draining { .. })
+    }
+
     pub fn is_paused(&self) -> bool {
         self.requests.iter().any(|request| request.node_is_paused)
     }
 
     /// Whether it counts against `maxUnavailable`.
     pub fn has_place(&self) -> bool {
-        self.is_closed() || self.attempt.is_some() || matches!(self.stage, DrainStage::Draining { .. })
+        self.is_closed() || self.attempt.is_some() || self.is_draining()
     }
 
     /// Its phase, unless it has a valid permit.
@@ -88,6 +102,7 @@ impl Job {
         match self.stage {
             DrainStage::Uncounted | DrainStage::Clear | DrainStage::Rechecking => RolloutPhase::Undecided,
             DrainStage::Waiting => RolloutPhase::Waiting,
+            DrainStage::Draining { .. } if self.needs_seal => RolloutPhase::Sealed,
             DrainStage::Draining { .. } => RolloutPhase::Closed,
         }
     }
@@ -102,7 +117,12 @@ impl Job {
         if self.since > estimate.as_of || !self.taints().iter().all(|taint| impact.covers(taint)) {
             return Vec::new();
         }
-        if estimate.pods_unknown.is_none() && !impact.needs_draining(&self.taints()) {
+        let is_empty = match estimate.pods_unknown {
+            None => impact.workload_pods_evicted_by(&self.taints()).is_empty(),
+            // Without the right to list pods a new node must be taken as empty, or it would never get the taint.
+            Some(_) => estimate.scope == Scope::NewNode && estimate.is_forbidden(),
+        };
+        if is_empty {
             return self.clear(node, estimate.as_of);
         }
         if self.stage == DrainStage::Waiting {
@@ -129,6 +149,12 @@ impl Job {
             DrainStage::Draining { last_progress } if result.leaving.is_some() => {
                 self.look_again_soon(last_progress, now);
             }
+            // Opening the node would let an unplaced replacement back on, only to be evicted again.
+            DrainStage::Draining { last_progress }
+                if is_for_real && (result.unplaced.is_some() || result.obstacle.is_none()) =>
+            {
+                self.look_again_soon(last_progress, now);
+            }
             DrainStage::Draining { last_progress }
                 if is_for_real && now < last_progress + REFUSED_FOR_AT_MOST =>
             {
@@ -136,15 +162,20 @@ impl Job {
             }
             _ => self.give_up_place(now),
         }
-        if is_for_real && self.stage != DrainStage::Waiting && !result.pods.is_empty() {
-            self.original_pods.get_or_insert(result.pods);
+        let has_just_lost_pod = result.evicted || !self.replaced_late.is_subset(&result.replaced_late);
+        if is_for_real && has_just_lost_pod && attempt.replacements.is_some() {
+            self.next_attempt = self.next_attempt.max(now + REPLACEMENT_GRACE);
         }
+        self.needs_seal = self.is_draining() && (self.needs_seal || result.needs_seal);
+        self.replaced_late = result.replaced_late;
+        self.unplaced = result.unplaced;
         self.leaving = result.leaving;
         self.obstacle = result.obstacle;
     }
 
     pub fn clear(&mut self, node: &Name, as_of: Instant) -> Vec<Ruling> {
         self.stage = DrainStage::Clear;
+        self.unplaced = None;
         self.leaving = None;
         self.obstacle = None;
         self.requests.iter().map(|request| Ruling::permit(node, request, as_of)).collect()
@@ -152,7 +183,6 @@ impl Job {
 
     pub fn give_up_place(&mut self, now: Instant) {
         self.stage = DrainStage::Waiting;
-        self.original_pods = None;
         self.refusals = self.refusals.saturating_add(1);
         self.next_attempt =
             now + backoff::exponential(self.refusals, Duration::from_secs(1), Duration::from_secs(30));

@@ -1,29 +1,37 @@
-//! `Drain`: whose turn it is. [`job`] has the stages that each node goes through.
+//! `Drain`: a [`job`] for each policy and node, and what status says of them. [`turns`] moves them on.
 
 mod job;
+mod notes;
+mod places;
+mod turns;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use job::{DrainStage, Job};
+use notes::Notes;
+pub use places::DrainGroup;
 use tokio::time::Instant;
 
-use super::{DrainAttempt, DrainResult, EvictionEstimate, next_recount, permits::Ruling};
+use super::{
+    Command, EvictionEstimate, PolicyState, Scope, attempt::Unplaced, permits::Ruling, recount_after,
+};
 use crate::{
     plan::{Name, PendingNoExecute, RolloutPhase},
-    policy::{Progress, Strategy},
+    policy::{Progress, Reason, Strategy},
 };
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a node keeps its place while the write that closes it does not get through.
 const CLOSE_WITHIN: Duration = Duration::from_secs(20);
-/// Blocked nodes are tried no more often than this in all, however many there are.
-const RETRY_PACE: Duration = Duration::from_millis(200);
-const ATTEMPTS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Drain {
     /// By policy, then by node.
     jobs: BTreeMap<Name, BTreeMap<Name, Job>>,
+    /// By policy.
+    notes: BTreeMap<Name, Notes>,
+    /// For each policy that cannot close a node because of another: that one's closed node, and its name.
+    place_holders: BTreeMap<Name, (Name, Name)>,
     last_attempt_id: u64,
     next_retry: Option<Instant>,
     recount_at: Option<Instant>,
@@ -39,15 +47,25 @@ pub(super) struct AttemptOutcome {
 }
 
 impl Drain {
-    /// Takes all of a node's requests. Returns the permits of a new node, which has no pods to lose, and the ids of
-    /// the attempts that must stop.
+    pub(super) fn set_policy(&mut self, name: &Name, state: Option<&PolicyState>) {
+        let old = self.notes.remove(name);
+        let Some(state) = state else { return };
+        // From here on the status follows the notes, so it is read only once.
+        let mut notes = old
+            .filter(|notes| notes.policy_uid == state.uid)
+            .unwrap_or_else(|| Notes::new(state.uid.clone(), state.drained_workloads.clone()));
+        notes.is_enforcing = state.is_enforcing;
+        self.notes.insert(name.clone(), notes);
+    }
+
+    /// Takes all of a node's requests. Returns the attempts to cancel, and the reading of a new node's pods.
     pub(super) fn set_requests(
         &mut self,
         node: &Name,
         requests: &[PendingNoExecute],
         is_new: bool,
         now: Instant,
-    ) -> (Vec<Ruling>, Vec<u64>) {
+    ) -> Vec<Command> {
         let mut by_policy = BTreeMap::<Name, Vec<PendingNoExecute>>::new();
         for request in requests.iter().filter(|request| request.strategy == Some(Strategy::Drain)) {
             by_policy.entry(request.policy.clone()).or_default().push(request.clone());
@@ -58,7 +76,7 @@ impl Drain {
             .filter_map(|(policy, jobs)| Some((policy.clone(), jobs.remove(node)?)))
             .collect();
 
-        let mut rulings = Vec::new();
+        let mut own_pods = EvictionEstimate::new(Scope::NewNode, now);
         for (policy, requests) in by_policy {
             let mut job = Job::new(requests, now);
             let is_same = |old: &Job| old.taints() == job.taints() && old.is_paused() == job.is_paused();
@@ -67,7 +85,8 @@ impl Drain {
             {
                 job = Job { requests: job.requests, ..old };
             } else if is_new && !job.is_closed() && !job.is_paused() {
-                rulings.extend(job.clear(node, now));
+                job.stage = DrainStage::Rechecking;
+                job.include_in(node, &mut own_pods);
             }
             // The write that closed it may be an earlier leader's, or for an earlier value, and be seen late.
             if job.is_closed() && job.stage == DrainStage::Uncounted {
@@ -76,7 +95,9 @@ impl Drain {
             self.jobs.entry(policy).or_default().insert(node.clone(), job);
         }
         self.jobs.retain(|_, jobs| !jobs.is_empty());
-        (rulings, old_jobs.into_values().filter_map(|job| job.attempt).map(|(id, _)| id).collect())
+        let cancelled = old_jobs.into_values().filter_map(|job| job.attempt);
+        let reading = (!own_pods.is_empty()).then_some(Command::CountOwnPods(own_pods));
+        cancelled.map(|(id, _)| Command::CancelAttempt(id)).chain(reading).collect()
     }
 
     /// The phase of a policy's requests on a node, unless they have a valid permit.
@@ -112,7 +133,7 @@ impl Drain {
     }
 
     pub(super) fn on_count(&mut self, estimate: &EvictionEstimate, now: Instant) -> Vec<Ruling> {
-        self.recount_at = Some(next_recount(estimate, now));
+        self.recount_at = Some(now + recount_after(now.saturating_duration_since(estimate.as_of)));
         let mut rulings = Vec::new();
         for (node, job) in self.jobs.values_mut().flatten() {
             if matches!(job.stage, DrainStage::Uncounted | DrainStage::Waiting)
@@ -154,81 +175,22 @@ impl Drain {
         nodes
     }
 
-    /// The attempts to begin now: evictions on closed nodes, and a dry run for each place that is free.
-    pub(super) fn start_attempts(
-        &mut self,
-        limits: &BTreeMap<Name, usize>,
-        now: Instant,
-    ) -> Vec<DrainAttempt> {
-        let under_way = self.jobs.values().flatten().filter(|(_, job)| job.attempt.is_some()).count();
-        let mut attempts = Vec::new();
-        for (policy, jobs) in &mut self.jobs {
-            let limit = limits.get(policy).copied().unwrap_or(1);
-            let mut free_places = limit.saturating_sub(jobs.values().filter(|job| job.has_place()).count());
-            for (position, (node, job)) in in_turn_order(jobs).into_iter().enumerate() {
-                let has_room = under_way + attempts.len() < ATTEMPTS_AT_ONCE;
-                if !has_room || job.is_paused() || job.attempt.is_some() || now < job.next_attempt {
-                    continue;
-                }
-                let is_retry = job.refusals > 0;
-                let is_too_soon = is_retry && self.next_retry.is_some_and(|at| now < at);
-                let dry_run = match job.stage {
-                    // More nodes than the limit are closed if it was lowered. The surplus evict no more.
-                    DrainStage::Draining { .. } if job.is_closed() => position >= limit,
-                    DrainStage::Waiting if !job.is_closed() && free_places > 0 && !is_too_soon => {
-                        free_places -= 1;
-                        if is_retry {
-                            self.next_retry = Some(now + RETRY_PACE);
-                        }
-                        true
-                    }
-                    _ => continue,
-                };
-                self.last_attempt_id += 1;
-                job.attempt = Some((self.last_attempt_id, now));
-                attempts.push(DrainAttempt {
-                    id: self.last_attempt_id,
-                    policy: policy.clone(),
-                    node: node.clone(),
-                    taints: job.taints().into_iter().cloned().collect(),
-                    dry_run,
-                    original_pods: job.original_pods.clone(),
-                });
-            }
-        }
-        attempts
+    pub(super) fn next_note_writes(&mut self, now: Instant) -> Vec<Command> {
+        let write = |(policy, notes): (&Name, &mut Notes)| {
+            notes.next_write(policy, self.jobs.contains_key(policy), now)
+        };
+        self.notes.iter_mut().filter_map(write).collect()
     }
 
-    pub(super) fn on_attempt(
-        &mut self,
-        attempt: &DrainAttempt,
-        result: DrainResult,
-        now: Instant,
-    ) -> AttemptOutcome {
-        let Some(job) = self.job_mut(&attempt.policy, &attempt.node) else {
-            return AttemptOutcome::default();
-        };
-        let Some((_, began)) = job.attempt.take_if(|(id, _)| *id == attempt.id) else {
-            return AttemptOutcome::default();
-        };
-        if result.is_clear() {
-            return AttemptOutcome {
-                rulings: job.clear(&attempt.node, began),
-                has_moved: true,
-                new_obstacle: None,
-            };
-        }
-        let (old_phase, was_blocked) = (job.phase(), job.refusals > 0);
-        job.on_unfinished_attempt(attempt, result, now);
-        AttemptOutcome {
-            rulings: Vec::new(),
-            has_moved: job.phase() != old_phase,
-            new_obstacle: job.obstacle.clone().filter(|_| job.stage == DrainStage::Waiting && !was_blocked),
+    pub(super) fn on_noted(&mut self, policy: &Name, uid: &str, result: Result<(), String>, now: Instant) {
+        if let Some(notes) = self.notes.get_mut(policy).filter(|notes| notes.policy_uid == uid) {
+            notes.on_written(result, now);
         }
     }
 
     pub(super) fn next_tick(&self, now: Instant) -> Option<Instant> {
-        (!self.jobs.is_empty()).then(|| now + TICK)
+        let for_jobs = (!self.jobs.is_empty()).then(|| now + TICK);
+        self.notes.values().filter_map(Notes::next_tick).chain(for_jobs).min()
     }
 
     /// The policies that have nodes to drain.
@@ -249,13 +211,30 @@ impl Drain {
         (progress != Progress::default()).then_some(progress)
     }
 
-    /// What keeps a waiting node from its turn.
-    pub fn obstacle(&self, policy: &str, node: &str) -> Option<&str> {
-        self.job(policy, node).filter(|job| job.stage == DrainStage::Waiting)?.obstacle.as_deref()
+    /// What keeps a node from its turn, or from being finished.
+    pub fn obstacle(&self, policy: &str, node: &str) -> Option<(Reason, String)> {
+        let job = self.job(policy, node)?;
+        if let Some(Unplaced { pod, verdict: Some(verdict) }) = &job.unplaced {
+            let message = format!(
+                "the drain waits for pod {pod}, which replaces an evicted one and cannot be placed. Add a node for it, \
+                 or set waitForReplacements: false. The scheduler says: {verdict}"
+            );
+            return Some((Reason::ReplacementPending, message));
+        }
+        let obstacle = job.obstacle.clone().filter(|_| job.stage == DrainStage::Waiting)?;
+        Some((Reason::EvictionRefused, obstacle))
     }
 
-    /// What one of the closed nodes is waiting for.
+    /// What the drain is waiting for just now.
     pub fn waits_for(&self, policy: &str) -> Option<String> {
+        if let Some(fault) = self.notes.get(policy).and_then(|notes| notes.fault.as_ref()) {
+            return Some(format!("nothing is evicted until its workload is noted in status: {fault}"));
+        }
+        if let Some((node, holder)) = self.place_holders.get(policy) {
+            return Some(format!(
+                "policy {holder} has closed node {node}, which counts against maxUnavailable"
+            ));
+        }
         self.jobs.get(policy)?.iter().filter(|(_, job)| job.is_closed()).find_map(|(node, job)| {
             let leaving = job.leaving.as_ref().map(|pod| format!("pod {pod} is leaving"));
             Some(format!("node {node}: {}", leaving.or_else(|| job.obstacle.clone())?))
@@ -269,12 +248,4 @@ impl Drain {
     fn job_mut(&mut self, policy: &str, node: &str) -> Option<&mut Job> {
         self.jobs.get_mut(policy)?.get_mut(node)
     }
-}
-
-/// The closed nodes by name, and then whichever has been due for longest.
-fn in_turn_order(jobs: &mut BTreeMap<Name, Job>) -> Vec<(&Name, &mut Job)> {
-    let (mut closed, mut open): (Vec<_>, Vec<_>) = jobs.iter_mut().partition(|(_, job)| job.is_closed());
-    open.sort_by_key(|(_, job)| job.next_attempt);
-    closed.append(&mut open);
-    closed
 }

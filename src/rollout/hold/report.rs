@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Hold, Ticket, TicketStage, evicts};
+use super::{Denial, Hold, Ticket, TicketStage, WaitingNode};
 use crate::{
     plan::{Name, pods::NoExecuteTaint},
     policy::StoredHold,
+    rollout::{BrokenBudget, HoldLimits, Tally},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,25 +21,33 @@ pub struct HoldReport {
     /// How many pods it would evict, and from how many nodes.
     pub pods: usize,
     pub nodes: usize,
-    /// On how many nodes this and the other policies without a `rollout` would evict pods.
-    pub all_nodes: usize,
-    /// Why pods could not be listed.
-    pub pods_unknown: Option<String>,
+    /// What this and the other policies without a `rollout` would evict, with the ledger.
+    pub tally: Tally,
+    pub limits: HoldLimits,
+    pub cause: HoldCause,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum HoldCause {
+    #[default]
+    Sweeping,
+    BreaksBudgets(Vec<BrokenBudget>),
+    PodsUnknown(String),
+    BudgetsUnknown(String),
+    LedgerFault(String),
 }
 
 impl Hold {
     pub fn report(&self) -> BTreeMap<Name, HoldReport> {
         let mut policies: BTreeSet<&Name> = self.lasting.taints.keys().collect();
-        let mut all_nodes = BTreeSet::new();
-        for (name, node, ticket) in self.tickets().filter(|(.., ticket)| !ticket.request.node_is_paused) {
-            if self.is_held(ticket) {
-                policies.insert(&ticket.request.policy);
-            }
-            if evicts(&node.impact, ticket) {
-                all_nodes.insert(name);
-            }
+        for (.., ticket) in self.tickets().filter(|(.., it)| !it.request.node_is_paused && self.is_held(it)) {
+            policies.insert(&ticket.request.policy);
         }
-        let report = |policy: &Name| HoldReport { all_nodes: all_nodes.len(), ..self.report_on(policy) };
+        if policies.is_empty() {
+            return BTreeMap::new();
+        }
+        let tally = self.tally(|node, ticket| !ticket.request.node_is_paused && node.loses_pods_to(ticket));
+        let report = |policy: &Name| HoldReport { tally, limits: self.limits, ..self.report_on(policy) };
         policies.into_iter().map(|policy| (policy.clone(), report(policy))).collect()
     }
 
@@ -47,23 +56,20 @@ impl Hold {
         let (mut is_any_open, mut is_any_counted) = (false, false);
         for node in self.nodes.values() {
             let is_ours =
-                |ticket: &&Ticket| ticket.request.policy == *policy && !ticket.request.node_is_paused;
-            is_any_open |=
-                node.tickets.iter().filter(is_ours).any(|ticket| ticket.stage == TicketStage::Open);
-            let held: Vec<&Ticket> =
-                node.tickets.iter().filter(is_ours).filter(|it| self.is_held(it)).collect();
-            is_any_counted |=
-                held.iter().any(|ticket| ticket.stage == TicketStage::Denied || ticket.is_held_for_now());
-
-            let taints: Vec<&NoExecuteTaint> = held.iter().map(|ticket| &ticket.request.taint).collect();
+                |ticket: &Ticket| ticket.request.policy == *policy && !ticket.request.node_is_paused;
+            for ticket in node.tickets.iter().filter(|ticket| is_ours(ticket)) {
+                is_any_open |= ticket.is_unread() && !ticket.goes_alone();
+                if self.is_held(ticket) && (ticket.stage == TicketStage::Denied || ticket.is_held_for_now()) {
+                    is_any_counted = true;
+                    report.cause = self.cause_at(node, ticket).unwrap_or(report.cause);
+                }
+            }
+            let taints = node.taints_where(|ticket| is_ours(ticket) && self.is_held(ticket));
             let pods = node.impact.evicted_by(&taints);
+            report.waiting_nodes += usize::from(!taints.is_empty());
             report.taints.extend(taints.into_iter().cloned());
-            report.waiting_nodes += usize::from(!held.is_empty());
             report.pods += pods;
             report.nodes += usize::from(pods > 0);
-            if held.iter().any(|ticket| ticket.is_held_for_now()) {
-                report.pods_unknown = self.pods_unknown.clone();
-            }
         }
         report.awaits_count = is_any_open && !is_any_counted;
 
@@ -74,5 +80,20 @@ impl Hold {
             temporary: lasting.is_none(),
         };
         report
+    }
+
+    /// Why a ticket is held, if that is not just for being sweeping.
+    fn cause_at(&self, node: &WaitingNode, ticket: &Ticket) -> Option<HoldCause> {
+        match ticket.denial? {
+            Denial::BreaksBudget => {
+                self.broken_budgets.get(&ticket.request.policy).cloned().map(HoldCause::BreaksBudgets)
+            }
+            Denial::LedgerFault => self.books.fault.clone().map(HoldCause::LedgerFault),
+            Denial::Unlisted => match &node.unlisted {
+                Some(unlisted) => Some(HoldCause::PodsUnknown(unlisted.why.clone())),
+                None => self.last_count.as_ref()?.budgets_unknown.clone().map(HoldCause::BudgetsUnknown),
+            },
+            Denial::LastingHold | Denial::SweepingRepair | Denial::Paused => None,
+        }
     }
 }

@@ -1,59 +1,101 @@
 //! One request of a policy that has no `rollout`, on its way to a permit or a hold.
 //!
 //! ```text
-//!        ┌──────────── decided again from time to time ────────────┐
-//!        ▼                                                         │
-//!      Open ──┬── pods counted, and it is sweeping ───────────▶ Denied
-//!        ▲    └── it is small, or counted and not sweeping ───▶ Allowed
-//!        │                                                       │  ▲
-//!        │ the node has gained pods            its permit expired ▼  │ it is still not sweeping
-//!        └─────────────────────────────────────── Rechecking ─▶ Rechecked
+//!   ┌───────────────────── decided again from time to time ─────────────────────┐
+//!   ▼                                                                           │
+//! Open ─▶ Reading ─▶ Read ──┬── it is sweeping, or breaks a budget ────────▶ Denied
+//!   ▲                       ├── it evicts ─▶ Recording ── ledger stored ─┐
+//!   │                       └── it evicts nothing ───────────────────────┴─▶ Allowed
+//!   └───────────────────────────── its permit expired ──────────────────────────┘
 //! ```
 
 use tokio::time::Instant;
 
-use crate::{plan::PendingNoExecute, rollout::estimate::NodeImpact};
+use crate::{
+    plan::{PendingNoExecute, pods::NoExecuteTaint},
+    rollout::{Unlisted, estimate::NodeImpact},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TicketStage {
     Open,
-    /// It was counted and got no permit. It adds nothing to other changes, so that it holds up none of them.
-    Denied,
+    /// The node's own pods are being read.
+    Reading,
+    /// The node's pods are known as of this time.
+    Read(Instant),
+    /// It gets its permit once this revision of the ledger is stored.
+    Recording {
+        as_of: Instant,
+        revision: u64,
+    },
     /// It got a permit, which may have expired since.
     Allowed,
-    /// The node's own pods are being read.
-    Rechecking,
-    /// At this time the node's own pods showed nothing that the last count had not.
-    Rechecked(Instant),
+    /// It got no permit. It adds nothing to other changes, so that it holds up none of them.
+    Denied,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// By what route the taint comes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// An edit, a relabel or a resume. It waits for the rest of the same change.
+    Change,
+    /// A repair on a node that was never paused meanwhile. It waits for nothing else, since pods could land.
+    PromptRepair,
+    /// Nor does a node that has just registered. It counts as new until this time.
+    Join(Instant),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Denial {
     LastingHold,
+    /// It is sweeping, but comes from repairs or recreated Nodes, and not from an edit.
     SweepingRepair,
-    PodsUnknown,
+    BreaksBudget,
+    /// Pods or budgets cannot be listed.
+    Unlisted,
+    LedgerFault,
+    /// It would evict pods while every policy is paused.
+    Paused,
 }
 
 pub struct Ticket {
     pub request: PendingNoExecute,
     pub stage: TicketStage,
+    pub route: Route,
     /// A reading of pods that began before this says nothing about the ticket.
     pub since: Instant,
-    /// It is a repair on a node that was never paused meanwhile, so few pods can have landed there.
-    pub is_prompt_repair: bool,
     /// Why it last got no permit. It stays so while it is decided again.
     pub denial: Option<Denial>,
+    /// It had a permit, and is being decided again because that ended.
+    pub is_renewal: bool,
+    /// How many counts of the whole cluster it has been in since it was opened.
+    pub counts: u32,
+    /// Its node has gained pods, so others may have too, and the last count of the cluster cannot tell how many.
+    pub distrusts_census: bool,
 }
 
 impl Ticket {
-    pub fn enter(&mut self, stage: TicketStage, now: Instant) {
-        self.stage = stage;
-        self.since = now;
+    pub fn new(request: PendingNoExecute, route: Route, now: Instant) -> Self {
+        let (stage, since) = (TicketStage::Open, now);
+        Self {
+            request,
+            stage,
+            route,
+            since,
+            denial: None,
+            is_renewal: false,
+            counts: 0,
+            distrusts_census: false,
+        }
+    }
+
+    pub fn reopen(&mut self, now: Instant) {
+        *self = Self { denial: self.denial, ..Self::new(self.request.clone(), self.route, now) };
     }
 
     /// Whether it is held only until it is decided again.
     pub fn is_held_for_now(&self) -> bool {
-        matches!(self.denial, Some(Denial::SweepingRepair | Denial::PodsUnknown))
+        !matches!(self.denial, None | Some(Denial::LastingHold | Denial::Paused))
     }
 
     /// Whether its taint may yet go on: it has a permit, or may get one.
@@ -61,9 +103,22 @@ impl Ticket {
         self.stage != TicketStage::Denied && !self.request.node_is_paused
     }
 
-    /// Whether it waits for a ruling.
-    pub fn is_undecided(&self) -> bool {
-        matches!(self.stage, TicketStage::Open | TicketStage::Rechecked(_)) && !self.request.node_is_paused
+    pub fn is_unread(&self) -> bool {
+        matches!(self.stage, TicketStage::Open | TicketStage::Reading) && !self.request.node_is_paused
+    }
+
+    pub fn has_yes(&self) -> bool {
+        matches!(self.stage, TicketStage::Recording { .. } | TicketStage::Allowed)
+    }
+
+    /// Whether it is decided apart from the change that is being gathered.
+    pub fn goes_alone(&self) -> bool {
+        self.route != Route::Change || self.is_renewal
+    }
+
+    /// Whether someone's edit or relabelling asks for it, so that a hold on it should last.
+    pub fn is_change(&self) -> bool {
+        self.route == Route::Change && !self.request.is_repair
     }
 }
 
@@ -74,9 +129,22 @@ pub struct WaitingNode {
     pub was_paused: bool,
     /// Its pods, as last read.
     pub impact: NodeImpact,
+    /// Why the last reading failed. The node is then taken to lose pods.
+    pub unlisted: Option<Unlisted>,
 }
 
-/// Whether the ticket's taint evicts any pod, as far as the impact tells.
-pub fn evicts(impact: &NodeImpact, ticket: &Ticket) -> bool {
-    impact.evicted_by(&[&ticket.request.taint]) > 0
+impl WaitingNode {
+    /// Whether the ticket's taint evicts any pod, as far as the last reading tells.
+    pub fn loses_pods_to(&self, ticket: &Ticket) -> bool {
+        let Some(unlisted) = &self.unlisted else {
+            return self.impact.evicted_by(&[&ticket.request.taint]) > 0;
+        };
+        // Without the right to list pods a new node must be taken as empty, or a scale-up would be held.
+        let is_new = matches!(ticket.route, Route::Join(until) if ticket.since < until);
+        !(unlisted.is_forbidden && is_new)
+    }
+
+    pub fn taints_where(&self, counts: impl Fn(&Ticket) -> bool) -> Vec<&NoExecuteTaint> {
+        self.tickets.iter().filter(|ticket| counts(ticket)).map(|ticket| &ticket.request.taint).collect()
+    }
 }

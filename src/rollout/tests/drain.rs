@@ -2,13 +2,9 @@ use std::time::Duration;
 
 use super::world::{World, name};
 use crate::{
-    plan::{
-        RolloutPhase,
-        pods::{NoExecuteTaint, Pod},
-        tests::policy,
-    },
-    policy::Strategy,
-    rollout::{DrainAttempt, Event},
+    plan::{RolloutPhase, tests::policy},
+    policy::{Reason, Strategy},
+    rollout::Event,
 };
 
 const DRAIN: Option<Strategy> = Some(Strategy::Drain);
@@ -48,7 +44,10 @@ fn a_closed_node_gives_up_its_place_after_five_seconds_of_refusals() {
     assert_eq!(phases(&world), [RolloutPhase::Closed, RolloutPhase::Closed, RolloutPhase::Waiting].map(Some));
     world.run_for(1500);
     assert_eq!(phases(&world), [Some(RolloutPhase::Waiting), Some(RolloutPhase::Waiting), None]);
-    assert_eq!(world.rollouts.drain().obstacle("p", &name(0)), Some("a budget"));
+    assert_eq!(
+        world.rollouts.drain().obstacle("p", &name(0)),
+        Some((Reason::EvictionRefused, "a budget".into()))
+    );
 
     // The blocked nodes are looked at when they are retried, so the cluster's pods are not listed for them.
     world.run_for(120_000);
@@ -61,6 +60,7 @@ fn a_node_with_a_leaving_pod_keeps_its_place_however_long_that_takes() {
     world.nodes[0].is_protected = true;
     world.nodes[0].closed_for.insert("p".into());
     world.declare("p", 0..1, DRAIN);
+    world.run_for(0);
     for _ in 0..3 {
         world.now += Duration::from_secs(60);
         world.tick_if_due();
@@ -82,22 +82,4 @@ fn an_empty_node_that_gains_a_pod_before_it_is_written_is_drained_after_all() {
     world.nodes.iter_mut().for_each(|node| node.refuses_writes = false);
     world.run_for(2000);
     assert_eq!((world.tainted("p"), world.whole_counts), (vec![1, 2, 3], 1));
-}
-
-#[test]
-fn a_pod_that_came_to_a_closed_node_is_not_evicted_and_blocks_it_once_it_is_ready() {
-    let attempt = DrainAttempt {
-        id: 1,
-        policy: "p".into(),
-        node: "n".into(),
-        taints: vec![NoExecuteTaint { key: "k".into(), value: String::new() }],
-        dry_run: false,
-        original_pods: Some(["earlier".into()].into()),
-    };
-    let tolerations: Vec<_> = serde_saphyr::from_str("[{key: k, effect: NoSchedule}]").unwrap();
-    for ready in [false, true] {
-        let pods = [Pod { ready, tolerations: tolerations.clone(), ..Pod::default() }];
-        let (result, to_evict) = attempt.inspect(&pods);
-        assert_eq!((result.is_clear(), to_evict.len()), (!ready, 0));
-    }
 }

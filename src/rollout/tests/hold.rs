@@ -12,11 +12,18 @@ fn held(world: &World) -> Vec<String> {
 }
 
 #[test]
-fn the_hold_needs_more_than_five_nodes_and_more_than_half() {
-    for (cluster, selected, occupied, is_held) in
-        [(5, 5, 5, false), (6, 6, 6, true), (12, 6, 12, false), (12, 7, 12, true), (12, 12, 6, false)]
-    {
+fn the_hold_needs_more_than_five_nodes_and_more_than_half_of_the_nodes_or_of_the_pods() {
+    for (cluster, selected, occupied, bystanders, is_held) in [
+        (5, 5, 5, 0, false),
+        (6, 6, 6, 0, true),
+        (12, 6, 12, 0, false),
+        (12, 7, 12, 100, true),
+        (12, 12, 6, 6, false),
+        (12, 12, 6, 5, true),
+        (46, 46, 5, 0, false),
+    ] {
         let mut world = World::new(cluster, occupied);
+        world.bystanders = bystanders;
         world.declare("p", 0..selected, None);
         world.run_for(1000);
         assert_eq!(world.tainted("p").len(), if is_held { 0 } else { selected }, "{selected} of {cluster}");
@@ -82,8 +89,8 @@ fn tainted_before() -> World {
 }
 
 #[test]
-fn a_repair_goes_at_once_unless_its_node_was_paused() {
-    for (is_paused, repaired) in [(false, 8), (true, 0)] {
+fn repairs_go_at_once_up_to_the_limit_unless_their_nodes_were_paused() {
+    for (is_paused, repaired) in [(false, 5), (true, 0)] {
         let mut world = tainted_before();
         for node in 0..8 {
             world.nodes[node].taints.clear();
@@ -129,7 +136,7 @@ fn a_small_change_goes_ahead_whenever_it_comes_during_a_held_repair() {
 #[test]
 fn a_failed_list_does_not_split_a_change_from_the_repairs_that_came_with_it() {
     let mut world = tainted_before();
-    world.can_list_pods = false;
+    world.fail_lists(false);
     for is_paused in [true, false] {
         for node in &mut world.nodes[..4] {
             node.taints.clear();
@@ -139,7 +146,7 @@ fn a_failed_list_does_not_split_a_change_from_the_repairs_that_came_with_it() {
     }
     world.declare("q", 4..8, None);
     world.run_for(1000);
-    world.can_list_pods = true;
+    world.unlisted = None;
     world.run_for(60_000);
     assert_eq!(world.tainted("q"), [0; 0]);
 }
@@ -200,7 +207,7 @@ fn the_condition_that_the_first_release_wrote_is_read_as_a_hold() {
 
     // Under that release's CRD, today's words are all that is stored.
     let mut world = World::new(8, 8);
-    world.can_list_pods = false;
+    world.fail_lists(false);
     world.declare("p", 0..8, None);
     world.run_for(1000);
     let temporary = StoredHold { generation: 1, taints: Vec::new(), temporary: true };

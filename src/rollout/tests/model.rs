@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, time::Duration};
 use proptest::{collection::vec, prelude::*, sample::select};
 use tokio::time::Instant;
 
-use super::world::{DRAIN_LIMIT, World};
+use super::world::{DRAIN_LIMIT, Node, World};
 use crate::{
     plan::{Name, RolloutPhase, tests::seeded},
     policy,
@@ -29,6 +29,7 @@ enum Step {
     TakeTaintsOff(usize),
     Recreate(usize),
     AllowListing(bool),
+    AllowLedger(bool),
     ChangeLeader,
     Wait(u64),
     Answer,
@@ -49,6 +50,7 @@ fn any_step() -> impl Strategy<Value = Step> {
         1 => node().prop_map(Step::TakeTaintsOff),
         1 => (0..NODES).prop_map(Step::Recreate),
         1 => prop::bool::weighted(0.7).prop_map(Step::AllowListing),
+        1 => prop::bool::weighted(0.7).prop_map(Step::AllowLedger),
         1 => Just(Step::ChangeLeader),
         5 => select(&[100, 600, 6000, 11_000, 31_000][..]).prop_map(Step::Wait),
         5 => Just(Step::Answer),
@@ -64,6 +66,8 @@ struct Model {
     last_empty: Vec<Option<Instant>>,
     /// The policies that were held until an edit, and have had a node waiting ever since.
     held: BTreeSet<Name>,
+    /// When which node lost a pod that had been there for longer than a permit lasts.
+    losses: Vec<(Instant, usize)>,
 }
 
 impl Model {
@@ -91,16 +95,14 @@ impl Model {
                 world.announce();
             }
             Step::Recreate(node) => {
-                let gone = crate::rollout::Event::Requests {
-                    node: super::world::name(node),
-                    requests: Vec::new(),
-                    joining_age: None,
-                };
-                world.send(gone);
-                world.nodes[node] = Default::default();
+                world.send(crate::rollout::Event::NodeGone(super::world::name(node)));
+                // Its pods outlive the Node.
+                world.nodes[node] = Node { has_pod: world.nodes[node].has_pod, ..Node::default() };
                 world.replan(node, Some(Duration::ZERO));
             }
-            Step::AllowListing(is_allowed) => world.can_list_pods = is_allowed,
+            Step::AllowListing(true) => world.unlisted = None,
+            Step::AllowListing(false) => world.fail_lists(false),
+            Step::AllowLedger(is_allowed) => world.can_store_ledger = is_allowed,
             Step::ChangeLeader => world.change_leader(),
             Step::Wait(millis) => world.now += Duration::from_millis(millis),
             Step::Answer => world.answer_one(),
@@ -116,6 +118,20 @@ impl Model {
             }
         }
         world.now += Duration::from_millis(1);
+        for (at, node) in std::mem::take(&mut world.losses) {
+            if self.last_empty[node].is_none_or(|empty| at > empty + LIFETIME + Duration::from_millis(5)) {
+                self.losses.push((at, node));
+            }
+        }
+    }
+
+    /// A loss is in the ledger from a little before it happens.
+    fn check_losses(&self) -> Result<(), TestCaseError> {
+        let is_recent =
+            |(at, _): &&(Instant, usize)| self.world.now < *at + Duration::from_secs(600) - LIFETIME * 2;
+        let nodes: BTreeSet<usize> = self.losses.iter().filter(is_recent).map(|(_, node)| *node).collect();
+        prop_assert!(nodes.len() <= MOST_NODES_WITHOUT_A_HOLD, "changes added up past the hold: {nodes:?}");
+        Ok(())
     }
 
     fn was_empty_lately(&self, node: usize) -> bool {
@@ -172,7 +188,7 @@ impl Model {
     /// Once nothing fails any more, each request is either carried out or held, and says so.
     fn check_end(&mut self) -> Result<(), TestCaseError> {
         let world = &mut self.world;
-        world.can_list_pods = true;
+        (world.unlisted, world.can_store_ledger) = (None, true);
         for node in &mut world.nodes {
             (node.refuses_writes, node.is_paused) = (false, false);
         }
@@ -192,13 +208,16 @@ proptest! {
 
     #[test]
     fn no_order_of_events_gets_a_permit_that_the_cluster_does_not_bear_out(steps in vec(any_step(), 1..60)) {
-        let mut model = Model { world: World::new(NODES, 0), last_empty: vec![None; NODES], held: BTreeSet::new() };
+        let mut model = Model { world: World::new(NODES, 0), last_empty: vec![None; NODES], held: BTreeSet::new(), losses: Vec::new() };
         model.take(&Step::Wait(0));
         for step in &steps {
             model.take(step);
             model.check_permits()?;
             model.check_holds()?;
+            model.check_losses()?;
         }
         model.check_end()?;
+        model.take(&Step::Wait(0));
+        model.check_losses()?;
     }
 }

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::{
@@ -15,7 +16,10 @@ use crate::{
         pods::{NoExecuteTaint, Pod},
     },
     policy::{StoredHold, Strategy},
-    rollout::{Command, DrainResult, Event, EvictionEstimate, PolicyState, Rollouts},
+    rollout::{
+        Command, DrainGroup, DrainResult, Event, EvictionEstimate, HoldLimits, PolicyState, Rollouts,
+        StoredLedger, Unlisted,
+    },
 };
 
 pub const DRAIN_LIMIT: usize = 2;
@@ -51,7 +55,15 @@ pub struct World {
     /// What the API server has found, and the machine has yet to hear.
     pub answers: VecDeque<Event>,
     pub triggered: BTreeSet<usize>,
-    pub can_list_pods: bool,
+    pub unlisted: Option<Unlisted>,
+    pub limits: HoldLimits,
+    pub ledger: StoredLedger,
+    pub can_store_ledger: bool,
+    /// When a policy without a `rollout` put a taint on which node, if that had a pod.
+    pub losses: Vec<(Instant, usize)>,
+    /// How many pods run on nodes that no policy selects.
+    pub bystanders: usize,
+    began: Instant,
     pub whole_counts: usize,
     pub own_counts: usize,
     generations: i64,
@@ -68,14 +80,21 @@ fn index(node: &str) -> usize {
 impl World {
     /// The first `occupied` nodes have a pod.
     pub fn new(nodes: usize, occupied: usize) -> Self {
+        let (now, limits) = (Instant::now(), HoldLimits::default());
         Self {
-            rollouts: Rollouts::default(),
-            now: Instant::now(),
+            rollouts: Rollouts::new(limits, (now, Timestamp::UNIX_EPOCH)),
+            now,
             nodes: (0..nodes).map(|i| Node { has_pod: i < occupied, ..Node::default() }).collect(),
             policies: BTreeMap::new(),
             answers: VecDeque::new(),
             triggered: BTreeSet::new(),
-            can_list_pods: true,
+            unlisted: None,
+            limits,
+            ledger: StoredLedger::default(),
+            can_store_ledger: true,
+            losses: Vec::new(),
+            bystanders: 0,
+            began: now,
             whole_counts: 0,
             own_counts: 0,
             generations: 0,
@@ -103,7 +122,8 @@ impl World {
         for (name, policy) in &mut self.policies {
             policy.stored_hold = holds.remove(name).map(|hold| hold.stored);
         }
-        self.rollouts = Rollouts::default();
+        self.rollouts =
+            Rollouts::new(self.limits, (self.now, Timestamp::UNIX_EPOCH + (self.now - self.began)));
         self.answers.clear();
         self.announce();
         // The machine has taken the holds over, and a real status would follow it from here on.
@@ -119,6 +139,7 @@ impl World {
                 generation,
                 is_enforcing: !is_paused,
                 stored_hold: stored_hold.clone(),
+                drained_workloads: Vec::new(),
             };
             self.send(Event::Policy(name, Some(state)));
         }
@@ -141,7 +162,9 @@ impl World {
             taint: NoExecuteTaint { key: name.to_string(), value: String::new() },
             is_repair: node.claimed.contains(name),
             node_is_closed: node.closed_for.contains(name),
+            node_is_sealed: false,
             node_is_paused: node.is_paused,
+            must_not_evict: false,
         };
         self.policies.iter().filter(is_due).map(request).collect()
     }
@@ -181,6 +204,10 @@ impl World {
             node.retry_at = Some(self.now + Duration::from_millis(500));
             return self.send(Event::WriteFailed(name(index)));
         }
+        let has_no_rollout = |policy: &Name| self.policies[policy].strategy.is_none();
+        if node.has_pod && taints.difference(&node.taints).any(has_no_rollout) {
+            self.losses.push((self.now, index));
+        }
         node.claimed.extend(taints.clone());
         (node.taints, node.closed_for) = (taints, closed_for);
         self.replan(index, None);
@@ -194,9 +221,17 @@ impl World {
 
     pub fn tick_if_due(&mut self) {
         if self.rollouts.next_tick().is_some_and(|at| at <= self.now) {
-            let drain_limits = self.policies.keys().map(|policy| (policy.clone(), DRAIN_LIMIT)).collect();
-            self.send(Event::Tick { cluster_nodes: self.nodes.len(), drain_limits });
+            let drains =
+                self.rollouts.drain().policies().map(|it| (it.clone(), self.drain_group(it))).collect();
+            self.send(Event::Tick { cluster_nodes: self.nodes.len(), drains });
         }
+    }
+
+    fn drain_group(&self, policy: &Name) -> DrainGroup {
+        let nodes = self.policies[policy].nodes.clone();
+        let closer = |node| Some((name(node), self.nodes[node].closed_for.first()?.clone()));
+        let (selected, closed) = (nodes.clone().map(name).collect(), nodes.filter_map(closer).collect());
+        DrainGroup { limit: DRAIN_LIMIT, selected, closed, ..DrainGroup::default() }
     }
 
     /// Runs for this long with a quick API server. A node that refuses writes is tried again every second.
@@ -233,8 +268,7 @@ impl World {
                 }
                 Command::CountPods(estimate) => {
                     self.whole_counts += 1;
-                    let (estimate, cluster_nodes) = (self.count(estimate), self.nodes.len());
-                    self.answers.push_back(Event::PodsCounted { estimate, cluster_nodes });
+                    self.answers.push_back(Event::PodsCounted(self.count(estimate)));
                 }
                 Command::CountOwnPods(estimate) => {
                     self.own_counts += 1;
@@ -251,16 +285,31 @@ impl World {
                     let result = DrainResult { evicted, obstacle, ..DrainResult::default() };
                     self.answers.push_back(Event::Attempted(attempt, result));
                 }
-                Command::CancelAttempt(_) | Command::CannotDrain { .. } => {}
+                Command::LoadLedger => self.answers.push_back(Event::LedgerLoaded(Ok(self.ledger.clone()))),
+                Command::SaveLedger(_) if !self.can_store_ledger => {
+                    self.answers.push_back(Event::LedgerSaved(Err("forbidden".into())));
+                }
+                Command::SaveLedger(ledger) => {
+                    self.ledger = ledger;
+                    self.answers.push_back(Event::LedgerSaved(Ok(())));
+                }
+                Command::CancelAttempt(_) | Command::CannotDrain { .. } | Command::NoteWorkloads { .. } => {}
             }
         }
     }
 
     fn count(&self, mut estimate: EvictionEstimate) -> EvictionEstimate {
-        for node in (0..self.nodes.len()).filter(|node| self.nodes[*node].has_pod) {
-            estimate.count(&Pod { node: name(node), ..Pod::default() });
+        let occupied = (0..self.nodes.len()).filter(|node| self.nodes[*node].has_pod);
+        for node in occupied.chain(self.nodes.len()..self.nodes.len() + self.bystanders) {
+            estimate
+                .count(&Pod { node: name(node), uid: node.to_string(), ..Pod::default() }, &BTreeMap::new());
         }
-        estimate.pods_unknown = (!self.can_list_pods).then(|| "forbidden".into());
+        estimate.pods_unknown = self.unlisted.clone();
         estimate
+    }
+
+    /// Makes lists of pods fail, for want of the right or for now.
+    pub fn fail_lists(&mut self, is_forbidden: bool) {
+        self.unlisted = Some(Unlisted { why: "no".into(), is_forbidden });
     }
 }

@@ -1,0 +1,8 @@
+# The controller keeps here what NoExecute taints have evicted lately, and its settings for `taintkeeper plan`. It is
+# made here because RBAC cannot limit create to a name, and has no data, so that no upgrade or GitOps sync empties it.
+apiVersion: v1
+kind: ConfigMap
+{{ include "taintkeeper.metadata" (list . "taintkeeper-ledger" .Release.Namespace) }}
+{{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-ledger" "namespace" .Release.Namespace "rules" `
+- {apiGroups: [""], resources: [configmaps], resourceNames: [taintkeeper-ledger], verbs: [get, update]}
+`) }}

@@ -1,0 +1,82 @@
+//! Writing Nodes from the command line, for `release` and `pause --lift`.
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use super::{
+    output::{Page, YELLOW, tell},
+    status::progress_bar,
+};
+use crate::{
+    k8s::{
+        ApiClient,
+        nodes::{self, PatchError},
+        objects,
+    },
+    plan::{Name, Node, Plan},
+};
+
+const WRITERS: usize = 16;
+const ATTEMPTS: usize = 5;
+
+/// A node on which the job is not done.
+#[derive(Serialize)]
+pub struct Left {
+    pub node: Name,
+    pub why: String,
+}
+
+impl Left {
+    /// Says so if the node's plan cannot be carried out.
+    pub fn of(node: &Name, plan: &Plan) -> Option<Self> {
+        let why = if plan.unreadable_record.is_some() && !plan.needs_write() {
+            "its record is damaged, or from a newer taintkeeper"
+        } else if plan.paused && (plan.record.is_some() || !plan.changes.is_empty()) {
+            "it is paused; remove its taintkeeper.dev/paused annotation"
+        } else {
+            return None;
+        };
+        Some(Self { node: node.clone(), why: why.into() })
+    }
+
+    pub fn show(&self, page: &mut Page) {
+        page.line(YELLOW, format!("! node {} is left as it is: {}", self.node, self.why));
+    }
+}
+
+/// Plans and patches each node, showing progress. Returns those that could not be written.
+pub async fn write_all(api: &ApiClient, due: &[&objects::Node], plan: impl Fn(&Node) -> Plan) -> Vec<Left> {
+    let bar = progress_bar(due.len());
+    let mut results = stream::iter(due).map(|node| write(api, (*node).clone(), &plan)).buffered(WRITERS);
+    let mut failed = Vec::new();
+    while let Some(result) = results.next().await {
+        failed.extend(result.err());
+        bar.inc(1);
+        if bar.is_hidden() && bar.position().is_multiple_of(500) {
+            tell(format!("{} of {} nodes done", bar.position(), due.len()));
+        }
+    }
+    failed
+}
+
+async fn write(api: &ApiClient, mut node: objects::Node, plan: impl Fn(&Node) -> Plan) -> Result<(), Left> {
+    let name = node.node.name.clone();
+    let left = |why: String| Left { node: name.clone(), why };
+    for _ in 0..ATTEMPTS {
+        let plan = plan(&node.node);
+        if !plan.needs_write() {
+            return Left::of(&name, &plan).map_or(Ok(()), Err);
+        }
+        api.wait_out_throttling().await;
+        match nodes::patch(api, &node, &plan).await {
+            Ok(()) | Err(PatchError::Gone) => return Ok(()),
+            Err(PatchError::Refused(why) | PatchError::Failed(why)) => return Err(left(why)),
+            Err(PatchError::Conflict) => match api.get(&name).await {
+                Ok(Some(newer)) => node = newer,
+                Ok(None) => return Ok(()),
+                Err(error) => return Err(left(error.to_string())),
+            },
+        }
+    }
+    Err(left("it keeps changing; try again".into()))
+}
