@@ -361,10 +361,7 @@ spec:
                     type: array
                 type: object
               rollout:
-                description: >-
-                  How NoExecute taints reach running nodes. Without it they go on at once, unless
-                  that would evict pods from more than 5 nodes that are also more than half of the
-                  cluster.
+                description: "How NoExecute taints reach running nodes. Without it they go on at once, unless that would be sweeping: by default, evicting from more than 5 nodes and more than half of the cluster's nodes or pods within 10 minutes."
                 nullable: true
                 properties:
                   maxUnavailable:
@@ -376,6 +373,10 @@ spec:
                         must be a number from 1 to 100000 without quotes, or a percentage from 1% to
                         100%
                       rule: "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^(100|[1-9][0-9]?)%$')"
+                  protectPods:
+                    description: "Drain leaves a node alone while it has a pod to evict that has no controller, or is annotated karpenter.sh/do-not-disrupt or cluster-autoscaler.kubernetes.io/safe-to-evict: \"false\". The default is false."
+                    nullable: true
+                    type: boolean
                   strategy:
                     description: >-
                       Drain evicts pods a few nodes at a time, within their disruption budgets.
@@ -385,6 +386,12 @@ spec:
                     - Drain
                     maxLength: 9
                     type: string
+                  waitForReplacements:
+                    description: >-
+                      Drain waits while the scheduler cannot place the replacement of a pod that it
+                      evicted. The default is true.
+                    nullable: true
+                    type: boolean
                 required:
                 - strategy
                 type: object
@@ -392,6 +399,12 @@ spec:
                 - fieldPath: .maxUnavailable
                   message: "needs strategy: Drain"
                   rule: self.strategy == 'Drain' || !has(self.maxUnavailable)
+                - fieldPath: .protectPods
+                  message: "needs strategy: Drain"
+                  rule: self.strategy == 'Drain' || !has(self.protectPods)
+                - fieldPath: .waitForReplacements
+                  message: "needs strategy: Drain"
+                  rule: self.strategy == 'Drain' || !has(self.waitForReplacements)
               startupTaints:
                 description: >-
                   Taints that admission puts on once, as a node joins. A running node never gets
@@ -646,6 +659,32 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              drainedWorkloads:
+                description: >-
+                  The workloads whose pods Drain has evicted, or is about to. It waits while one
+                  has a pod that cannot be placed.
+                items:
+                  description: The controller of some pods, such as a ReplicaSet.
+                  properties:
+                    createdAfter:
+                      description: >-
+                        Set if it had pods without a node even before the drain. Only those created
+                        after this time are waited for.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    name:
+                      description: Its namespace, kind and name, such as shop/ReplicaSet/web-6f7c9.
+                      type: string
+                    uid:
+                      description: Its uid.
+                      type: string
+                  required:
+                  - name
+                  - uid
+                  type: object
+                maxItems: 256
+                type: array
               hold:
                 description: >-
                   The NoExecute taints that are kept off running nodes, because putting them on
@@ -666,9 +705,9 @@ spec:
                     type: array
                   temporary:
                     description: >-
-                      The hold comes from a repair, or from pods that cannot be listed, and is
-                      decided again from time to time. Otherwise it lasts until the spec changes or no node
-                      waits.
+                      The hold comes from a repair, a disruption budget, or something that cannot be
+                      read, and is decided again from time to time. Otherwise it lasts until the spec
+                      changes or no node waits.
                     type: boolean
                 required:
                 - generation

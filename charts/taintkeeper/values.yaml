@@ -25,8 +25,8 @@ startupTaints:
   stuckAfter: 5m
 
 rollouts:
-  # Lets taintkeeper list and evict pods in every namespace. Without that, Drain cannot work, and a NoExecute for
-  # most of the cluster is held even if it would evict nothing. See docs/rollouts.md.
+  # Lets taintkeeper list and evict pods in every namespace. Without that, Drain cannot work, and the hold takes
+  # every node to lose pods. See docs/rollouts.md.
   enabled: true
 
 hold:

@@ -18,6 +18,11 @@ pub fn run(cluster: &Cluster, line: &str) -> Outcome {
     feed(cluster, line, "")
 }
 
+/// What `plan -o json` says of one policy.
+pub fn plan_of(cluster: &Cluster, name: &str, spec: &str) -> Value {
+    feed(cluster, "plan -f - -o json", &file(&[(name, spec)])).json()
+}
+
 fn transcript(cluster: &Cluster, lines: &[&str]) -> String {
     lines.iter().map(|line| format!("$ taintkeeper {line}\n{}\n", run(cluster, line))).collect()
 }

@@ -183,6 +183,10 @@ fn rules() -> Vec<(String, String, &'static str, &'static str)> {
     }
     let immediate = "rollout: {strategy: Immediate}";
     rule(immediate, &drain("1").replace("Drain", "Immediate"), "maxUnavailable", "needs strategy: Drain");
+    for field in ["protectPods", "waitForReplacements"] {
+        let good = format!("rollout: {{strategy: Drain, {field}: false}}");
+        rule(&good, &good.replace("Drain", "Immediate"), field, "needs strategy: Drain");
+    }
     rule("rollout: {strategy: Drain}", "rollout: {}", "rollout.strategy", "Required");
 
     let taint_places = [

@@ -18,14 +18,14 @@ const REAL: &str = "k=v:NoExecute";
 const WAITING: &str = "k=v:PreferNoSchedule";
 const CLOSED: &str = "k=v:NoSchedule";
 
-fn drain(max_unavailable: &str) -> String {
+pub fn drain(max_unavailable: &str) -> String {
     format!(
         "{{nodeNames: ['old-*'], taints: [{{key: k, value: v, effect: NoExecute}}], \
          rollout: {{strategy: Drain, maxUnavailable: {max_unavailable}}}}}"
     )
 }
 
-async fn with_workloads(old: usize, new: usize) -> Cluster {
+pub async fn with_workloads(old: usize, new: usize) -> Cluster {
     let cluster = with_crd(Options { workloads: true, ..Options::default() }).await;
     for name in (0..old).map(|i| format!("old-{i}")).chain((0..new).map(|i| format!("new-{i}"))) {
         cluster.join(&name, &format!("kubernetes.io/hostname={name}")).await;
@@ -34,11 +34,11 @@ async fn with_workloads(old: usize, new: usize) -> Cluster {
     cluster
 }
 
-fn is_ready(pod: &Value) -> bool {
+pub fn is_ready(pod: &Value) -> bool {
     pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
-async fn await_ready_pods(cluster: &Cluster, count: usize) {
+pub async fn await_ready_pods(cluster: &Cluster, count: usize) {
     let ready = async || cluster.list(PODS).await.iter().filter(|pod| is_ready(pod)).count();
     eventually("the pods to be Ready", ready, |ready| *ready == count).await;
 }

@@ -97,13 +97,12 @@ async fn policies_applied_together_and_nodes_relabelled_together_are_counted_tog
 }
 
 #[tokio::test]
-async fn a_large_change_is_held_while_pods_cannot_be_listed_and_a_small_one_reads_none() {
+async fn a_large_change_is_held_while_pods_cannot_be_listed_and_a_small_one_is_not() {
     let cluster = eight_nodes(Options::default()).await;
     let (proxy, _controller) = proxied_controller(&cluster).await;
     proxy.fail("GET /api/v1/pods", Fault::Answer(403));
     cluster.declare("small", &no_execute("'a-*'", "small", "")).await;
     cluster.await_synced("small", 4).await;
-    assert_eq!(proxy.count("GET /api/v1/pods"), 0);
 
     cluster.declare("all", &no_execute("'*'", "mild", "")).await;
     let policy = cluster.await_reason("all", "RolloutRequired").await;

@@ -1,5 +1,6 @@
 //! The real binary against real control planes. Each test starts its own.
 
+mod adding_up;
 mod admission;
 mod chaos;
 mod chart;
@@ -14,6 +15,8 @@ mod hold;
 mod knowledge;
 mod leadership;
 mod monitoring;
+mod pause;
+mod replacements;
 mod scale;
 mod startup;
 mod status;

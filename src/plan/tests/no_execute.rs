@@ -150,3 +150,59 @@ fn a_paused_policy_holds_up_no_joining_node_and_no_repair_and_in_audit_mode_noth
     let trial = paused(policy("a", &format!("{DRAIN}, mode: Audit")));
     assert_eq!(show(&sync(&only([trial, immediate("v")]), &node(""))), "k=v:NoExecute");
 }
+
+#[test]
+fn the_old_effect_stays_until_no_execute_is_there_by_whatever_edit() {
+    let old = || policy("p", "taints: [{key: k, value: v, effect: NoSchedule}]");
+    let before = sync(&only([old()]), &node(""));
+    let removing = policy("p", &format!("{DRAIN}, remove: {{taints: [{{key: k, effect: NoSchedule}}]}}"));
+    for (after, before) in [
+        (policy("p", DRAIN), &before),
+        (policy("renamed", DRAIN), &before),
+        (removing, &node("k=v:NoSchedule")),
+    ] {
+        let policies = only([after]);
+        for phase in
+            [RolloutPhase::Undecided, RolloutPhase::Held, RolloutPhase::Waiting, RolloutPhase::Closed]
+        {
+            let meanwhile = sync_at(phase, &policies, before);
+            assert!(show(&meanwhile).starts_with("k=v:NoSchedule"), "{phase:?}");
+            assert_eq!(show(&sync(&policies, &meanwhile)), "k=v:NoExecute");
+        }
+    }
+    let blocked =
+        only([policy("p", "taints: [{key: k, value: v, effect: NoExecute}]"), paused(policy("a", DRAIN))]);
+    assert_eq!(sync(&blocked, &before), before);
+}
+
+#[test]
+fn the_seal_stays_while_the_node_is_closed_in_a_record_that_is_still_version_1() {
+    let policies = only([policy("p", DRAIN)]);
+    let sealed = sync_at(RolloutPhase::Sealed, &policies, &node(""));
+    assert!(record_of(&sealed).starts_with("v1\ntwin drain.taintkeeper.dev/closed:NoSchedule by p\n"));
+    for phase in [RolloutPhase::Undecided, RolloutPhase::Closed] {
+        assert_eq!(sync_at(phase, &policies, &sealed), sealed);
+    }
+    assert_eq!(show(&sync_at(RolloutPhase::Waiting, &policies, &sealed)), "k=v:PreferNoSchedule");
+    assert_eq!(show(&sync(&policies, &sealed)), "k=v:NoExecute");
+}
+
+#[test]
+fn lifting_takes_off_the_policys_taints_alone_and_lets_no_losing_no_execute_on() {
+    let ours = || {
+        let taints = "{key: k, value: v, effect: NoExecute}, {key: shared, effect: NoSchedule}, \
+                      {key: right, effect: NoSchedule}, {key: replaced, value: ours, effect: NoSchedule}";
+        policy("a", &format!("priority: 1, labels: {{l: m}}, taints: [{taints}]"))
+    };
+    let sharing = || policy("c", "taints: [{key: shared, effect: NoSchedule}]");
+    let before = node("right:NoSchedule replaced=theirs:NoSchedule k=theirs:NoExecute");
+    let before = sync(&only([ours(), immediate("loser"), sharing()]), &before);
+    let policies = only([paused(ours()), immediate("loser"), sharing()]);
+    let plan = lift(&["a".into()], &policies, &before);
+    let after = before.after(&plan);
+    assert_eq!(show(&after), "replaced=theirs:NoSchedule shared:NoSchedule l=m");
+    assert_eq!(plan.notes[0].finding, Finding::Blocked { holder: "c".into() });
+    assert_eq!(sync(&policies, &after), after);
+    let both = before.after(&lift(&["a".into(), "c".into()], &policies, &before));
+    assert_eq!(record_of(&both), "v1\nlabel l=m by a");
+}

@@ -64,6 +64,21 @@ proptest! {
         }
     }
 
+    #[test]
+    fn while_all_is_paused_only_joining_changes_a_node(case in any_case()) {
+        let paused = Case { policies: Policies { paused_all: Some("".into()), ..case.policies.clone() }, ..case.clone() };
+        let plan = paused.plan();
+        for change in &plan.changes {
+            let is_first_taint = matches!(change.entry.kind, Kind::Taint(_)) && change.why == Why::Declared;
+            prop_assert!(change.why == Why::Started || case.inputs.is_new && is_first_taint, "{change:?}");
+        }
+        prop_assert!(plan.record.is_none() || !plan.changes.is_empty());
+        prop_assert!(plan.requests.iter().all(|request| request.node_is_paused || request.must_not_evict));
+        let started = |plan: Plan| plan.changes.into_iter().filter(|it| it.why == Why::Started && it.after.is_none()).count();
+        prop_assert!(started(plan) >= started(case.plan()));
+        assert_settles(&paused)?;
+    }
+
     /// The controller learns of requests from a plan that has no permits.
     #[test]
     fn requests_and_memory_do_not_depend_on_their_phases(case in any_case()) {

@@ -213,3 +213,82 @@ fn the_condition_that_the_first_release_wrote_is_read_as_a_hold() {
     let temporary = StoredHold { generation: 1, taints: Vec::new(), temporary: true };
     assert_eq!(hold_at(&describe_hold(&world.rollouts.holds()["p"]), 1), Some(temporary));
 }
+
+/// Grows policy `p` by one node a second.
+fn relabel_one_by_one(world: &mut World, nodes: std::ops::Range<usize>) {
+    for end in nodes {
+        world.policies.get_mut("p").unwrap().nodes.end = end + 1;
+        world.replan(end, None);
+        world.run_for(1000);
+    }
+}
+
+#[test]
+fn small_changes_add_up_within_the_window_whoever_leads() {
+    for (pause, tainted) in [(0, 8), (500, 8), (600, 12)] {
+        let mut world = World::new(16, 16);
+        world.declare("p", 0..0, None);
+        relabel_one_by_one(&mut world, 0..4);
+        world.change_leader();
+        world.now += Duration::from_secs(pause);
+        relabel_one_by_one(&mut world, 4..16);
+        assert_eq!(world.tainted("p").len(), tainted, "after {pause} s");
+        assert!(!world.rollouts.holds()["p"].stored.temporary);
+    }
+}
+
+#[test]
+fn a_node_counts_once_and_only_if_it_lost_pods() {
+    let mut world = World::new(10, 6);
+    world.declare("empty", 6..10, None);
+    for policy in ["a", "b", "c"] {
+        world.declare(policy, 0..5, None);
+        world.run_for(1000);
+        assert_eq!(world.tainted(policy).len(), 5);
+    }
+    assert_eq!((world.ledger.evicted.node_count(), world.ledger.evicted.pod_count()), (5, 5));
+    assert_eq!(world.tainted("empty").len(), 4);
+    world.declare("d", 5..6, None);
+    world.run_for(1000);
+    assert_eq!(held(&world), ["d"]);
+}
+
+#[test]
+fn what_comes_during_a_slow_count_is_counted_with_it() {
+    let mut world = World::new(20, 20);
+    world.declare("p", 0..8, None);
+    world.now += Duration::from_secs(1);
+    world.tick_if_due();
+    world.policies.get_mut("p").unwrap().nodes = 0..20;
+    world.announce();
+    world.now += Duration::from_millis(100);
+    world.run_for(2000);
+    assert_eq!((held(&world).len(), world.tainted("p")), (1, vec![]));
+}
+
+#[test]
+fn without_the_right_to_list_pods_nodes_alone_count_and_new_ones_do_not() {
+    let mut world = World::new(40, 0);
+    world.fail_lists(true);
+    world.declare("p", 0..0, None);
+    relabel_one_by_one(&mut world, 0..22);
+    assert_eq!(world.tainted("p").len(), 20);
+    assert!(world.rollouts.holds()["p"].stored.temporary && world.ledger.pods_forbidden);
+    world.policies.get_mut("p").unwrap().nodes = 0..40;
+    (22..40).for_each(|node| world.replan(node, Some(Duration::ZERO)));
+    world.run_for(0);
+    assert_eq!(world.tainted("p").len(), 38);
+}
+
+#[test]
+fn a_small_change_reads_only_its_own_nodes_pods_and_a_repair_waits_for_no_other() {
+    let mut world = World::new(100, 100);
+    world.declare("p", 0..3, None);
+    world.run_for(500);
+    assert_eq!((world.tainted("p").len(), world.whole_counts), (3, 0));
+    world.declare("q", 0..100, None);
+    world.nodes[0].taints.clear();
+    world.replan(0, None);
+    world.run_for(0);
+    assert_eq!((world.tainted("p").len(), world.whole_counts), (3, 0));
+}

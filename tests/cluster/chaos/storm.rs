@@ -1,6 +1,6 @@
 //! The replicas, and what befalls them.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use fastrand::Rng;
 use testbed::{ApiServer, Balancer, Cluster, Fault, Proxy, Replica, eventually_within};
@@ -67,7 +67,33 @@ impl<'a> Storm<'a> {
         replica
     }
 
-    pub async fn strike(&mut self) {
+    /// Deals this many faults, and takes `step` again and again meanwhile. `progress` grows as the controller works.
+    pub async fn rage(&mut self, faults: usize, progress: impl Fn() -> usize, mut step: impl AsyncFnMut()) {
+        let is_over = Cell::new(false);
+        let strikes = async {
+            for i in 1..=faults {
+                self.strike().await;
+                if i % 25 == 0 {
+                    println!("{i} of {faults} faults");
+                }
+                // Faults in a row add up, but the controller must get to work now and then, or nothing is tested.
+                if i % 3 == 0 {
+                    let before = progress();
+                    eventually_within(super::RECOVERY, "progress", async || progress(), |now| *now > before)
+                        .await;
+                }
+            }
+            is_over.set(true);
+        };
+        let life = async {
+            while !is_over.get() {
+                step().await;
+            }
+        };
+        tokio::join!(strikes, life);
+    }
+
+    async fn strike(&mut self) {
         if self.deck.is_empty() {
             self.deck = DECK.into();
             self.rng.shuffle(&mut self.deck);

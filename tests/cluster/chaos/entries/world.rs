@@ -9,6 +9,8 @@ use testbed::{Cluster, eventually, node_json};
 use super::checker::{BOOT, Checker, STAMP, version};
 
 const POLICIES: &str = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
+/// A label that one policy removes, and that other writers keep bringing back.
+const BANNED: &str = "ours/banned";
 const NODES: usize = 24;
 const GROUPS: [&str; 3] = ["a", "b", "c"];
 
@@ -26,7 +28,7 @@ impl<'a> World<'a> {
         let mut world = Self { cluster, checker, rng, clock: 0, policies: BTreeMap::new() };
         let boot = json!([{"key": BOOT, "effect": "NoSchedule"}]);
         world
-            .put("all", Some(json!({"nodeNames": ["*"], "startupTaints": boot, "labels": {"ours/all": "x"}})))
+            .put("all", Some(json!({"nodeNames": ["*"], "startupTaints": boot, "labels": {"ours/all": "x"}, "remove": {"labels": [BANNED]}})))
             .await;
         for slot in 0..4 {
             world.edit_policy(slot).await;
@@ -52,14 +54,16 @@ impl<'a> World<'a> {
         match dice {
             0..5 => self.edit_policy(slot).await,
             5..7 => self.rename_or_delete_policy(slot).await,
-            7..15 => {
+            7..9 => self.freeze_or_thaw_policy(slot).await,
+            9..15 => {
                 self.cluster.delete(&format!("/api/v1/nodes/{name}")).await;
                 self.join(&name).await;
             }
             15..25 => self.edit(&name, |node| node["metadata"]["labels"]["group"] = json!(group)).await,
             25..30 => self.edit(&name, |node| drop(drop_first(node, "ours/"))).await,
             30..40 => self.edit(&name, |node| drop(drop_first(node, BOOT))).await,
-            40..50 => {
+            40..44 => self.edit(&name, |node| node["metadata"]["labels"][BANNED] = json!("back")).await,
+            44..50 => {
                 self.edit(&name, |node| node["status"]["conditions"][0]["message"] = json!(dice.to_string()))
                     .await
             }
@@ -121,10 +125,26 @@ impl<'a> World<'a> {
 
     async fn rename_or_delete_policy(&mut self, slot: usize) {
         let Some(name) = self.name_of(slot) else { return };
-        let spec = self.policies[&name].clone();
+        let mut spec = self.policies[&name].clone();
+        spec["mode"] = json!("Enforce");
         self.put(&name, None).await;
         if self.rng.bool() {
             self.put(&format!("p{slot}-{}", self.clock), Some(spec)).await;
+        }
+    }
+
+    /// To the checker, a pause is one more mode.
+    async fn freeze_or_thaw_policy(&mut self, slot: usize) {
+        let Some(name) = self.name_of(slot) else { return };
+        let mut spec = self.policies[&name].clone();
+        spec["mode"] = json!(self.rng.choice(["Enforce", "Audit", "Paused"]));
+        self.put(&name, Some(spec)).await;
+    }
+
+    pub async fn thaw(&mut self) {
+        for (name, mut spec) in self.policies.clone() {
+            spec["mode"] = json!("Enforce");
+            self.put(&name, Some(spec)).await;
         }
     }
 
@@ -140,7 +160,11 @@ impl<'a> World<'a> {
         let from = now().await;
         self.checker.borrow_mut().begin_era(from, self.policies.clone());
         match spec {
-            Some(spec) => self.cluster.declare(name, &spec.to_string()).await,
+            Some(spec) if spec["mode"] == "Paused" => self.cluster.pause_policy(name, true).await,
+            Some(spec) => {
+                self.cluster.declare(name, &spec.to_string()).await;
+                self.cluster.pause_policy(name, false).await;
+            }
             None => self.cluster.delete_policy(name).await,
         }
         let by = now().await;

@@ -122,9 +122,15 @@ impl Era {
         let mut specs: Vec<&Value> = self.specs.values().rev().filter(selects).collect();
         specs.sort_by_key(|spec| spec["priority"].as_u64());
         let all = |spec: &Value| {
-            [entries(&spec["labels"], &spec["taints"]), entries(&Value::Null, &spec["startupTaints"])]
+            let mut all = entries(&spec["labels"], &spec["taints"]);
+            all.extend(entries(&Value::Null, &spec["startupTaints"]));
+            // A frozen policy keeps only what it holds, which is sure only of an entry that no other policy has.
+            if spec["mode"] == "Audit" || spec["mode"] == "Paused" {
+                all.retain(|entry, _| entry != "tier" && !entry.starts_with("ours/shared"));
+            }
+            all
         };
-        specs.into_iter().flat_map(all).flatten().collect()
+        specs.into_iter().flat_map(all).collect()
     }
 }
 
