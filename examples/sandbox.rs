@@ -89,6 +89,7 @@ async fn tour(keep: bool) {
              kubectl delete ntp frontend && sleep 6\n  \
              kubectl create deployment shop --image=shop --replicas=4\n  \
              cargo run -q -- plan -f examples/frontend.yaml\n  \
+             cargo run -q -- pause --all\n  \
              curl http://{}/metrics\n  tail -f {}\n\n\
              Its nodes have no kubelets: pods are placed and evicted, but never run or become Ready.",
             quote(cluster.kubeconfig()),

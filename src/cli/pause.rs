@@ -16,7 +16,7 @@ use crate::{
         objects::{self, StoredPolicy},
         policies::{self, Pause},
     },
-    plan::{self, Finding, Name, Plan, Policies},
+    plan::{self, Finding, Name, Node, Plan, Policies},
     policy::ReadyReason,
 };
 
@@ -92,11 +92,7 @@ struct Lift {
 impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
         let api = connection.connect().await?;
-        // A misspelt name stops the whole command, but pausing all depends on nothing that could fail first.
-        if !self.all {
-            let stored = policies::list(&api).await?;
-            self.policies.iter().try_for_each(|name| cluster::find(&stored, name).map(drop))?;
-        }
+        let existing = self.existing_policies(&api).await?;
         let mut report = Report { all: self.all, ..Report::default() };
         if self.lift {
             self.show_and_ask(&api, &mut report).await?;
@@ -110,7 +106,7 @@ impl Args {
         if self.all {
             policies::set_pause(&api, None, &pause).await?;
         }
-        for name in &self.policies {
+        for name in existing {
             policies::set_pause(&api, Some(name), &pause).await.with_context(|| match &*report.paused {
                 [] => "nothing was paused".into(),
                 paused => format!("only {} could be paused", paused.join(", ")),
@@ -131,6 +127,25 @@ impl Args {
         }
         output::report(self.output, &report, |report| self.page(report))?;
         Ok(Outcome::of(!report.left.is_empty()))
+    }
+
+    /// A misspelt name stops the whole command. A policy that was deleted under `pause --all` has left its taints, so
+    /// it can be lifted, although there is nothing to pause.
+    async fn existing_policies(&self, api: &ApiClient) -> anyhow::Result<Vec<&Name>> {
+        // Pausing all depends on nothing that could fail first.
+        if self.all {
+            return Ok(Vec::new());
+        }
+        let (stored, mut existing) = (policies::list(api).await?, Vec::new());
+        for name in &self.policies {
+            let is_named = |node: &Node| plan::read_record(node).0.policies().any(|it| it == name);
+            match cluster::find(&stored, name) {
+                Ok(_) => existing.push(name),
+                Err(_) if self.lift && cluster::nodes(api).await?.iter().any(is_named) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(existing)
     }
 
     async fn show_and_ask(&self, api: &ApiClient, report: &mut Report) -> anyhow::Result<()> {

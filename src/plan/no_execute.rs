@@ -89,6 +89,8 @@ impl Draft<'_> {
                 taint: NoExecuteTaint { key: entry.key.clone(), value: value.clone() },
                 is_repair: matches!(decision.cause, Some((_, Why::Drift))),
                 node_is_closed,
+                node_lacks_twin: node_is_closed
+                    && self.node.value(&Entry::new(Kind::Taint(Effect::NoSchedule), &entry.key)).is_none(),
                 node_is_sealed: node_is_closed && self.node.value(&seal()).is_some(),
                 node_is_paused: self.plan.paused || is_all_paused && !must_not_evict,
                 must_not_evict,

@@ -16,7 +16,9 @@ pub struct PendingNoExecute {
     pub is_repair: bool,
     /// The record says that the node is draining for this policy.
     pub node_is_closed: bool,
-    /// It also has the seal.
+    /// It is closed, but someone has taken the `NoSchedule` twin off, and that has yet to be repaired.
+    pub node_lacks_twin: bool,
+    /// It is closed, and has the seal.
     pub node_is_sealed: bool,
     /// The node is paused, or every policy is.
     pub node_is_paused: bool,

@@ -20,8 +20,11 @@ async fn stop_everything_lift_the_cause_and_resume() {
     let mut replica = cluster.replica(BINARY, &[]).await;
     let service = cluster.webhook_service(&[&replica]).await;
     tainted_node(&cluster).await;
-    for (name, spec) in [("gated", GATED), ("bad", BAD), ("gone", "{nodeNames: [n1], labels: {gone: soon}}")]
-    {
+    for (name, spec) in [
+        ("gated", GATED),
+        ("bad", BAD),
+        ("gone", "{nodeNames: [n1], labels: {gone: soon}, taints: [{key: gone, effect: NoSchedule}]}"),
+    ] {
         cluster.declare(name, spec).await;
         cluster.await_synced(name, 1).await;
     }
@@ -55,6 +58,7 @@ async fn stop_everything_lift_the_cause_and_resume() {
     cluster.report("joins", "Up", "True").await;
     cluster.await_taints("joins", &[WEB_TAINT]).await;
 
+    assert_eq!(run(&cluster, "pause gone --lift --yes").code, 0);
     let refused = feed(&cluster, "pause bad --lift", "n\n");
     assert_contains(&refused.out, "- taint bad:NoExecute  (bad: lifted)");
     assert_eq!((refused.code, cluster.node("n1").await.taints().len()), (2, 2));

@@ -80,6 +80,10 @@ impl Job {
         self.requests.iter().any(|request| request.node_is_closed)
     }
 
+    pub fn lacks_twin(&self) -> bool {
+        self.requests.iter().any(|request| request.node_lacks_twin)
+    }
+
     pub fn is_sealed(&self) -> bool {
         self.requests.iter().any(|request| request.node_is_sealed)
     }

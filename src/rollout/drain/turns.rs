@@ -62,6 +62,8 @@ impl Drain {
             let is_too_soon = is_retry && self.next_retry.is_some_and(|at| now < at);
             let may_try = !is_too_soon && own_places < limit && probe.is_none_or(|(probe, _)| probe == node);
             match job.stage {
+                // A replacement could come straight back.
+                DrainStage::Draining { .. } if job.lacks_twin() => {}
                 // More nodes than the limit are closed if it was lowered. The surplus evict no more.
                 DrainStage::Draining { .. } if job.is_closed() => {
                     picked.push((node.clone(), position >= limit))

@@ -83,3 +83,17 @@ fn an_empty_node_that_gains_a_pod_before_it_is_written_is_drained_after_all() {
     world.run_for(2000);
     assert_eq!((world.tainted("p"), world.whole_counts), (vec![1, 2, 3], 1));
 }
+
+#[test]
+fn a_closed_node_loses_no_pod_while_its_twin_is_off() {
+    let mut world = World::new(1, 1);
+    world.nodes[0].closed_for.insert("p".into());
+    world.nodes[0].lacks_twin = true;
+    world.declare("p", 0..1, DRAIN);
+    world.run_for(2000);
+    assert!(world.nodes[0].has_pod);
+    world.nodes[0].lacks_twin = false;
+    world.replan(0, None);
+    world.run_for(500);
+    assert_eq!(world.tainted("p"), [0]);
+}

@@ -37,6 +37,7 @@ pub struct Node {
     /// The taints that it has had, so that putting one on again is a repair.
     pub claimed: BTreeSet<Name>,
     pub closed_for: BTreeSet<Name>,
+    pub lacks_twin: bool,
 }
 
 pub struct Policy {
@@ -162,6 +163,7 @@ impl World {
             taint: NoExecuteTaint { key: name.to_string(), value: String::new() },
             is_repair: node.claimed.contains(name),
             node_is_closed: node.closed_for.contains(name),
+            node_lacks_twin: node.lacks_twin,
             node_is_sealed: false,
             node_is_paused: node.is_paused,
             must_not_evict: false,
