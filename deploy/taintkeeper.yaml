@@ -49,6 +49,8 @@ metadata:
   labels:
     app.kubernetes.io/name: taintkeeper
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    taintkeeper.dev/rollouts-enabled: "true"
 ---
 # Source: taintkeeper/templates/crd.yaml
 apiVersion: apiextensions.k8s.io/v1
@@ -666,6 +668,11 @@ spec:
                 items:
                   description: The controller of some pods, such as a ReplicaSet.
                   properties:
+                    alreadyMissing:
+                      description: How many of its replicas did not exist even before the drain.
+                      format: int32
+                      nullable: true
+                      type: integer
                     createdAfter:
                       description: >-
                         Set if it had pods without a node even before the drain. Only those created
@@ -825,6 +832,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [apps], resources: [replicasets/scale, statefulsets/scale], verbs: [get]}
 ---
 # Source: taintkeeper/templates/admission-webhook.yaml
 apiVersion: rbac.authorization.k8s.io/v1

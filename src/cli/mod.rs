@@ -115,3 +115,12 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .filter(|parsed| *parsed <= Duration::from_hours(87_600))
         .ok_or("write it like 30s, 5m or 2h, up to 87600h")
 }
+
+/// Also takes a name as `kubectl get -o name` prints it, or as `ntp/NAME`.
+fn policy_name(text: &str) -> Result<crate::plan::Name, &'static str> {
+    match text.split_once('/') {
+        None => Ok(text.into()),
+        Some((kind, name)) if kind == "ntp" || kind.starts_with("nodetaintpolic") => Ok(name.into()),
+        Some(_) => Err("give a policy's name, as kubectl get ntp shows it"),
+    }
+}

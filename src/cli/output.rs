@@ -112,6 +112,9 @@ pub fn ask(question: &str) -> anyhow::Result<()> {
     let _ = write!(std::io::stderr(), "{question} [y/N] ");
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
+    if !answer.ends_with('\n') {
+        let _ = writeln!(std::io::stderr());
+    }
     anyhow::ensure!(
         matches!(&*answer.trim().to_lowercase(), "y" | "yes"),
         "nothing was changed; answer y, or pass --yes"

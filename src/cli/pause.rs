@@ -38,7 +38,7 @@ Exit status: 0 done, 1 --lift left a taint on or, with --dry-run, would take one
 )]
 pub struct Args {
     /// The policies to pause
-    #[arg(value_name = "POLICY", required_unless_present = "all")]
+    #[arg(value_name = "POLICY", required_unless_present = "all", value_parser = super::policy_name)]
     policies: Vec<Name>,
 
     /// Pause every policy, also those that come later or are deleted. Joining nodes still get their taints
@@ -142,6 +142,9 @@ impl Args {
             match cluster::find(&stored, name) {
                 Ok(_) => existing.push(name),
                 Err(_) if self.lift && cluster::nodes(api).await?.iter().any(is_named) => {}
+                Err(error) if **name == *"all" => {
+                    return Err(error.context("to pause every policy, write --all"));
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -221,10 +224,16 @@ impl Args {
                 format!("Paused {names}. Nodes keep what they have; --lift takes the taints off."),
             );
         }
-        page.line(
-            PLAIN,
-            format!("To resume: taintkeeper resume {}", if self.all { "--all" } else { &names }),
-        );
+        if self.all {
+            page.line(
+                PLAIN,
+                "A taint that is on a node stays in force until: taintkeeper pause POLICY --lift",
+            );
+        }
+        let paused = if self.all { "--all".into() } else { report.paused.join(" ") };
+        if !paused.is_empty() {
+            page.line(PLAIN, format!("To resume: taintkeeper resume {paused}"));
+        }
         page
     }
 }

@@ -54,6 +54,8 @@ pub struct Args {
 struct Row {
     name: Name,
     paused: bool,
+    /// It is not just `pause --all` that pauses it.
+    paused_by_name: bool,
     selected_nodes: i64,
     synced_nodes: i64,
     ready: bool,
@@ -180,6 +182,7 @@ fn row(stored: &StoredPolicy, is_all_paused: bool) -> Row {
     Row {
         name: objects::name(&stored.metadata),
         paused,
+        paused_by_name: policy::is_paused(&stored.metadata),
         selected_nodes: selected_nodes.unwrap_or_default(),
         synced_nodes: synced_nodes.unwrap_or_default(),
         ready: ready.is_some_and(|ready| ready.status == "True"),
@@ -218,6 +221,11 @@ fn page(Report { paused_all, policies, drift, problems, nodes_in_no_group }: &Re
     if let Some(reason) = paused_all {
         page.gap();
         page.line(YELLOW, format!("! {}", status::describe_pause_of_all(reason)));
+        let by_name: Vec<&str> =
+            policies.iter().filter(|row| row.paused_by_name).map(|row| &*row.name).collect();
+        if !by_name.is_empty() {
+            page.line(YELLOW, format!("! also paused by name: {}", by_name.join(", ")));
+        }
     }
     let is_told = |row: &Row| paused_all.is_some() && row.reason == ReadyReason::Paused.as_str();
     let has_problem =

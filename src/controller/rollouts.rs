@@ -1,6 +1,10 @@
 //! Runs the rollouts' machine for a term: gives it the time, carries out its commands, and feeds back what they find.
 
-use std::{collections::BTreeMap, convert::Infallible, future::pending};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    future::pending,
+};
 
 use futures::{
     FutureExt, StreamExt,
@@ -111,7 +115,16 @@ impl RolloutRunner {
 
     fn tick(&self, term: &Term) {
         let stores = term.replica.stores();
-        let draining: Vec<Name> = self.machine().drain().policies().cloned().collect();
+        let mut draining: BTreeSet<Name> = self.machine().drain().policies().cloned().collect();
+        if !draining.is_empty() {
+            // A policy that shares the taint has no jobs of its own, but its limit counts all the same.
+            let states = stores.nodes.iter().flat_map(|node| &node.summary.policies);
+            let waiting: BTreeSet<&Name> =
+                states.filter(|(_, it)| it.awaits_permit).map(|(name, _)| name).collect();
+            let is_drain =
+                |name: &&Name| stores.current_policies().get(name).is_ok_and(|it| it.drain().is_some());
+            draining.extend(waiting.into_iter().filter(is_drain).cloned());
+        }
         let drains =
             draining.into_iter().map(|policy| (policy.clone(), drain_group(&stores, &policy))).collect();
         self.send(Event::Tick { cluster_nodes: stores.nodes.len(), drains });
@@ -178,6 +191,7 @@ impl RolloutRunner {
 }
 
 async fn count_pods(term: &Term, mut estimate: EvictionEstimate) -> Event {
+    estimate.set_nodes(term.replica.stores().nodes.iter().map(|node| &node.object.node));
     let _ = counts::fill(&term.replica.api, &mut estimate, drop).await;
     Event::PodsCounted(estimate)
 }
@@ -207,7 +221,7 @@ async fn attempt_drain(term: &Term, attempt: DrainAttempt) -> Event {
 }
 
 fn drain_group(stores: &Stores, policy: &Name) -> DrainGroup {
-    let mut group = DrainGroup { limit: 1, waits_for_replacements: true, ..DrainGroup::default() };
+    let mut group = DrainGroup { limit: 1, ..DrainGroup::default() };
     for node in stores.nodes.iter() {
         let states = &node.summary.policies;
         if states.iter().any(|(name, state)| state.selected && name == policy) {
@@ -218,8 +232,6 @@ fn drain_group(stores: &Stores, policy: &Name) -> DrainGroup {
     }
     if let Some(rollout) = stores.current_policies().get(policy).ok().and_then(|it| it.rollout.as_ref()) {
         group.limit = rollout.limit(group.selected.len());
-        group.protects_pods = rollout.protects_pods();
-        group.waits_for_replacements = rollout.waits_for_replacements();
     }
     group
 }

@@ -16,11 +16,12 @@ use super::{
     objects::{self, StoredPolicy},
     pods::{self, NO_NODE},
     read::by_name,
+    workloads::missing_replicas,
 };
 use crate::{
     plan::pods::Pod,
     policy::{self, CRD_NAME, Revision},
-    rollout::{DrainAttempt, DrainResult},
+    rollout::{DrainAttempt, DrainResult, Elsewhere},
 };
 
 /// How long one live read vouches that the policy has not been paused or edited.
@@ -48,18 +49,30 @@ async fn try_attempt(
 ) -> Result<DrainResult, ApiError> {
     // A cached list will do to find pods, but not to conclude that there are none.
     let mut pods = cached(api, &attempt.node).await?;
-    if attempt.inspect(&pods, &[]).0.is_clear() {
+    let mut elsewhere = Elsewhere::default();
+    if attempt.inspect(&pods, &elsewhere).0.is_clear() {
         pods = current(api, &attempt.node).await?;
     }
-    let may_evict = !attempt.inspect(&pods, &[]).1.is_empty();
-    let needs_unplaced = attempt.replacements.is_some() && (may_evict || !attempt.dry_run);
-    let unplaced = if needs_unplaced { cached(api, NO_NODE).await? } else { Vec::new() };
-    let (mut result, to_evict) = attempt.inspect(&pods, &unplaced);
+    let staying: Vec<&Pod> =
+        pods.iter().filter(|it| it.is_drained_by(&attempt.taints) && !it.terminating).collect();
+    let replacements = attempt.replacements.as_ref().filter(|_| !staying.is_empty());
+    let mut workloads = replacements.map(|it| it.workloads_of(&staying, &elsewhere)).unwrap_or_default();
+    if replacements.is_some() {
+        elsewhere.unplaced = cached(api, NO_NODE).await?;
+    }
+    if !attempt.dry_run {
+        elsewhere.missing = missing_replicas(api, workloads.clone()).await?;
+    }
+    let (mut result, to_evict) = attempt.inspect(&pods, &elsewhere);
     evict_each(api, attempt, revision, to_evict, &mut result).await;
-    if needs_unplaced && attempt.dry_run && result.evicted {
-        // The node is about to be closed because no replacement waits.
-        let (confirmed, _) = attempt.inspect(&pods, &current(api, NO_NODE).await?);
-        result = DrainResult { evicted: confirmed.unplaced.is_none(), ..confirmed };
+
+    let would_close = attempt.dry_run && result.obstacle.is_none() && result.awaited.is_none();
+    if let Some(replacements) = replacements.filter(|_| would_close) {
+        // These reads cost more, so a node that a budget blocks is retried without them.
+        workloads.retain(|workload| !replacements.noted.contains(workload));
+        workloads.extend(replacements.noted.iter().cloned());
+        let missing = missing_replicas(api, workloads).await?;
+        result = attempt.inspect(&pods, &Elsewhere { missing, unplaced: current(api, NO_NODE).await? }).0;
     }
     Ok(result)
 }
@@ -97,8 +110,7 @@ async fn evict_each(
                 result.obstacle.get_or_insert_with(|| format!("pod {pod} cannot be evicted: {why}"));
             }
         }
-        // A dry run only asks whether any pod may go.
-        if attempt.dry_run && result.evicted {
+        if attempt.dry_run && result.obstacle.is_some() {
             break;
         }
     }

@@ -12,6 +12,8 @@ use crate::rollout::StoredLedger;
 pub const NAME: &str = "taintkeeper-ledger";
 /// A form that an earlier release could misread must go under another key.
 const KEY: &str = "v1.json";
+/// The annotation that has the chart's `rollouts.enabled`.
+const ROLLOUTS: &str = "taintkeeper.dev/rollouts-enabled";
 
 pub async fn load(api: &ApiClient, namespace: &str) -> Result<StoredLedger, ApiError> {
     let task = task(namespace);
@@ -53,7 +55,9 @@ pub async fn find_all(api: &ApiClient) -> Result<Vec<(String, serde_json::Result
 }
 
 fn parse(object: &ConfigMap) -> serde_json::Result<StoredLedger> {
-    serde_json::from_str(object.data.as_ref().and_then(|data| data.get(KEY)).map_or("{}", String::as_str))
+    let text = object.data.as_ref().and_then(|data| data.get(KEY)).map_or("{}", String::as_str);
+    let pods_forbidden = object.annotations().get(ROLLOUTS).is_some_and(|value| value == "false");
+    Ok(StoredLedger { pods_forbidden, ..serde_json::from_str(text)? })
 }
 
 fn config_maps(api: &ApiClient, namespace: &str) -> Api<ConfigMap> {

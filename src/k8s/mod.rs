@@ -16,6 +16,7 @@ pub mod policies;
 mod read;
 pub mod watch;
 pub mod webhook;
+mod workloads;
 
 pub use client::ApiClient;
 pub use error::{ApiError, ErrorKind};

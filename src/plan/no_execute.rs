@@ -9,7 +9,7 @@ use super::{
     Desired, Entry, Finding, Kind, Missing, Name, PendingNoExecute, RolloutPhase, SidelinedTaint, Why,
     decide::Decision, draft::Draft, pods::NoExecuteTaint, record::Twin,
 };
-use crate::policy::{Effect, SEAL};
+use crate::policy::{Effect, Rollout, SEAL};
 
 /// The twins that the node should have, each with the reason for putting it on.
 type WantedTwins = BTreeMap<Entry, (Twin, Why)>;
@@ -73,6 +73,13 @@ impl Draft<'_> {
 
     /// A request for each decision that would put on a `NoExecute` taint, or change the value of one.
     fn requests(&self) -> Vec<(Entry, PendingNoExecute)> {
+        let protects_pods = (self.selected.iter().filter(|policy| !policy.is_audit))
+            .any(|policy| policy.drain().is_some_and(Rollout::protects_pods));
+        let waits_for_replacements = |name: &Name| {
+            self.policies
+                .get(name)
+                .is_ok_and(|policy| policy.drain().is_some_and(Rollout::waits_for_replacements))
+        };
         let mut requests = Vec::new();
         for (entry, decision) in &self.decided {
             let Some(value) = &decision.value else { continue };
@@ -83,10 +90,13 @@ impl Draft<'_> {
             let node_is_closed = self.record.draining.contains(&policy.name);
             let is_all_paused = self.policies.paused_all.is_some();
             let must_not_evict = is_all_paused && self.inputs.is_new;
+            let is_drain = policy.drain().is_some();
             let request = PendingNoExecute {
                 policy: policy.name.clone(),
                 strategy: policy.strategy().filter(|_| !must_not_evict),
                 taint: NoExecuteTaint { key: entry.key.clone(), value: value.clone() },
+                protects_pods: is_drain && protects_pods,
+                waits_for_replacements: decision.serves.iter().any(waits_for_replacements),
                 is_repair: matches!(decision.cause, Some((_, Why::Drift))),
                 node_is_closed,
                 node_lacks_twin: node_is_closed

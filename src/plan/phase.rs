@@ -12,6 +12,10 @@ pub struct PendingNoExecute {
     pub policy: Name,
     pub strategy: Option<Strategy>,
     pub taint: NoExecuteTaint,
+    /// Any policy that selects the node has `protectPods`.
+    pub protects_pods: bool,
+    /// Any `Drain` policy that shares the taint waits for replacements.
+    pub waits_for_replacements: bool,
     /// The taint was on the node before, and someone took it off or changed it.
     pub is_repair: bool,
     /// The record says that the node is draining for this policy.

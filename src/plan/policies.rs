@@ -162,6 +162,11 @@ impl Policy {
         self.rollout.as_ref().map(|rollout| rollout.strategy)
     }
 
+    /// Its `rollout`, if that is a `Drain`.
+    pub fn drain(&self) -> Option<&Rollout> {
+        self.rollout.as_ref().filter(|rollout| rollout.strategy == Strategy::Drain)
+    }
+
     /// The DaemonSets that its startup taints wait for.
     pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSetRef> {
         self.desired.values().filter_map(|want| want.until()?.daemon_set.as_ref())

@@ -89,6 +89,10 @@ pub struct DrainedWorkload {
     /// Set if it had pods without a node even before the drain. Only those created after this time are waited for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub created_after: Option<Time>,
+
+    /// How many of its replicas did not exist even before the drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub already_missing: Option<i32>,
 }
 
 /// Something about one node that needs attention.
@@ -114,8 +118,8 @@ pub enum Reason {
     Refused,
     WriteFailed,
     Contested,
-    EvictionRefused,
     ReplacementPending,
+    EvictionRefused,
     Waiting,
     StartupStuck,
     NodePaused,

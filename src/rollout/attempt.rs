@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
+use super::replacements::{Awaited, Elsewhere, Replacements};
 use crate::{
     plan::{
         Name,
-        pods::{NoExecuteTaint, Pod, Workload},
+        pods::{NoExecuteTaint, Pod},
     },
-    policy::{DrainedWorkload, Status},
+    policy::DrainedWorkload,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,22 +18,13 @@ pub struct DrainAttempt {
     pub policy: Name,
     pub node: Name,
     pub taints: Vec<NoExecuteTaint>,
-    /// Only ask whether evictions would be allowed. A node that could not lose a pod is then never closed.
+    /// Only ask whether evictions would be allowed. A node that could not be finished is then never closed, or the pods
+    /// that can go would be chased from one such node to the next for ever.
     pub dry_run: bool,
     pub is_sealed: bool,
     pub protects_pods: bool,
     /// It is `None` if the drain does not wait for replacements.
     pub replacements: Option<Replacements>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Replacements {
-    /// What the policy's status has.
-    pub noted: Vec<DrainedWorkload>,
-    /// What other policies' drains have evicted from. These count only where this node has a pod of theirs too.
-    pub noted_elsewhere: Vec<DrainedWorkload>,
-    /// The last attempt's [`DrainResult::replaced_late`].
-    pub just_leaving: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,17 +41,9 @@ pub struct DrainResult {
     pub needs_seal: bool,
     /// The workloads that status must have before their pods are evicted.
     pub to_note: Vec<DrainedWorkload>,
-    pub unplaced: Option<Unplaced>,
+    pub awaited: Option<Awaited>,
     /// The uids of the workloads that have a pod on its way out, and replace it only once it is gone.
     pub replaced_late: BTreeSet<String>,
-}
-
-/// A replacement that has no node.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Unplaced {
-    pub pod: String,
-    /// The scheduler's words, once it has tried.
-    pub verdict: Option<String>,
 }
 
 /// What keeps a drain from even closing this pod's node, if anything does.
@@ -77,8 +59,8 @@ pub fn drain_obstacle(pod: &Pod, taints: &[NoExecuteTaint], protects_pods: bool)
 }
 
 impl DrainAttempt {
-    /// What the pods show before any is evicted, and the ones to evict. `unplaced` are those without a node.
-    pub fn inspect<'a>(&self, pods: &'a [Pod], unplaced: &[Pod]) -> (DrainResult, Vec<&'a Pod>) {
+    /// What the pods show before any is evicted, and the ones to evict.
+    pub fn inspect<'a>(&self, pods: &'a [Pod], elsewhere: &Elsewhere) -> (DrainResult, Vec<&'a Pod>) {
         let (leaving, mut staying): (Vec<&Pod>, Vec<&Pod>) =
             pods.iter().filter(|pod| pod.is_drained_by(&self.taints)).partition(|pod| pod.terminating);
         let is_settling = self.replacements.as_ref().is_some_and(|it| !it.just_leaving.is_empty());
@@ -94,7 +76,7 @@ impl DrainAttempt {
             staying.clear();
         }
         if let Some(replacements) = self.replacements.as_ref().filter(|_| !staying.is_empty()) {
-            replacements.keep_back(&mut staying, unplaced, self.dry_run, &mut result);
+            replacements.keep_back(&mut staying, elsewhere, self.dry_run, &mut result);
         }
         (result, staying)
     }
@@ -103,7 +85,7 @@ impl DrainAttempt {
     pub fn note_evicted<'a>(&self, pod: &'a Pod, result: &mut DrainResult) -> Option<&'a str> {
         result.evicted = true;
         self.note_leaving(pod, result);
-        Some(&pod.workload.as_ref().filter(|_| self.replacements.is_some())?.uid)
+        Some(&pod.workload.as_ref().filter(|_| self.replacements.is_some() && !self.dry_run)?.uid)
     }
 
     /// A ReplicaSet replaces a pod as soon as that is told to stop. A StatefulSet waits until it is gone, and of other
@@ -114,58 +96,6 @@ impl DrainAttempt {
             result.replaced_late.insert(workload.uid.clone());
         }
     }
-}
-
-impl Replacements {
-    /// Leaves in `staying` the pods that may go now.
-    fn keep_back(&self, staying: &mut Vec<&Pod>, unplaced: &[Pod], dry_run: bool, result: &mut DrainResult) {
-        let is_noted = |uid: &str| self.noted.iter().any(|noted| noted.uid == uid);
-        for pod in staying.iter() {
-            let Some(workload) = &pod.workload else { continue };
-            if !is_noted(&workload.uid) && result.to_note.iter().all(|it| it.uid != workload.uid) {
-                result.to_note.push(self.note_for(pod, workload, unplaced));
-            }
-        }
-        let awaited = || self.noted.iter().chain(&result.to_note);
-        let waiting: Vec<&Pod> =
-            unplaced.iter().filter(|pod| awaited().any(|workload| is_replacement(pod, workload))).collect();
-        let named = waiting.iter().find(|pod| pod.unschedulable.is_some()).or(waiting.first());
-        result.unplaced =
-            named.map(|pod| Unplaced { pod: pod.to_string(), verdict: pod.unschedulable.clone() });
-        if dry_run {
-            staying.retain(|_| waiting.is_empty());
-            return;
-        }
-        let is_full = self.noted.len() >= Status::MAX_WORKLOADS;
-        staying.retain(|pod| {
-            let Some(Workload { uid, .. }) = &pod.workload else { return true };
-            let awaits_replacement = result.replaced_late.contains(uid)
-                || self.just_leaving.contains(uid)
-                || waiting.iter().any(|other| other.workload == pod.workload);
-            (is_noted(uid) || is_full) && !awaits_replacement
-        });
-    }
-
-    /// The time is that of the API server's clock, so that no other need agree with it.
-    fn note_for(&self, pod: &Pod, workload: &Workload, unplaced: &[Pod]) -> DrainedWorkload {
-        if let Some(noted) = self.noted_elsewhere.iter().find(|noted| noted.uid == workload.uid) {
-            return noted.clone();
-        }
-        let already_waiting = unplaced.iter().filter(|other| other.workload == pod.workload);
-        DrainedWorkload {
-            name: format!("{}/{}/{}", pod.namespace, workload.kind, workload.name),
-            uid: workload.uid.clone(),
-            created_after: already_waiting.map(|other| other.created).max().map(Time),
-        }
-    }
-}
-
-fn is_replacement(pod: &Pod, workload: &DrainedWorkload) -> bool {
-    let is_new = workload.created_after.as_ref().is_none_or(|after| pod.created > after.0);
-    is_new
-        && !pod.terminating
-        && !pod.finished
-        && pod.workload.as_ref().is_some_and(|it| it.uid == workload.uid)
 }
 
 impl DrainResult {

@@ -13,7 +13,13 @@ use kube::{
 };
 
 use super::ledger::{Ledger, PodId};
-use crate::plan::{Name, pods::Pod};
+use crate::{
+    plan::{
+        Name, Node,
+        pods::{NoExecuteTaint, Pod},
+    },
+    policy::Effect,
+};
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug)]
@@ -54,6 +60,8 @@ pub struct Census {
     evicted: BTreeSet<PodId>,
     /// By workload, and under `None` for pods without one.
     unreplaced: BTreeMap<Option<u32>, Unreplaced>,
+    /// The `NoExecute` taints that nodes have already, by node.
+    taints: BTreeMap<Name, Vec<NoExecuteTaint>>,
     /// By namespace.
     budgets: Arc<BTreeMap<String, Vec<Budget>>>,
     /// By the budget's name.
@@ -107,6 +115,13 @@ impl Census {
         }
     }
 
+    pub(super) fn add_taints_of(&mut self, node: &Node) {
+        for taint in node.taints.iter().filter(|taint| *taint.effect == *Effect::NoExecute.as_str()) {
+            let taint = NoExecuteTaint { key: taint.key.to_string(), value: taint.value.to_string() };
+            self.taints.entry(node.name.clone()).or_default().push(taint);
+        }
+    }
+
     /// The same budgets with nothing counted, to read a few nodes' pods against.
     pub(super) fn budgets_only(&self) -> Self {
         Self { budgets: self.budgets.clone(), ..Self::default() }
@@ -132,6 +147,8 @@ impl Census {
         let nearby = self.budgets.get(&pod.namespace).into_iter().flatten();
         let names: Vec<Name> =
             nearby.filter(|budget| budget.covers(&pod.namespace, labels)).map(|it| it.name.clone()).collect();
+        let mut taints = self.taints.get(&pod.node).into_iter().flatten();
+        let is_doomed = is_doomed || taints.any(|taint| pod.evicted_after(taint).is_some());
         for name in &names {
             let usage = self.usage.entry(name.clone()).or_default();
             usage.healthy += 1;

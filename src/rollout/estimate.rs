@@ -9,7 +9,7 @@ use super::{
     ledger::PodId,
 };
 use crate::plan::{
-    Name,
+    Name, Node,
     pods::{NoExecuteTaint, Pod},
 };
 
@@ -72,6 +72,14 @@ impl EvictionEstimate {
 
     pub fn nodes(&self) -> Vec<Name> {
         self.nodes.keys().cloned().collect()
+    }
+
+    /// Takes all of the cluster's nodes. A pod that is waiting out its `tolerationSeconds` on one looks healthy to its
+    /// budget, but is as good as gone. Call it before the first pod is counted.
+    pub fn set_nodes<'a>(&mut self, nodes: impl Iterator<Item = &'a Node>) {
+        if self.scope == Scope::ClusterAndBudgets {
+            nodes.for_each(|node| self.census.add_taints_of(node));
+        }
     }
 
     /// Call it before the first pod is counted.

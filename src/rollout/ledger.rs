@@ -69,7 +69,8 @@ pub struct Ledger {
 pub struct StoredLedger {
     /// It is missing until a controller has run.
     pub limits: Option<HoldLimits>,
-    /// The controller was last refused when it listed pods.
+    /// The chart gives the controller no right to list pods. It says so in an annotation.
+    #[serde(skip)]
     pub pods_forbidden: bool,
     pub evicted: Ledger,
 }

@@ -19,6 +19,7 @@ mod ledger;
 mod limits;
 mod permits;
 mod preview;
+mod replacements;
 #[cfg(test)]
 mod tests;
 
@@ -35,6 +36,7 @@ pub use ledger::StoredLedger;
 pub use limits::{HoldLimits, Tally};
 use permits::{Permits, Ruling};
 pub use preview::HoldPreview;
+pub use replacements::Elsewhere;
 use tokio::time::Instant;
 
 use crate::{

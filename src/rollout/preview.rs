@@ -7,12 +7,9 @@ use tokio::time::Instant;
 
 use super::{
     Event, EvictionEstimate, HoldReport, PolicyState, Rollouts, Scope, StoredLedger, Unlisted,
-    hold::GATHER_AT_MOST,
+    hold::{FEW_NODES, GATHER_AT_MOST},
 };
 use crate::plan::{Name, Plan, RolloutPhase, RolloutPhases};
-
-/// Up to this many nodes have their pods listed one by one.
-const FEW_NODES: usize = 5;
 
 pub struct HoldPreview {
     rollouts: Rollouts,
@@ -64,7 +61,7 @@ impl HoldPreview {
     /// Takes the finished reading. Returns the policies that would be held.
     pub fn finish(&mut self, mut estimate: EvictionEstimate) -> BTreeMap<Name, HoldReport> {
         if self.pods_forbidden {
-            let why = "the controller was last refused that right".into();
+            let why = "the chart has rollouts.enabled=false".into();
             estimate.pods_unknown = Some(Unlisted { why, is_forbidden: true });
         }
         self.rollouts.handle(Event::PodsCounted(estimate), self.now);

@@ -113,6 +113,9 @@ impl StatusBuilder<'_> {
                 return self.rollout.hold.as_ref().map(describe_hold).unwrap_or_default();
             }
             ReadyReason::Audit | ReadyReason::Paused => Some(match self.paused_all {
+                Some(reason) if self.pause_reason.is_some() => {
+                    format!("it is paused by name, and {}", describe_pause_of_all(reason))
+                }
                 Some(reason) => describe_pause_of_all(reason),
                 None => {
                     with_reason("the policy is frozen and changes nothing", self.pause_reason.unwrap_or(""))

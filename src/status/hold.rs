@@ -70,8 +70,9 @@ fn excess(HoldReport { tally, limits, stored, .. }: &HoldReport) -> String {
         _ => format!("With {} that lost pods in the last {window:#}, that is", count(earlier_nodes, "node")),
     };
     format!(
-        "{subject} {} over the limit of {}, and {}, where the limit is {percent}%",
-        count(nodes - limits.nodes, "node"),
+        "{subject} {} ({} over the limit of {}), and {}, where the limit is {percent}%",
+        count(nodes, "node"),
+        nodes - limits.nodes,
         limits.nodes,
         shares.join(" and ")
     )

@@ -53,7 +53,7 @@ async fn a_taint_for_all_the_pods_is_held_although_they_sit_on_less_than_half_of
     let message = cluster.await_reason("all", "RolloutRequired").await.ready("message").to_owned();
     assert_contains(
         &message,
-        "would evict 35 pods on 20 nodes. That is 15 nodes over the limit of 5, and 100% of the cluster's workload \
+        "would evict 35 pods on 20 nodes. That is 20 nodes (15 over the limit of 5), and 100% of the cluster's workload \
          pods (35 of 35), where the limit is 50%. To proceed, add",
     );
     assert_eq!((&foreseen["held"][0]["message"], &foreseen["changedNodes"]), (&json!(message), &json!(0)));
@@ -81,8 +81,8 @@ async fn nodes_that_are_relabelled_one_by_one_add_up_across_leaders_policies_and
         }
     }
     let message = async || cluster.policy("web").await.ready("message").to_owned();
-    let says = "would evict 10 pods on 10 nodes. With 6 nodes that lost pods in the last 10m, that is 11 nodes over \
-                the limit of 5, and 100% of the cluster's nodes (16 of 16) and 100% of the cluster's workload pods \
+    let says = "would evict 10 pods on 10 nodes. With 6 nodes that lost pods in the last 10m, that is 16 nodes (11 \
+                over the limit of 5), and 100% of the cluster's nodes (16 of 16) and 100% of the cluster's workload pods \
                 (16 of 16), where the limit is 40%.";
     eventually("the hold", message, |message| message.contains(says)).await;
     keeps_its_pods(&cluster, 10).await;
@@ -158,7 +158,8 @@ async fn a_node_that_is_recreated_under_its_pods_waits_like_any_other() {
 
 #[tokio::test]
 async fn with_the_budget_switch_a_small_change_is_held_until_its_budget_has_room() {
-    let cluster = with_chart(WORKLOADS, &["admission.mode=off", "hold.whenBudgetBreaks=true"]).await;
+    let cluster =
+        with_chart(WORKLOADS, &["admission.mode=off", "hold.whenBudgetBreaks=true", "hold.window=0s"]).await;
     for name in ["a", "b", "c"] {
         cluster.join(name, &format!("kubernetes.io/hostname={name}")).await;
     }

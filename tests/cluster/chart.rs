@@ -128,7 +128,7 @@ async fn upgrade_updates_the_crd_and_uninstall_keeps_it_and_changes_no_node() {
         assert_eq!(column().await, "Old");
         let mut replica = cluster.replica(BINARY, &[]).await;
         cluster.apply(notes.split("POLICY").nth(1).unwrap().trim_start_matches('\''));
-        cluster.await_reason("frontend", "Audit").await;
+        cluster.await_reason("trial", "Audit").await;
         tainted_node(&cluster).await;
         let node = cluster.node("n1").await;
 
@@ -168,7 +168,17 @@ async fn the_service_account_has_exactly_the_rights_that_the_controller_uses() {
     cluster.label("n1", "group", None).await;
     cluster.await_taints("n1", &[]).await;
     cluster.kubectl(&["create", "serviceaccount", "default"]);
-    cluster.pod("evicted", "nodeName: n1").await;
+    cluster.pod("evicted", "{}").await;
+    let owner =
+        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "a", "uid": "a", "controller": true});
+    let pod = "/api/v1/namespaces/default/pods/evicted";
+    cluster.patch(pod, &json!({"metadata": {"ownerReferences": [owner]}})).await;
+    cluster
+        .create(
+            &format!("{pod}/binding"),
+            &json!({"metadata": {"name": "evicted"}, "target": {"name": "n1"}}),
+        )
+        .await;
     cluster
         .declare(
             "drain",

@@ -141,7 +141,8 @@ async fn the_edit_guard_stops_a_hand_edit_before_pods_can_land_and_lets_all_else
     ] {
         let refusal = try_edit(edit, &[]).unwrap_err();
         assert_contains(&refusal, "policy web keeps ");
-        assert_contains(&refusal, "taintkeeper pause web --lift");
+        assert_contains(&refusal, "kubectl annotate node n1 taintkeeper.dev/paused=true");
+        assert_eq!(refusal.contains("taintkeeper pause web --lift"), edit.starts_with("taint"));
     }
     cluster.await_pod("outsider-9", "Unschedulable").await;
     assert_eq!(cluster.placed_pods().await, 0);

@@ -1,5 +1,10 @@
 //! `pause` and `resume`. A command blocks its thread while it waits for the controller, so the proxy needs another.
 
+use std::{
+    io::{BufRead, BufReader, Write},
+    process::Stdio,
+};
+
 use serde_json::json;
 use testbed::{Fault, eventually, stays};
 
@@ -31,6 +36,9 @@ async fn stop_everything_lift_the_cause_and_resume() {
     cluster.join("n2", "").await;
     cluster.pod("victim", "nodeName: n2").await;
 
+    let timed = "[{key: bad, operator: Exists, effect: NoExecute, tolerationSeconds: 600}]";
+    cluster.pod("doomed", &format!("{{nodeName: n1, tolerations: {timed}}}")).await;
+
     let paused = run(&cluster, "pause --all --reason=evictions");
     assert_eq!((paused.code, &*paused.err), (0, ""), "{paused}");
     assert_contains(cluster.policy("web").await.ready("message"), "only joining goes on: evictions");
@@ -58,6 +66,8 @@ async fn stop_everything_lift_the_cause_and_resume() {
     cluster.report("joins", "Up", "True").await;
     cluster.await_taints("joins", &[WEB_TAINT]).await;
 
+    let explained = run(&cluster, "explain pod/doomed").out;
+    assert_contains(&explained, "evicts it after 600s with the node's taint bad:NoExecute, from policy bad");
     assert_eq!(run(&cluster, "pause gone --lift --yes").code, 0);
     let refused = feed(&cluster, "pause bad --lift", "n\n");
     assert_contains(&refused.out, "- taint bad:NoExecute  (bad: lifted)");
@@ -77,7 +87,8 @@ async fn stop_everything_lift_the_cause_and_resume() {
     let node = cluster.await_node("n1", "no label", |node| node.label("gone").is_none()).await;
     assert_eq!(node.taints(), [WEB_TAINT]);
 
-    assert_eq!(run(&cluster, "resume bad --yes -o json").json()["changedNodes"], 1);
+    assert_contains(&run(&cluster, "resume web").err, "Policy web is not paused");
+    assert_eq!(run(&cluster, "resume ntp/bad --yes -o json").json()["changedNodes"], 1);
     cluster.await_taints("n1", &[WEB_TAINT, "bad:NoExecute"]).await;
     assert_eq!(cluster.policy("bad").await.0["metadata"].get("annotations"), None);
 }
@@ -145,4 +156,20 @@ async fn pausing_all_stops_a_drain_even_while_the_watch_lags_and_lifting_opens_i
     unwritten_for(1, &cluster).await;
     assert!(cluster.nodes().await.iter().all(|node| node.taints().is_empty() && node.record().is_none()));
     assert_eq!(leaving().await, "old-0");
+}
+
+#[tokio::test]
+async fn resume_refuses_if_a_policy_changed_while_it_was_asking() {
+    let cluster = with_crd(Options::default()).await;
+    assert_eq!(run(&cluster, "pause --all").code, 0);
+    let mut resume = cluster.command(BINARY);
+    resume.args(["resume", "--all"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut resume = resume.spawn().unwrap();
+    let mut prompt = BufReader::new(resume.stderr.take().unwrap());
+    prompt.read_until(b']', &mut Vec::new()).unwrap();
+    cluster.declare("bad", BAD).await;
+    resume.stdin.take().unwrap().write_all(b"y\n").unwrap();
+    assert_contains(&std::io::read_to_string(prompt).unwrap(), "nothing was resumed");
+    assert_eq!(resume.wait().unwrap().code(), Some(2));
+    assert_eq!(cluster.get(CRD_PATH).await["metadata"]["annotations"][PAUSED], "true");
 }

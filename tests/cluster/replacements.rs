@@ -34,7 +34,10 @@ async fn a_drain_stops_at_the_first_replacement_that_fits_nowhere_and_goes_on_on
         cluster.deployment("web", 6, "{}").await;
         await_ready_pods(&cluster, 6).await;
         let foreseen = plan_of(&cluster, "p", &drain("1"));
-        assert_contains(&foreseen["warnings"].to_string(), "policy p would stop part way");
+        assert_contains(
+            &foreseen["warnings"].to_string(),
+            "policy p would evict one all the same, and then wait",
+        );
         assert_contains(foreseen["summary"].as_str().unwrap(), "at least 6 pods to evict");
 
         let first = controller(&cluster, &[]).await;
@@ -201,13 +204,15 @@ async fn a_node_waits_unclosed_for_protected_pods_and_for_those_that_no_taint_ke
 
         let controller = controller(&cluster, &[]).await;
         let await_blocked = async |nodes: usize| {
-            let policy = async || cluster.policy("p").await;
+            let policy = async || cluster.policy("a").await;
             let is_settled = |it: &testbed::PolicyView| {
                 it.problems().lines().count() == nodes && it.counts() == (6, 6 - nodes as i64)
             };
             eventually("the blocked nodes", policy, is_settled).await.problems()
         };
         cluster.declare("p", &protecting).await;
+        // This one sorts first and so does the draining, but may not undo the other's protection.
+        cluster.declare("a", &drain("6, waitForReplacements: false")).await;
         let problems = await_blocked(5).await;
         assert_contains(&problems, "old-0 EvictionRefused: pod default/bare has no controller");
         assert_contains(
@@ -221,6 +226,33 @@ async fn a_node_waits_unclosed_for_protected_pods_and_for_those_that_no_taint_ke
         await_blocked(2).await;
         assert_eq!(cluster.pod_place("neighbour").await, "old-3");
         assert_eq!(cluster.node("old-3").await.taints(), ["k=v:PreferNoSchedule"]);
+    };
+    cluster.with_kubelets(POD_DELAY, story).await;
+}
+
+#[tokio::test]
+async fn a_drain_neither_chases_pods_between_blocked_nodes_nor_goes_on_without_replacements() {
+    let cluster = with_workloads(2, 0).await;
+    let story = async {
+        for node in ["old-0", "old-1"] {
+            cluster.deployment(node, 1, &format!("nodeSelector: {{kubernetes.io/hostname: {node}}}")).await;
+            cluster.budget(node, 0).await;
+        }
+        cluster.deployment("web", 4, "{}").await;
+        await_ready_pods(&cluster, 6).await;
+        let controller = controller(&cluster, &[]).await;
+        cluster.declare("p", &drain("1")).await;
+        let problems = async || cluster.policy("p").await.problems();
+        eventually("both nodes to be blocked", problems, |text| text.lines().count() == 2).await;
+        assert_eq!(controller.logged("evicted pod"), [""; 0]);
+
+        // Now there is room, but no new pod is admitted.
+        cluster.join("new-0", "").await;
+        cluster.kubectl(&["label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted"]);
+        cluster.kubectl(&["delete", "deployments", "old-0", "old-1"]);
+        let policy = cluster.await_reason("p", "ReplacementPending").await;
+        assert_contains(policy.ready("message"), "waits for default/ReplicaSet/web-");
+        assert_eq!(ready_pods(&cluster).await, 3);
     };
     cluster.with_kubelets(POD_DELAY, story).await;
 }

@@ -608,6 +608,11 @@ spec:
                 items:
                   description: The controller of some pods, such as a ReplicaSet.
                   properties:
+                    alreadyMissing:
+                      description: How many of its replicas did not exist even before the drain.
+                      format: int32
+                      nullable: true
+                      type: integer
                     createdAfter:
                       description: >-
                         Set if it had pods without a node even before the drain. Only those created

@@ -56,8 +56,9 @@ spec:
       message: taintkeeper keeps this entry; pause the node first, or run taintkeeper pause POLICY --lift
       messageExpression: >-
         'policy ' + variables.policies + ' keeps ' + variables.start.substring(0, size(variables.start) - 4) +
-        ', and pods could land before it is put back. Edit the policy, or run "kubectl annotate node ' +
-        object.metadata.name + ' taintkeeper.dev/paused=true" first, or "taintkeeper pause ' + variables.policies + ' --lift"'
+        ', and would put it back. Edit the policy, or first run "kubectl annotate node ' + object.metadata.name +
+        ' taintkeeper.dev/paused=true"' + (variables.start.matches('^(taint|twin) ') ?
+        ', or take its taints off everywhere with "taintkeeper pause ' + variables.policies + ' --lift"' : '')
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

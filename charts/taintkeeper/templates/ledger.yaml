@@ -3,6 +3,8 @@
 apiVersion: v1
 kind: ConfigMap
 {{ include "taintkeeper.metadata" (list . "taintkeeper-ledger" .Release.Namespace) }}
+  annotations:
+    taintkeeper.dev/rollouts-enabled: {{ quote .Values.rollouts.enabled }}
 {{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-ledger" "namespace" .Release.Namespace "rules" `
 - {apiGroups: [""], resources: [configmaps], resourceNames: [taintkeeper-ledger], verbs: [get, update]}
 `) }}

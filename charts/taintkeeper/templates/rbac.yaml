@@ -23,6 +23,7 @@ kind: ServiceAccount
 {{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-rollouts" "rules" `
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [apps], resources: [replicasets/scale, statefulsets/scale], verbs: [get]}
 `) }}
 {{- end }}
 {{- if (.Values.hold).whenBudgetBreaks }}

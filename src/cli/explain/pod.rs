@@ -11,13 +11,13 @@ use crate::{
     cli::{
         cluster::{self, Snapshot},
         keys,
-        output::{self, BOLD, Format, GREEN, Outcome, PLAIN, Page},
+        output::{self, BOLD, Format, GREEN, Outcome, PLAIN, Page, YELLOW},
     },
     k8s::{self, ApiClient},
     plan::{
         self, Entry, Kind, Name, Node, NodeTaint, Owner, Policies,
         fit::{self, Obstacle},
-        pods::Toleration,
+        pods::{NoExecuteTaint, Toleration},
     },
     policy::{Effect, grammar::is_system_taint},
     status,
@@ -60,7 +60,9 @@ pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -
         advice: Vec::new(),
         not_judged: NOT_JUDGED,
     };
-    if report.node.is_none() {
+    if let Some(node) = &report.node {
+        report.advice = evictions(api, &spec, node).await?;
+    } else {
         let (nodes, policies) = (
             cluster::nodes(api).await?,
             cluster::policies(api, &k8s::policies::list_if_installed(api).await?).await,
@@ -70,6 +72,31 @@ pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -
     }
     output::report(format, &report, page)?;
     Ok(Outcome::of(report.node.is_none()))
+}
+
+/// The taints on its node that will evict the pod. A pause does not stop those.
+async fn evictions(api: &ApiClient, spec: &PodSpec, node: &str) -> anyhow::Result<Vec<String>> {
+    let tolerations = spec.tolerations.iter().flatten().map(Into::into).collect();
+    let pod = plan::pods::Pod { tolerations, ..Default::default() };
+    // That the pod is placed is worth saying even to someone who may not read nodes.
+    let Some(k8s::objects::Node { node, .. }) = api.list_named(node).await.unwrap_or_default().pop() else {
+        return Ok(Vec::new());
+    };
+    let mut timed = Vec::new();
+    for taint in node.taints.iter().filter(|taint| *taint.effect == *Effect::NoExecute.as_str()) {
+        let no_execute = NoExecuteTaint { key: taint.key.to_string(), value: taint.value.to_string() };
+        timed.extend(pod.evicted_after(&no_execute).map(|seconds| (taint, seconds)));
+    }
+    if timed.is_empty() {
+        return Ok(Vec::new());
+    }
+    let stored = k8s::policies::list_if_installed(api).await?;
+    let snapshot = Snapshot::without_pods(cluster::policies(api, &stored).await);
+    let word = |(taint, seconds)| {
+        let (whose, _) = about(taint, &node, &snapshot);
+        format!("Kubernetes evicts it after {seconds}s with the node's taint {taint}{whose}.")
+    };
+    Ok(timed.into_iter().map(word).collect())
 }
 
 fn groups(pod: &PodSpec, nodes: &[Node], snapshot: &Snapshot) -> Vec<Group> {
@@ -173,6 +200,7 @@ fn page(Report { pod, node, scheduler, groups, advice, not_judged }: &Report) ->
             format!("Pod {pod} is placed on node {node}, so no taint or label keeps it waiting."),
         );
         page.line(PLAIN, "If it does not start, kubectl describe pod has the kubelet's reasons.");
+        advice.iter().for_each(|text| page.line(YELLOW, text));
         return page;
     }
     page.line(BOLD, format!("Pod {pod} is Pending."));

@@ -8,7 +8,7 @@ use super::Preview;
 use crate::{
     k8s::pods::Pod,
     plan::{Name, Node, Plan, fit, pods::NoExecuteTaint},
-    policy::{Rollout, Strategy},
+    policy::Rollout,
     rollout::drain_obstacle,
 };
 
@@ -39,10 +39,19 @@ pub fn drains(preview: &Preview) -> Vec<Drained> {
             other != policy
                 && preview.plans.iter().any(|it| it.selects(policy) && !taints_of(it, other).is_empty())
         };
+        let limit = |(name, rollout): (&Name, &Rollout)| rollout.limit(preview.selected(name).count());
+        // Where another policy has work on all of these nodes too, its limit holds as well.
+        let shares_nodes = |(other, _): &(&Name, &Rollout)| {
+            let mut due = preview.plans.iter().filter(|plan| !taints_of(plan, policy).is_empty());
+            due.all(|plan| plan.policies.get(*other).is_some_and(|it| it.selected && it.pending))
+        };
         Drained {
             policy: (*policy).clone(),
             nodes: work(policy),
-            max_unavailable: rollout.limit(preview.selected(policy).count()),
+            max_unavailable: rollouts(preview)
+                .filter(shares_nodes)
+                .map(limit)
+                .fold(limit((policy, rollout)), usize::min),
             shares_with: draining.iter().map(|(other, _)| *other).filter(overlaps).cloned().collect(),
         }
     };
@@ -54,14 +63,16 @@ pub fn forecast(preview: &Preview, pods: &[Pod], warnings: &mut Vec<String>) -> 
     let mut forecast = DrainForecast::default();
     let plans: BTreeMap<&Name, &Plan> = preview.each().map(|(node, plan)| (&node.name, plan)).collect();
     let mut final_nodes: Option<Vec<Node>> = None;
-    for (policy, rollout) in rollouts(preview) {
+    for (policy, _) in rollouts(preview) {
         let mut workloads = BTreeSet::new();
         for listed @ Pod { pod, .. } in pods {
-            let taints = plans.get(&pod.node).map(|plan| taints_of(plan, policy)).unwrap_or_default();
+            let Some(plan) = plans.get(&pod.node) else { continue };
+            let taints = taints_of(plan, policy);
+            let requests = || plan.requests.iter().filter(|request| request.policy == *policy);
             if !pod.is_drained_by(&taints) {
                 continue;
             }
-            if let Some(obstacle) = drain_obstacle(pod, &taints, rollout.protects_pods()) {
+            if let Some(obstacle) = drain_obstacle(pod, &taints, requests().any(|it| it.protects_pods)) {
                 if forecast.blocked.insert((policy.clone(), pod.node.clone())) {
                     warnings.push(format!("policy {policy} would not drain node {}: {obstacle}", pod.node));
                 }
@@ -80,10 +91,10 @@ pub fn forecast(preview: &Preview, pods: &[Pod], warnings: &mut Vec<String>) -> 
             let final_nodes = final_nodes
                 .get_or_insert_with(|| preview.each().map(|(node, plan)| node.after(plan)).collect());
             if !final_nodes.iter().any(fits) {
-                let then = if rollout.waits_for_replacements() {
-                    "would stop part way, and wait for such a node"
+                let then = if requests().any(|it| it.waits_for_replacements) {
+                    "would evict one all the same, and then wait if it has more to do"
                 } else {
-                    "would go on regardless"
+                    "would evict them all regardless"
                 };
                 warnings.push(format!(
                     "in the end no node's taints and labels would let in a replacement of pod {pod}; policy {policy} {then}"
@@ -95,8 +106,7 @@ pub fn forecast(preview: &Preview, pods: &[Pod], warnings: &mut Vec<String>) -> 
 }
 
 fn rollouts(preview: &Preview) -> impl Iterator<Item = (&Name, &Rollout)> {
-    let all = preview.after.policies.live.values().filter_map(|it| Some((&it.name, it.rollout.as_ref()?)));
-    all.filter(|(_, rollout)| rollout.strategy == Strategy::Drain)
+    preview.after.policies.live.values().filter_map(|policy| Some((&policy.name, policy.drain()?)))
 }
 
 /// The taints that the policy has yet to put on the node.

@@ -97,6 +97,8 @@ pub async fn forecast(
     let (mut hold, mut estimate) =
         HoldPreview::new(stored, preview.unchanged.clone(), &plans, (Instant::now(), Timestamp::now()));
 
+    estimate.set_nodes(preview.nodes.iter());
+
     let mut evicted = Vec::new();
     let keep = |pod: Pod| {
         let mut here = requests.get(&pod.pod.node).copied().unwrap_or_default().iter();

@@ -15,13 +15,15 @@ use tokio::time::Instant;
 use crate::{
     backoff,
     plan::{Name, PendingNoExecute, RolloutPhase, pods::NoExecuteTaint},
-    rollout::{DrainAttempt, DrainResult, EvictionEstimate, Scope, attempt::Unplaced, permits::Ruling},
+    rollout::{DrainAttempt, DrainResult, EvictionEstimate, Scope, permits::Ruling, replacements::Awaited},
 };
 
 /// How long a closed node keeps its place while every eviction is refused. A budget often reopens within seconds.
 const REFUSED_FOR_AT_MOST: Duration = Duration::from_secs(5);
 /// How long a workload gets to create a replacement, before the lack of an unplaced pod is taken as good news.
 const REPLACEMENT_GRACE: Duration = Duration::from_secs(1);
+/// After this long, status reports a replacement even if the scheduler has said nothing of it.
+const STUCK_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DrainStage {
@@ -49,7 +51,8 @@ pub struct Job {
     pub refusals: u32,
     pub needs_seal: bool,
     pub replaced_late: BTreeSet<String>,
-    pub unplaced: Option<Unplaced>,
+    pub awaited: Option<Awaited>,
+    pub awaited_since: Option<Instant>,
     pub leaving: Option<String>,
     pub obstacle: Option<String>,
 }
@@ -65,7 +68,8 @@ impl Job {
             refusals: 0,
             needs_seal: false,
             replaced_late: BTreeSet::new(),
-            unplaced: None,
+            awaited: None,
+            awaited_since: None,
             leaving: None,
             obstacle: None,
         }
@@ -78,6 +82,20 @@ impl Job {
     /// Whether the node's record shows it closed. This is all of a drain that must outlive the process.
     pub fn is_closed(&self) -> bool {
         self.requests.iter().any(|request| request.node_is_closed)
+    }
+
+    pub fn protects_pods(&self) -> bool {
+        self.requests.iter().any(|request| request.protects_pods)
+    }
+
+    pub fn waits_for_replacements(&self) -> bool {
+        self.requests.iter().any(|request| request.waits_for_replacements)
+    }
+
+    /// Whether what is known of the other job still holds for this one.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let settings = |job: &Self| [job.is_paused(), job.protects_pods(), job.waits_for_replacements()];
+        self.taints() == other.taints() && settings(self) == settings(other)
     }
 
     pub fn lacks_twin(&self) -> bool {
@@ -141,24 +159,28 @@ impl Job {
     pub fn on_unfinished_attempt(&mut self, attempt: &DrainAttempt, result: DrainResult, now: Instant) {
         let is_for_real = !attempt.dry_run;
         match self.stage {
-            // The dry run found that a pod may go, or that one is going already.
-            DrainStage::Waiting if result.evicted || result.obstacle.is_none() => {
+            // The dry run found that every pod may go, or is going already.
+            DrainStage::Waiting if result.obstacle.is_none() => {
                 self.stage = DrainStage::Draining { last_progress: now };
             }
+            // There is progress.
             DrainStage::Draining { .. } if is_for_real && result.evicted => {
                 self.stage = DrainStage::Draining { last_progress: now };
                 self.refusals = 0;
                 self.look_again_soon(now, now);
             }
+            // A pod that is stopping may take as long as it needs.
             DrainStage::Draining { last_progress } if result.leaving.is_some() => {
                 self.look_again_soon(last_progress, now);
             }
-            // Opening the node would let an unplaced replacement back on, only to be evicted again.
+            // It waits for the seal, for status or for a replacement. Opening the node would let a replacement back on,
+            // only to be evicted again.
             DrainStage::Draining { last_progress }
-                if is_for_real && (result.unplaced.is_some() || result.obstacle.is_none()) =>
+                if is_for_real && (result.awaited.is_some() || result.obstacle.is_none()) =>
             {
                 self.look_again_soon(last_progress, now);
             }
+            // Every eviction was refused, but not for long yet.
             DrainStage::Draining { last_progress }
                 if is_for_real && now < last_progress + REFUSED_FOR_AT_MOST =>
             {
@@ -172,17 +194,25 @@ impl Job {
         }
         self.needs_seal = self.is_draining() && (self.needs_seal || result.needs_seal);
         self.replaced_late = result.replaced_late;
-        self.unplaced = result.unplaced;
+        self.set_awaited(result.awaited, now);
         self.leaving = result.leaving;
         self.obstacle = result.obstacle;
     }
 
     pub fn clear(&mut self, node: &Name, as_of: Instant) -> Vec<Ruling> {
         self.stage = DrainStage::Clear;
-        self.unplaced = None;
+        self.set_awaited(None, as_of);
         self.leaving = None;
         self.obstacle = None;
         self.requests.iter().map(|request| Ruling::permit(node, request, as_of)).collect()
+    }
+
+    pub fn set_awaited(&mut self, mut awaited: Option<Awaited>, now: Instant) {
+        self.awaited_since = awaited.as_ref().map(|_| self.awaited_since.unwrap_or(now));
+        if let (Some(awaited), Some(since)) = (&mut awaited, self.awaited_since) {
+            awaited.is_stuck |= now >= since + STUCK_AFTER;
+        }
+        self.awaited = awaited;
     }
 
     pub fn give_up_place(&mut self, now: Instant) {
@@ -193,7 +223,7 @@ impl Job {
     }
 
     /// The longer nothing has happened, the less often the node is looked at.
-    fn look_again_soon(&mut self, last_progress: Instant, now: Instant) {
+    pub fn look_again_soon(&mut self, last_progress: Instant, now: Instant) {
         let wait = now.saturating_duration_since(last_progress) / 5;
         self.next_attempt = now + wait.clamp(Duration::from_millis(200), Duration::from_secs(3));
     }

@@ -12,9 +12,7 @@ use notes::Notes;
 pub use places::DrainGroup;
 use tokio::time::Instant;
 
-use super::{
-    Command, EvictionEstimate, PolicyState, Scope, attempt::Unplaced, permits::Ruling, recount_after,
-};
+use super::{Command, EvictionEstimate, PolicyState, Scope, permits::Ruling, recount_after};
 use crate::{
     plan::{Name, PendingNoExecute, RolloutPhase},
     policy::{Progress, Reason, Strategy},
@@ -79,8 +77,7 @@ impl Drain {
         let mut own_pods = EvictionEstimate::new(Scope::NewNode, now);
         for (policy, requests) in by_policy {
             let mut job = Job::new(requests, now);
-            let is_same = |old: &Job| old.taints() == job.taints() && old.is_paused() == job.is_paused();
-            if old_jobs.get(&policy).is_some_and(is_same)
+            if old_jobs.get(&policy).is_some_and(|old| job.is_same_as(old))
                 && let Some(old) = old_jobs.remove(&policy)
             {
                 job = Job { requests: job.requests, ..old };
@@ -214,12 +211,8 @@ impl Drain {
     /// What keeps a node from its turn, or from being finished.
     pub fn obstacle(&self, policy: &str, node: &str) -> Option<(Reason, String)> {
         let job = self.job(policy, node)?;
-        if let Some(Unplaced { pod, verdict: Some(verdict) }) = &job.unplaced {
-            let message = format!(
-                "the drain waits for pod {pod}, which replaces an evicted one and cannot be placed. Add a node for it, \
-                 or set waitForReplacements: false. The scheduler says: {verdict}"
-            );
-            return Some((Reason::ReplacementPending, message));
+        if let Some(awaited) = job.awaited.as_ref().filter(|awaited| awaited.is_stuck) {
+            return Some((Reason::ReplacementPending, awaited.message.clone()));
         }
         let obstacle = job.obstacle.clone().filter(|_| job.stage == DrainStage::Waiting)?;
         Some((Reason::EvictionRefused, obstacle))

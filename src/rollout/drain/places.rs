@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::plan::Name;
 
-/// What a tick is told of a policy that has nodes to drain.
+/// What a tick is told of a policy that has nodes to drain, or shares a taint that another is draining for.
 #[derive(Clone, Debug, Default)]
 pub struct DrainGroup {
     /// Its `maxUnavailable`, in nodes.
@@ -12,8 +12,6 @@ pub struct DrainGroup {
     pub selected: BTreeSet<Name>,
     /// The selected nodes that their records show closed, each with the policy that closed it. That may be a paused one.
     pub closed: BTreeMap<Name, Name>,
-    pub protects_pods: bool,
-    pub waits_for_replacements: bool,
 }
 
 /// The nodes that are closed or about to be, each with a policy that it is for.

@@ -8,14 +8,14 @@ use super::{AttemptOutcome, Drain, DrainGroup, DrainStage, Job, places::Places};
 use crate::{
     plan::Name,
     policy::DrainedWorkload,
-    rollout::{DrainAttempt, DrainResult, attempt::Replacements},
+    rollout::{DrainAttempt, DrainResult, replacements::Replacements},
 };
 
 /// Blocked nodes are tried no more often than this in all, however many there are.
 const RETRY_PACE: Duration = Duration::from_millis(200);
 const ATTEMPTS_AT_ONCE: usize = 8;
-/// How often a replacement that the scheduler has turned down is looked at again.
-const UNPLACED_PACE: Duration = Duration::from_secs(1);
+/// How often a node looks again whether there is room to note its workloads.
+const ROOM_PACE: Duration = Duration::from_secs(1);
 
 impl Drain {
     /// The attempts to begin now: evictions on closed nodes, and a dry run for each place that is free.
@@ -34,7 +34,7 @@ impl Drain {
         for (policy, group) in groups {
             let room = ATTEMPTS_AT_ONCE.saturating_sub(under_way + attempts.len());
             for (node, dry_run) in self.pick_nodes(policy, group.limit, room, &mut places, now) {
-                attempts.extend(self.begin_attempt(policy, node, group, dry_run, now));
+                attempts.extend(self.begin_attempt(policy, node, dry_run, now));
             }
         }
         attempts
@@ -52,7 +52,7 @@ impl Drain {
         let Some(jobs) = self.jobs.get(policy) else { return Vec::new() };
         let mut own_places = jobs.values().filter(|job| job.has_place()).count();
         // While a replacement has no node, only the node that found that out is tried again.
-        let probe = jobs.iter().find(|(_, job)| job.stage == DrainStage::Waiting && job.unplaced.is_some());
+        let probe = jobs.iter().find(|(_, job)| job.stage == DrainStage::Waiting && job.awaited.is_some());
         let mut picked = Vec::new();
         for (position, (node, job)) in in_turn_order(jobs).into_iter().enumerate() {
             if picked.len() >= room || job.is_paused() || job.attempt.is_some() || now < job.next_attempt {
@@ -89,7 +89,6 @@ impl Drain {
         &mut self,
         policy: &Name,
         node: Name,
-        group: &DrainGroup,
         dry_run: bool,
         now: Instant,
     ) -> Option<DrainAttempt> {
@@ -110,8 +109,8 @@ impl Drain {
             taints: job.taints().into_iter().cloned().collect(),
             dry_run,
             is_sealed: job.is_sealed(),
-            protects_pods: group.protects_pods,
-            replacements: group.waits_for_replacements.then_some(Replacements {
+            protects_pods: job.protects_pods(),
+            replacements: job.waits_for_replacements().then_some(Replacements {
                 noted,
                 noted_elsewhere,
                 just_leaving,
@@ -138,15 +137,18 @@ impl Drain {
 
         let is_open = job.stage == DrainStage::Waiting;
         let mut notes = self.notes.get_mut(&attempt.policy);
-        if is_open && result.unplaced.is_none() && is_alone {
+        if is_open && result.awaited.is_none() && is_alone {
             notes.iter_mut().for_each(|notes| notes.make_room_for(&result.to_note));
         }
         let lacks_room =
             !is_alone && notes.as_ref().is_some_and(|notes| !notes.has_room_for(&result.to_note));
-        if is_open && (result.unplaced.is_some() || lacks_room) {
-            let is_being_scheduled = result.unplaced.as_ref().is_some_and(|it| it.verdict.is_none());
-            job.next_attempt = now + if is_being_scheduled { RETRY_PACE } else { UNPLACED_PACE };
-            (job.unplaced, job.obstacle) = (result.unplaced, None);
+        if is_open && (result.awaited.is_some() || lacks_room) {
+            job.obstacle = None;
+            job.set_awaited(result.awaited, now);
+            match job.awaited_since {
+                Some(since) => job.look_again_soon(since, now),
+                None => job.next_attempt = now + ROOM_PACE,
+            }
             return AttemptOutcome::default();
         }
 

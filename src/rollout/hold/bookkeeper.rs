@@ -21,7 +21,6 @@ pub struct Bookkeeper {
     /// Why the last load or write failed.
     pub fault: Option<String>,
     limits: HoldLimits,
-    pods_forbidden: bool,
     /// One moment by both clocks. From there, time passes by the monotonic one.
     began: (Instant, Timestamp),
     /// Counts the changes to what should be stored.
@@ -40,7 +39,6 @@ impl Bookkeeper {
             is_loaded: false,
             fault: None,
             limits,
-            pods_forbidden: false,
             began,
             revision: 0,
             stored_revision: 0,
@@ -73,11 +71,6 @@ impl Bookkeeper {
         revision <= self.stored_revision
     }
 
-    pub fn set_pods_forbidden(&mut self, pods_forbidden: bool) {
-        self.revision += u64::from(self.pods_forbidden != pods_forbidden);
-        self.pods_forbidden = pods_forbidden;
-    }
-
     pub fn expire(&mut self, now: Instant) {
         self.ledger.expire(self.limits.window, self.wall_clock(now));
     }
@@ -92,8 +85,8 @@ impl Bookkeeper {
         if !self.is_loaded {
             return Some(Command::LoadLedger);
         }
-        let (limits, pods_forbidden) = (Some(self.limits), self.pods_forbidden);
-        Some(Command::SaveLedger(StoredLedger { limits, pods_forbidden, evicted: self.ledger.bounded() }))
+        let (limits, evicted) = (Some(self.limits), self.ledger.bounded());
+        Some(Command::SaveLedger(StoredLedger { limits, evicted, ..StoredLedger::default() }))
     }
 
     pub fn on_loaded(&mut self, result: Result<StoredLedger, String>, now: Instant) {
@@ -101,10 +94,6 @@ impl Bookkeeper {
         let Some(stored) = self.note_outcome(result, now) else { return };
         self.is_loaded = true;
         self.ledger = stored.evicted;
-        // Unless this term has tried to list pods already, the last one's finding stands.
-        if self.revision == 0 {
-            self.pods_forbidden = stored.pods_forbidden;
-        }
         self.revision += u64::from(stored.limits != Some(self.limits));
         self.expire(now);
     }

@@ -10,12 +10,16 @@ mod report;
 mod ruling;
 mod ticket;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bookkeeper::Bookkeeper;
 use jiff::Timestamp;
 use lasting::LastingHolds;
 use reading::ClusterCount;
+pub use reading::FEW_NODES;
 pub use report::{HoldCause, HoldReport};
 use ticket::{Denial, Route, Ticket, TicketStage, WaitingNode};
 use tokio::time::Instant;
@@ -35,6 +39,11 @@ pub struct Hold {
     /// By node.
     sidelined: BTreeMap<Name, Vec<SidelinedTaint>>,
     lasting: LastingHolds,
+    /// The policies whose change was sweeping by nodes alone. It stays held until pods can be listed, since it would
+    /// otherwise go ahead, half by half, as the window passes.
+    held_unseen: BTreeSet<Name>,
+    /// When each policy was last resumed.
+    resumed_at: BTreeMap<Name, Instant>,
     books: Bookkeeper,
     cluster_nodes: usize,
     last_count: Option<ClusterCount>,
@@ -58,6 +67,8 @@ impl Hold {
             nodes: BTreeMap::new(),
             sidelined: BTreeMap::new(),
             lasting: LastingHolds::default(),
+            held_unseen: BTreeSet::new(),
+            resumed_at: BTreeMap::new(),
             books: Bookkeeper::new(limits, began),
             cluster_nodes: 0,
             last_count: None,
@@ -77,11 +88,18 @@ impl Hold {
         if is_edited {
             self.lasting.end(name);
             self.broken_budgets.remove(name);
+            self.held_unseen.remove(name);
             self.reopen_policy(name, now);
         }
         if let Some(state) = state {
             if let Some(stored) = state.stored_hold.as_ref().filter(|stored| !stored.temporary) {
                 self.lasting.take_over(name, stored);
+            }
+            if old.is_none() && state.stored_hold.as_ref().is_some_and(|stored| stored.temporary) {
+                self.held_unseen.insert(name.clone());
+            }
+            if old.is_some_and(|old| !old.is_enforcing) && state.is_enforcing {
+                self.resumed_at.insert(name.clone(), now);
             }
             self.policies.insert(name.clone(), state);
         }
@@ -104,10 +122,12 @@ impl Hold {
                 node.tickets.push(old_tickets.swap_remove(index));
                 continue;
             }
+            let is_just_resumed =
+                self.resumed_at.get(&request.policy).is_some_and(|at| now < *at + GATHER_QUIET);
             let route = match joining_age {
                 _ if node.was_paused => Route::Change,
                 Some(age) if age < NEW_NODE => Route::Join(now + (NEW_NODE - age)),
-                _ if request.is_repair => Route::PromptRepair,
+                _ if request.is_repair && !is_just_resumed => Route::PromptRepair,
                 _ => Route::Change,
             };
             if route == Route::Change && !request.node_is_paused {
@@ -164,6 +184,11 @@ impl Hold {
     pub fn decide(&mut self, cluster_nodes: usize, now: Instant) -> Vec<Ruling> {
         self.cluster_nodes = cluster_nodes;
         self.books.expire(now);
+        self.resumed_at.retain(|_, at| now < *at + GATHER_QUIET);
+        self.held_unseen.retain(|name| {
+            let has_ticket = |node: &WaitingNode| node.tickets.iter().any(|it| it.request.policy == *name);
+            self.policies.get(name).is_some_and(|it| !it.is_enforcing) || self.nodes.values().any(has_ticket)
+        });
         self.lasting.end_those_that_no_node_waits_for(
             self.nodes.values().flat_map(|node| &node.tickets),
             self.sidelined.values().flatten(),

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A change of up to this many nodes has their pods read node by node.
-const FEW_NODES: usize = 5;
+pub const FEW_NODES: usize = 5;
 /// So do this many repairs that come at one time. They are more urgent, and seldom evict anything.
 const FEW_REPAIRS: usize = 50;
 
@@ -39,7 +39,11 @@ impl Hold {
     /// together.
     pub fn ask_for_own_counts(&mut self, now: Instant) -> Vec<EvictionEstimate> {
         let is_open = |ticket: &Ticket| ticket.stage == TicketStage::Open && ticket.is_pending();
-        let is_open_repair = |it: &Ticket| is_open(it) && it.route == Route::PromptRepair && !it.is_renewal;
+        let is_new =
+            |it: &Ticket| matches!(it.route, Route::Join(_)) && !it.is_renewal && it.denial.is_none();
+        // A Node that was recreated under its pods, and held, is decided again like a repair.
+        let is_open_repair =
+            |it: &Ticket| is_open(it) && it.route != Route::Change && !it.is_renewal && !is_new(it);
         let is_open_change = |ticket: &Ticket| is_open(ticket) && !ticket.goes_alone();
         let has_few_repairs = self.count_nodes_with(is_open_repair) <= FEW_REPAIRS;
         // The figures of a lasting hold need the cluster's.
@@ -58,8 +62,6 @@ impl Hold {
             let goes_alone =
                 |it: &Ticket| is_open(it) && it.goes_alone() && (has_few_repairs || !is_open_repair(it));
             if node.tickets.iter().any(goes_alone) {
-                let is_new =
-                    |it: &Ticket| matches!(it.route, Route::Join(_)) && !it.is_renewal && it.denial.is_none();
                 let mut estimate =
                     new_estimate(if node.tickets.iter().all(is_new) { Scope::NewNode } else { Scope::Nodes });
                 begin_reading(name, node, goes_alone, &mut estimate);
@@ -97,8 +99,8 @@ impl Hold {
 
     /// Takes a reading. Returns the permits that it shows to be wrong.
     pub fn on_count(&mut self, estimate: &EvictionEstimate, now: Instant) -> Vec<Ruling> {
-        if estimate.pods_unknown.is_none() || estimate.is_forbidden() {
-            self.books.set_pods_forbidden(estimate.is_forbidden());
+        if estimate.pods_unknown.is_none() {
+            self.held_unseen.clear();
         }
         let has_failed = estimate.pods_unknown.is_some() || estimate.budgets_unknown.is_some();
         if estimate.is_of_cluster() {

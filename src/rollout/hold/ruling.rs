@@ -93,6 +93,12 @@ impl Hold {
             Verdict::Sweeping if self.last_count.as_ref().is_some_and(|it| it.pods_unknown.is_none()) => {
                 self.add_lasting_holds(batch, |_, _| true);
             }
+            Verdict::Sweeping => {
+                let changes =
+                    self.tickets().filter(|(.., ticket)| is_due(ticket, batch) && ticket.is_change());
+                let policies: Vec<Name> = changes.map(|(.., ticket)| ticket.request.policy.clone()).collect();
+                self.held_unseen.extend(policies);
+            }
             Verdict::BreaksBudgets(broken) => self.broken_budgets.extend(broken.clone()),
             Verdict::AwaitCount => self.needs_count = true,
             _ => {}
@@ -135,18 +141,29 @@ impl Hold {
         is_costly: bool,
         verdict: &Verdict,
     ) -> Option<Result<(), Denial>> {
+        if !is_costly && ticket.goes_alone() {
+            // An empty node that joins gets even a held taint.
+            return Some(Ok(()));
+        }
         let is_unlisted = node.unlisted.is_some();
+        if is_unlisted && (ticket.request.must_not_evict || self.is_of_held_policy(ticket)) {
+            // Only a reading could show that this one is harmless.
+            return Some(Err(Denial::Unlisted));
+        }
+        if ticket.request.must_not_evict {
+            return Some(Err(Denial::Paused));
+        }
+        if self.lasting.keeps_off(ticket) {
+            return Some(Err(Denial::LastingHold));
+        }
+        if !is_costly {
+            return Some(Ok(()));
+        }
         let denial = match verdict {
-            _ if !is_costly && ticket.goes_alone() => return Some(Ok(())),
-            _ if ticket.request.must_not_evict && !is_unlisted => Denial::Paused,
-            _ if is_unlisted && (ticket.request.must_not_evict || self.is_of_held_policy(ticket)) => {
-                Denial::Unlisted
-            }
-            _ if self.lasting.keeps_off(ticket) => Denial::LastingHold,
-            _ if !is_costly => return Some(Ok(())),
             Verdict::Go => return Some(Ok(())),
             Verdict::AwaitLedger | Verdict::AwaitCount => return None,
             Verdict::Sweeping if is_unlisted => Denial::Unlisted,
+            // A change has got a lasting hold by now, so this is no part of one.
             Verdict::Sweeping => Denial::SweepingRepair,
             Verdict::BreaksBudgets(broken) if broken.contains_key(&ticket.request.policy) => {
                 Denial::BreaksBudget
@@ -183,10 +200,10 @@ impl Hold {
         let Some(count) = &self.last_count else { return Verdict::AwaitCount };
         // More of the same change may have come during a slow count. One further count takes that in, and no more are
         // waited for, or a steady trickle would never be ruled on.
-        let has_grown = self.tickets().any(|(.., ticket)| is_unread(ticket));
+        let counts_needed = if self.tickets().any(|(.., ticket)| is_unread(ticket)) { 2 } else { 1 };
         let is_counted = |ticket: &&Ticket| {
             let is_vouched_for = ticket.is_renewal && !ticket.distrusts_census && count.is_recent(now);
-            is_vouched_for || ticket.counts > u32::from(has_grown)
+            is_vouched_for || ticket.counts >= counts_needed
         };
         if !costly.iter().all(is_counted) {
             return Verdict::AwaitCount;
@@ -231,7 +248,8 @@ impl Hold {
     }
 
     fn is_of_held_policy(&self, ticket: &Ticket) -> bool {
-        ticket.route != Route::PromptRepair && self.lasting.has_policy(ticket)
+        let is_held = self.lasting.has_policy(ticket) || self.held_unseen.contains(&ticket.request.policy);
+        is_held && ticket.route != Route::PromptRepair
     }
 
     fn add_lasting_holds(&mut self, batch: Batch, is_meant: impl Fn(&Self, &Ticket) -> bool) {

@@ -39,7 +39,7 @@ pub enum TicketStage {
 pub enum Route {
     /// An edit, a relabel or a resume. It waits for the rest of the same change.
     Change,
-    /// A repair on a node that was never paused meanwhile. It waits for nothing else, since pods could land.
+    /// A repair, where neither the node nor the policy was paused meanwhile. It waits for nothing else, since pods could land.
     PromptRepair,
     /// Nor does a node that has just registered. It counts as new until this time.
     Join(Instant),

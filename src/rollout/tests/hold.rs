@@ -273,7 +273,11 @@ fn without_the_right_to_list_pods_nodes_alone_count_and_new_ones_do_not() {
     world.declare("p", 0..0, None);
     relabel_one_by_one(&mut world, 0..22);
     assert_eq!(world.tainted("p").len(), 20);
-    assert!(world.rollouts.holds()["p"].stored.temporary && world.ledger.pods_forbidden);
+    assert!(world.rollouts.holds()["p"].stored.temporary);
+    world.run_for(700_000);
+    world.change_leader();
+    world.run_for(2000);
+    assert_eq!(world.tainted("p").len(), 20, "the rest must not follow once the window has passed");
     world.policies.get_mut("p").unwrap().nodes = 0..40;
     (22..40).for_each(|node| world.replan(node, Some(Duration::ZERO)));
     world.run_for(0);
@@ -291,4 +295,31 @@ fn a_small_change_reads_only_its_own_nodes_pods_and_a_repair_waits_for_no_other(
     world.replan(0, None);
     world.run_for(0);
     assert_eq!((world.tainted("p").len(), world.whole_counts), (3, 0));
+}
+
+#[test]
+fn many_recreated_nodes_that_are_held_cost_one_list_each_time_that_they_are_decided_again() {
+    let mut world = World::new(100, 100);
+    world.declare("p", 0..0, None);
+    world.policies.get_mut("p").unwrap().nodes = 0..100;
+    (0..100).for_each(|node| world.replan(node, Some(Duration::ZERO)));
+    world.run_for(1000);
+    let before = (world.whole_counts, world.own_counts);
+    world.run_for(60_000);
+    assert_eq!((world.whole_counts, world.own_counts), (before.0 + 2, before.1));
+    assert_eq!(world.tainted("p"), [0; 0]);
+}
+
+#[test]
+fn a_repair_that_waited_for_its_policy_to_be_resumed_does_not_pass_that_policys_hold() {
+    let mut world = World::new(10, 10);
+    world.nodes[0].taints.insert("p".into());
+    world.nodes[0].claimed.insert("p".into());
+    world.declare("p", 0..10, None);
+    world.run_for(1000);
+    world.pause("p", true);
+    world.nodes[0].taints.clear();
+    world.pause("p", false);
+    world.run_for(1000);
+    assert_eq!(world.tainted("p"), [0; 0]);
 }

@@ -161,6 +161,8 @@ impl World {
             policy: name.clone(),
             strategy: policy.strategy,
             taint: NoExecuteTaint { key: name.to_string(), value: String::new() },
+            protects_pods: false,
+            waits_for_replacements: false,
             is_repair: node.claimed.contains(name),
             node_is_closed: node.closed_for.contains(name),
             node_lacks_twin: node.lacks_twin,
@@ -233,7 +235,7 @@ impl World {
         let nodes = self.policies[policy].nodes.clone();
         let closer = |node| Some((name(node), self.nodes[node].closed_for.first()?.clone()));
         let (selected, closed) = (nodes.clone().map(name).collect(), nodes.filter_map(closer).collect());
-        DrainGroup { limit: DRAIN_LIMIT, selected, closed, ..DrainGroup::default() }
+        DrainGroup { limit: DRAIN_LIMIT, selected, closed }
     }
 
     /// Runs for this long with a quick API server. A node that refuses writes is tried again every second.
