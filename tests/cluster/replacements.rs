@@ -252,6 +252,7 @@ async fn a_drain_neither_chases_pods_between_blocked_nodes_nor_goes_on_without_r
         cluster.kubectl(&["delete", "deployments", "old-0", "old-1"]);
         let policy = cluster.await_reason("p", "ReplacementPending").await;
         assert_contains(policy.ready("message"), "waits for default/ReplicaSet/web-");
+        eventually("no stale problem", problems, |text| text.lines().count() == 1).await;
         assert_eq!(ready_pods(&cluster).await, 3);
     };
     cluster.with_kubelets(POD_DELAY, story).await;

@@ -207,6 +207,11 @@ impl Job {
         self.requests.iter().map(|request| Ruling::permit(node, request, as_of)).collect()
     }
 
+    /// Whether it has waited for a replacement for more than a moment.
+    pub fn is_stuck(&self) -> bool {
+        self.awaited.as_ref().is_some_and(|awaited| awaited.is_stuck)
+    }
+
     pub fn set_awaited(&mut self, mut awaited: Option<Awaited>, now: Instant) {
         self.awaited_since = awaited.as_ref().map(|_| self.awaited_since.unwrap_or(now));
         if let (Some(awaited), Some(since)) = (&mut awaited, self.awaited_since) {

@@ -126,6 +126,12 @@ impl Drain {
     ) -> AttemptOutcome {
         let Some(jobs) = self.jobs.get_mut(&attempt.policy) else { return AttemptOutcome::default() };
         let is_alone = jobs.iter().all(|(node, job)| *node == attempt.node || !job.is_draining());
+        if result.awaited.is_some() && jobs.get(&attempt.node).is_some_and(Job::is_stuck) {
+            // The waiting nodes are not tried meanwhile, so what last blocked them may be long gone.
+            jobs.values_mut()
+                .filter(|job| job.stage == DrainStage::Waiting)
+                .for_each(|job| job.obstacle = None);
+        }
         let Some(job) = jobs.get_mut(&attempt.node) else { return AttemptOutcome::default() };
         let Some((_, began)) = job.attempt.take_if(|(id, _)| *id == attempt.id) else {
             return AttemptOutcome::default();
