@@ -39,7 +39,8 @@ pub fn describe_hold(hold: &HoldReport) -> String {
 fn cost(hold: &HoldReport) -> String {
     let (pods, nodes) = (count(hold.pods, "pod"), count(hold.nodes, "node"));
     let all_waiting = hold.tally.nodes - hold.tally.earlier_nodes;
-    if matches!(hold.cause, HoldCause::PodsUnknown(_)) {
+    let is_uncounted = hold.pods == 0 && hold.cause != HoldCause::Sweeping;
+    if is_uncounted || matches!(hold.cause, HoldCause::PodsUnknown(_)) {
         // `Status::hold_at` looks for these words where an older CRD has pruned `hold`.
         format!("may evict pods on {}", count(hold.waiting_nodes, "node"))
     } else if hold.pods == 0 {

@@ -124,9 +124,9 @@ impl Era {
         let all = |spec: &Value| {
             let mut all = entries(&spec["labels"], &spec["taints"]);
             all.extend(entries(&Value::Null, &spec["startupTaints"]));
-            // A frozen policy keeps only what it holds, which is sure only of an entry that no other policy has.
+            // A frozen policy keeps only what it holds. That is sure only of a taint that no other policy ever had.
             if spec["mode"] == "Audit" || spec["mode"] == "Paused" {
-                all.retain(|entry, _| entry != "tier" && !entry.starts_with("ours/shared"));
+                all.retain(|entry, _| entry.starts_with("ours/0:"));
             }
             all
         };

@@ -53,7 +53,8 @@ impl<'a> World<'a> {
         };
         match dice {
             0..5 => self.edit_policy(slot).await,
-            5..7 => self.rename_or_delete_policy(slot).await,
+            // The first slot keeps its name, so that the checker knows who holds its taint.
+            5..7 => self.rename_or_delete_policy(slot.max(1)).await,
             7..9 => self.freeze_or_thaw_policy(slot).await,
             9..15 => {
                 self.cluster.delete(&format!("/api/v1/nodes/{name}")).await;
