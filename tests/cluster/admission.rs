@@ -200,6 +200,10 @@ fn any_policy() -> impl Strategy<Value = Value> {
             } else if names.is_empty() {
                 spec["nodeNames"] = json!(["*"]);
             }
+            if mode == "paused" {
+                // One that outranks a NoExecute keeps it off the running twin, but rightly not off a joining node.
+                spec["priority"] = json!(-1);
+            }
             spec["mode"] = json!(mode.replace("paused", "Enforce"));
             json!({"metadata": {"annotations": {PAUSED: (mode == "paused").to_string()}}, "spec": spec})
         },
