@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Entry, Kind, Pairs, Plan};
+use super::{Change, Entry, Kind, Pairs, Plan, pods::NoExecuteTaint};
 use crate::policy::{Effect, PAUSED, RECORD, means_paused};
 
 /// Two equal values get the same plan, so nothing that a heartbeat changes belongs here.
@@ -49,6 +49,12 @@ impl NodeTaint {
     /// Whether it keeps off every new pod that does not tolerate it.
     pub fn repels(&self) -> bool {
         *self.effect != *Effect::PreferNoSchedule.as_str()
+    }
+
+    /// The taint as pods are tested against it, if it can evict any.
+    pub fn as_no_execute(&self) -> Option<NoExecuteTaint> {
+        let is_no_execute = *self.effect == *Effect::NoExecute.as_str();
+        is_no_execute.then(|| NoExecuteTaint { key: self.key.to_string(), value: self.value.to_string() })
     }
 
     fn is(&self, key: &str, effect: Effect) -> bool {

@@ -13,12 +13,9 @@ use kube::{
 };
 
 use super::ledger::{Ledger, PodId};
-use crate::{
-    plan::{
-        Name, Node,
-        pods::{NoExecuteTaint, Pod},
-    },
-    policy::Effect,
+use crate::plan::{
+    Name, Node, NodeTaint,
+    pods::{NoExecuteTaint, Pod},
 };
 
 /// A PodDisruptionBudget.
@@ -116,8 +113,7 @@ impl Census {
     }
 
     pub(super) fn add_taints_of(&mut self, node: &Node) {
-        for taint in node.taints.iter().filter(|taint| *taint.effect == *Effect::NoExecute.as_str()) {
-            let taint = NoExecuteTaint { key: taint.key.to_string(), value: taint.value.to_string() };
+        for taint in node.taints.iter().filter_map(NodeTaint::as_no_execute) {
             self.taints.entry(node.name.clone()).or_default().push(taint);
         }
     }

@@ -1,5 +1,6 @@
 //! The words for a hold: what it would evict, which limit that passes and by how much, and what lets it proceed.
 
+use super::count;
 use crate::rollout::{BrokenBudget, HoldCause, HoldLimits, HoldReport, Tally};
 
 const ADD_A_ROLLOUT: &str = "add to the spec \"rollout: {strategy: Drain}\", which respects disruption budgets, or \
@@ -88,8 +89,4 @@ fn broken(budgets: &[BrokenBudget]) -> String {
         sentences.push(format!("{} would break too", count(budgets.len() - SHOWN, "more budget")));
     }
     sentences.join(". ")
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -77,3 +77,12 @@ pub fn describe_pause_of_all(reason: &str) -> String {
 pub(super) fn with_reason(text: &str, reason: &str) -> String {
     if reason.is_empty() { text.into() } else { format!("{text}: {reason}") }
 }
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    match (number, noun) {
+        (1, _) => format!("1 {noun}"),
+        (_, "policy") => format!("{number} policies"),
+        _ => format!("{number} {noun}s"),
+    }
+}

@@ -23,6 +23,18 @@ pub fn plan_of(cluster: &Cluster, name: &str, spec: &str) -> Value {
     feed(cluster, "plan -f - -o json", &file(&[(name, spec)])).json()
 }
 
+/// Lets the user `nobody` list nodes and policies, and nothing else.
+pub fn grant_least_rights(cluster: &Cluster) {
+    cluster.kubectl(&[
+        "create",
+        "clusterrole",
+        "reader",
+        "--verb=list",
+        "--resource=nodes,nodetaintpolicies",
+    ]);
+    cluster.kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=nobody"]);
+}
+
 fn transcript(cluster: &Cluster, lines: &[&str]) -> String {
     lines.iter().map(|line| format!("$ taintkeeper {line}\n{}\n", run(cluster, line))).collect()
 }
@@ -146,14 +158,7 @@ async fn plan_foresees_a_hold_and_a_drain_and_needs_only_read_rights() {
     cluster.install_crd().await;
     let as_nobody = format!("plan -f - --kubeconfig {}", cluster.kubeconfig_of("nobody").display());
     assert_contains(&feed(&cluster, &as_nobody, &file(&[("all", spec)])).err, "not allowed to list nodes");
-    cluster.kubectl(&[
-        "create",
-        "clusterrole",
-        "reader",
-        "--verb=list",
-        "--resource=nodes,nodetaintpolicies",
-    ]);
-    cluster.kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=nobody"]);
+    grant_least_rights(&cluster);
     let limited = async || feed(&cluster, &as_nobody, &file(&[("all", spec)]));
     texts += &format!("\n{}", eventually("the rights", limited, |plan| plan.code == 1).await);
     assert_snapshot!(texts);

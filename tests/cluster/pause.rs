@@ -116,14 +116,7 @@ async fn without_admission_a_node_that_joins_during_the_pause_gets_the_taints_th
     unwritten_for(2, &cluster).await;
 
     // Whoever may not read the CRD learns of the pause from status.
-    cluster.kubectl(&[
-        "create",
-        "clusterrole",
-        "reader",
-        "--verb=list",
-        "--resource=nodes,nodetaintpolicies",
-    ]);
-    cluster.kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=nobody"]);
+    commands::grant_least_rights(&cluster);
     let status = format!("status -o json --kubeconfig={}", cluster.kubeconfig_of("nobody").display());
     let report = eventually("the right", async || run(&cluster, &status), |it| it.code != 2).await.json();
     assert_eq!((&report["policies"][0]["paused"], &report["drift"]), (&json!(true), &json!([])));

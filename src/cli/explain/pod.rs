@@ -17,7 +17,7 @@ use crate::{
     plan::{
         self, Entry, Kind, Name, Node, NodeTaint, Owner, Policies,
         fit::{self, Obstacle},
-        pods::{NoExecuteTaint, Toleration},
+        pods::Toleration,
     },
     policy::{Effect, grammar::is_system_taint},
     status,
@@ -82,11 +82,8 @@ async fn evictions(api: &ApiClient, spec: &PodSpec, node: &str) -> anyhow::Resul
     let Some(k8s::objects::Node { node, .. }) = api.list_named(node).await.unwrap_or_default().pop() else {
         return Ok(Vec::new());
     };
-    let mut timed = Vec::new();
-    for taint in node.taints.iter().filter(|taint| *taint.effect == *Effect::NoExecute.as_str()) {
-        let no_execute = NoExecuteTaint { key: taint.key.to_string(), value: taint.value.to_string() };
-        timed.extend(pod.evicted_after(&no_execute).map(|seconds| (taint, seconds)));
-    }
+    let seconds = |taint: &NodeTaint| pod.evicted_after(&taint.as_no_execute()?);
+    let timed: Vec<_> = node.taints.iter().filter_map(|taint| Some((taint, seconds(taint)?))).collect();
     if timed.is_empty() {
         return Ok(Vec::new());
     }
