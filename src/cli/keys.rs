@@ -72,3 +72,13 @@ pub fn kubelet_may_set(key: &str) -> bool {
         || ALLOWED.contains(&key)
         || crate::policy::grammar::SYSTEM_LABELS.contains(&key)
 }
+
+/// Whether a NodePool's template may not have this label in any version of Karpenter.
+pub fn is_karpenters_own(key: &str) -> bool {
+    is_under(key, &["karpenter.sh"]) && key != "karpenter.sh/capacity-type"
+}
+
+/// Karpenter sets a node's labels itself. Before 1.9 it allowed only a few more than a kubelet may set.
+pub fn needs_karpenter_1_9(key: &str) -> bool {
+    !kubelet_may_set(key) && !is_under(key, &["node-restriction.kubernetes.io", "kops.k8s.io"])
+}

@@ -93,6 +93,31 @@ fn new_and_export_speak_the_other_sides_language() {
 }
 
 #[test]
+fn export_gives_an_autoscaler_only_what_it_can_take() {
+    let export = |target: &str, spec: &str| {
+        let policy = testbed::policy_json("p", spec).to_string();
+        feed(&format!("export p --for {target} -f - -o json"), policy)
+    };
+    // The tag's key has 46 characters before the taint's.
+    let taints =
+        |length: usize| format!("taints: [{{key: {}/a, effect: NoSchedule}}]", "a".repeat(length - 48));
+    let fits = export("cluster-autoscaler", &format!("{{nodeNames: ['*'], {}}}", taints(128)));
+    assert_eq!(fits.json()["tags"].as_object().unwrap().keys().next().unwrap().len(), 128);
+    let too_long = export("cluster-autoscaler", &format!("{{nodeNames: ['*'], {}}}", taints(129)));
+    assert!(too_long.json() == json!({}) && too_long.err.contains("AWS allows a key 128"), "{too_long}");
+    let one_node = export("cluster-autoscaler", "{nodeNames: [n1], taints: [{key: k, effect: NoSchedule}]}");
+    assert!(one_node.json() == json!({}) && one_node.err.contains("--status-taint=k\n"), "{one_node}");
+
+    let labels = "labels: {node-restriction.kubernetes.io/pci: a, karpenter.sh/nodepool: a}";
+    let pool = export("karpenter", &format!("{{nodeNames: ['*'], {labels}}}"));
+    assert_eq!(
+        pool.json()["spec"]["template"]["metadata"]["labels"],
+        json!({"node-restriction.kubernetes.io/pci": "a"})
+    );
+    assert!(pool.err.contains("replace every node") && !pool.err.contains("1.9"), "{pool}");
+}
+
+#[test]
 fn files_as_people_save_them_read_like_clean_ones() {
     let documents: Vec<Value> = serde_saphyr::from_multiple(POLICIES).unwrap();
     let utf16 =

@@ -110,8 +110,8 @@ fn unknown_to_karpenter(node: &Node, plan: &Plan) -> Option<String> {
     let policy =
         &plan.changes.iter().find(|it| it.after.is_some() && it.entry.kind != Kind::Annotation)?.policy;
     Some(format!(
-        "Karpenter plans by NodePool {pool}, and may launch nodes in vain unless that has the same taints and labels; \
-         see: taintkeeper export {policy} --for karpenter"
+        "Karpenter plans by NodePool {pool}, and may launch nodes in vain unless that has the same taints and labels, \
+         but changing those replaces the pool's nodes; see: taintkeeper export {policy} --for karpenter"
     ))
 }
 

@@ -1,21 +1,20 @@
 //! `taintkeeper export`
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-};
+mod templates;
+
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Value, json};
 
 use super::{
-    cluster, connection, files, keys, new,
+    cluster, connection, files, new,
     output::{self, Outcome, tell},
 };
 use crate::{
     k8s,
     plan::{self, Node, Policy, pods::Toleration},
-    policy::{self, Operator, Spec, Taint},
+    policy::{self, Operator, Spec},
 };
 
 /// Print what a workload, an autoscaler or a kubelet needs to agree with a policy
@@ -77,9 +76,9 @@ impl Args {
         };
         let value = without_empty(match self.target {
             Target::Pod => pod(&spec, &nodes)?,
-            Target::ClusterAutoscaler => cluster_autoscaler(&spec),
-            Target::Karpenter => karpenter(&spec),
-            Target::Kubelet => kubelet(&spec),
+            Target::ClusterAutoscaler => templates::cluster_autoscaler(&spec),
+            Target::Karpenter => templates::karpenter(&spec),
+            Target::Kubelet => templates::kubelet(&spec),
         });
         output::print(&match (self.output, &value) {
             (output::Format::Json, _) => format!("{value:#}\n"),
@@ -144,69 +143,4 @@ fn pod(spec: &Spec, nodes: &[Node]) -> anyhow::Result<Value> {
         "nodeSelector": labels,
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}},
     }))
-}
-
-fn cluster_autoscaler(spec: &Spec) -> Value {
-    const PREFIX: &str = "k8s.io/cluster-autoscaler/node-template";
-    let selected = spec.node_selector.iter().flat_map(|selector| &selector.match_labels);
-    let mut tags: BTreeMap<_, _> = selected
-        .chain(&spec.labels)
-        .map(|(key, value)| (format!("{PREFIX}/label/{key}"), value.clone()))
-        .collect();
-    let mut taints: Vec<&Taint> = spec.taints.iter().collect();
-    taints.sort_by_key(|taint| taint.effect == policy::Effect::PreferNoSchedule);
-    for Taint { key, value, effect } in taints {
-        let tag = tags
-            .entry(format!("{PREFIX}/taint/{key}"))
-            .or_insert_with(|| format!("{value}:{}", effect.as_str()));
-        if !tag.ends_with(&format!(":{}", effect.as_str())) {
-            tell(format!(
-                "left out: taint {key}:{}, since a group has one tag for each key",
-                effect.as_str()
-            ));
-        }
-    }
-    for taint in &spec.startup_taints {
-        tell(format!("note: a startup taint is no tag; give the autoscaler --startup-taint={}", taint.key));
-    }
-    json!({"tags": tags})
-}
-
-/// The labels that a node may register with.
-fn own_labels(spec: &Spec) -> BTreeMap<&String, &String> {
-    let (allowed, refused): (BTreeMap<_, _>, _) =
-        spec.labels.iter().partition(|(key, _)| keys::kubelet_may_set(key));
-    for key in refused.keys() {
-        tell(format!(
-            "left out: label {key}, which a kubelet may not set; taintkeeper adds it once the node has joined"
-        ));
-    }
-    allowed
-}
-
-fn startup_taints(spec: &Spec) -> impl Iterator<Item = Taint> {
-    spec.startup_taints.iter().map(|it| Taint {
-        key: it.key.clone(),
-        value: it.value.clone(),
-        effect: it.effect,
-    })
-}
-
-fn karpenter(spec: &Spec) -> Value {
-    json!({"spec": {"template": {
-        "metadata": {"labels": own_labels(spec)},
-        "spec": {"taints": spec.taints, "startupTaints": startup_taints(spec).collect::<Vec<_>>()},
-    }}})
-}
-
-fn kubelet(spec: &Spec) -> Value {
-    let spell = |it: Taint| plan::Entry::new(plan::Kind::Taint(it.effect), &it.key).spell(&it.value);
-    let taints: Vec<_> = spec.taints.iter().cloned().chain(startup_taints(spec)).map(spell).collect();
-    let labels: Vec<_> = own_labels(spec).iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let flags = [("--register-with-taints", taints), ("--node-labels", labels)];
-    flags
-        .iter()
-        .filter(|(_, items)| !items.is_empty())
-        .map(|(flag, items)| format!("{flag}={}", items.join(",")))
-        .collect()
 }
