@@ -295,7 +295,7 @@ spec:
                           - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
                             rule: "!self.startsWith('taintkeeper.dev/')"
                           - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
-                            rule: "!(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self.startsWith('karpenter.sh/') || self in [\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                            rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
                       required:
                       - key
                       type: object
@@ -350,7 +350,8 @@ spec:
               startupTaints:
                 description: >-
                   Taints that admission puts on once, as a node joins. A running node never gets
-                  one. At most 64.
+                  one, except in place of a taint that waited for a label which this policy selects
+                  by. At most 64.
                 items:
                   description: A taint that keeps pods off a new node until an agent is ready there.
                   properties:
@@ -379,7 +380,7 @@ spec:
                       - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
                         rule: "!self.startsWith('taintkeeper.dev/')"
                       - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
-                        rule: "!(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self.startsWith('karpenter.sh/') || self in [\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                        rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
                     until:
                       description: >-
                         When taintkeeper takes the taint off, whoever put it on. Leave it out if the
@@ -416,6 +417,22 @@ spec:
                           - name
                           - namespace
                           type: object
+                        label:
+                          description: >-
+                            Waits until the node has a label with this key that taintkeeper did not set.
+                            The write that takes the taint off also puts on the taints of the policies that
+                            select the node by that label.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
                         nodeCondition:
                           description: Waits until the node reports this condition.
                           nullable: true
@@ -446,8 +463,8 @@ spec:
                           type: object
                       type: object
                       x-kubernetes-validations:
-                      - message: needs exactly one of daemonSet and nodeCondition
-                        rule: has(self.daemonSet) != has(self.nodeCondition)
+                      - message: needs exactly one of daemonSet, nodeCondition and label
+                        rule: "[has(self.daemonSet), has(self.nodeCondition), has(self.label)].exists_one(it, it)"
                     value:
                       description: The taint's value. Leaving it out is the same as "".
                       maxLength: 63
@@ -499,7 +516,7 @@ spec:
                       - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
                         rule: "!self.startsWith('taintkeeper.dev/')"
                       - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
-                        rule: "!(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self.startsWith('karpenter.sh/') || self in [\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                        rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
                     value:
                       description: The taint's value. Leaving it out is the same as "".
                       maxLength: 63

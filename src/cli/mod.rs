@@ -9,6 +9,7 @@ mod export;
 pub mod files;
 pub mod import;
 mod keys;
+mod listen;
 pub mod new;
 mod output;
 mod pause;

@@ -17,7 +17,7 @@ use crate::policy::{
 #[command(after_help = "\
 Examples:
   taintkeeper new frontend -l eks.amazonaws.com/nodegroup=frontend --taint frontend=true:NoSchedule
-  taintkeeper new gpu -l 'pool=gpu-*' --taint nvidia.com/gpu:NoExecute --drain | taintkeeper plan -f -
+  taintkeeper new batch -l 'pool=batch-*' --taint dedicated=batch:NoExecute --drain | taintkeeper plan -f -
   taintkeeper new open --node 'master-*' --taint node-role.kubernetes.io/control-plane-")]
 pub struct Args {
     /// The policy's name

@@ -1,18 +1,14 @@
 //! `taintkeeper run`
 
-use std::{
-    net::{SocketAddr, TcpListener},
-    time::Duration,
-};
+use std::{net::SocketAddr, time::Duration};
 
-use anyhow::Context;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{connection, duration};
+use super::{connection, duration, listen::bind};
 use crate::{
     admission, controller,
     rollout::HoldLimits,
@@ -21,14 +17,18 @@ use crate::{
 
 /// Run the controller
 #[derive(clap::Args)]
-#[command(after_help = "\
+// The chart's extraArgs come last, and may repeat a flag.
+#[command(
+    args_override_self = true,
+    after_help = "\
 Examples:
   taintkeeper run --context staging
   taintkeeper run --leader-elect --listen 0.0.0.0:8080 --log-format json
 
-RUST_LOG sets the log level, as in RUST_LOG=taintkeeper=debug.")]
+RUST_LOG sets the log level, as in RUST_LOG=taintkeeper=debug."
+)]
 pub struct Args {
-    /// Serve /metrics, /healthz and /readyz on this address, such as 0.0.0.0:8080
+    /// Serve /metrics, /healthz and /readyz on this address; [::]:8080 is every IPv4 and IPv6 address
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
 
@@ -72,7 +72,7 @@ pub struct Args {
     #[arg(long, help_heading = "Hold")]
     hold_when_budget_breaks: bool,
 
-    /// Serve the admission webhook on this address, such as 0.0.0.0:9443
+    /// Serve the admission webhook on this address, such as [::]:9443
     #[arg(long, value_name = "ADDR", help_heading = "Webhook")]
     webhook_listen: Option<SocketAddr>,
 
@@ -94,22 +94,13 @@ fn percent(text: &str) -> Result<usize, &'static str> {
     number.filter(|number| *number <= 100).ok_or("write a whole number from 0 to 100")
 }
 
-fn bind(flag: &str, address: Option<SocketAddr>) -> anyhow::Result<Option<TcpListener>> {
-    let bind = |address| {
-        let listener =
-            TcpListener::bind(address).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-        listener.with_context(|| format!("give {flag} a free address of this machine, in place of {address}"))
-    };
-    address.map(bind).transpose()
-}
-
 impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<()> {
         logs::init(self.log_format);
         let stop = stop_on_signal()?;
         let api = connection.connect().await?;
-        let (listener, webhook) =
-            (bind("--listen", self.listen)?, bind("--webhook-listen", self.webhook_listen)?);
+        let listener = self.listen.map(|address| bind("--listen", address)).transpose()?;
+        let webhook = self.webhook_listen.map(|address| bind("--webhook-listen", address)).transpose()?;
         let namespace = self.namespace.unwrap_or_else(|| api.default_namespace().into());
         tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %api.server, "starting");
 
@@ -142,6 +133,7 @@ impl Args {
                 when_budget_breaks: self.hold_when_budget_breaks,
             },
             namespace: namespace.clone(),
+            serves_webhook: self.webhook_listen.is_some(),
             lease: self.leader_elect.then_some(self.lease_name),
         };
         tokio::select! {

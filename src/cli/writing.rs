@@ -1,5 +1,7 @@
 //! Writing Nodes from the command line, for `release` and `pause --lift`.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
@@ -12,8 +14,9 @@ use crate::{
         ApiClient,
         nodes::{self, PatchError},
         objects,
+        refusals::{self, Refusal},
     },
-    plan::{Name, Node, Plan},
+    plan::{Entry, Name, Node, Plan},
 };
 
 const WRITERS: usize = 16;
@@ -59,17 +62,32 @@ pub async fn write_all(api: &ApiClient, due: &[&objects::Node], plan: impl Fn(&N
     failed
 }
 
+/// Writes all that the API server accepts. The node is left if it refuses anything.
 async fn write(api: &ApiClient, mut node: objects::Node, plan: impl Fn(&Node) -> Plan) -> Result<(), Left> {
     let name = node.node.name.clone();
     let left = |why: String| Left { node: name.clone(), why };
+    let mut refusals = Vec::<Refusal>::new();
     for _ in 0..ATTEMPTS {
-        let plan = plan(&node.node);
-        if !plan.needs_write() {
-            return Left::of(&name, &plan).map_or(Ok(()), Err);
+        let refused: BTreeSet<Entry> = refusals.iter().flat_map(|it| it.entries.clone()).collect();
+        let plan_without = |more: &BTreeSet<Entry>| plan(&node.node).without(&node.node, &(&refused | more));
+        let rest = plan_without(&BTreeSet::new());
+        if let Some(left) = Left::of(&name, &rest) {
+            return Err(left);
         }
         api.wait_out_throttling().await;
-        match nodes::patch(api, &node, &plan).await {
-            Ok(()) | Err(PatchError::Gone) => return Ok(()),
+        let result = if rest.needs_write() { nodes::patch(api, &node, &rest).await } else { Ok(()) };
+        let found = match result {
+            Ok(()) if refusals.is_empty() => return Ok(()),
+            Ok(()) => {
+                let messages: Vec<String> = refusals.into_iter().map(|refusal| refusal.message).collect();
+                return Err(left(format!("{}; any other change to it was made", messages.join("; "))));
+            }
+            Err(PatchError::Refused(why)) => refusals::find(api, &node, why, plan_without).await,
+            Err(other) => Err(other),
+        };
+        match found {
+            Ok(found) => refusals.extend(found),
+            Err(PatchError::Gone) => return Ok(()),
             Err(PatchError::Refused(why) | PatchError::Failed(why)) => return Err(left(why)),
             Err(PatchError::Conflict) => match api.get(&name).await {
                 Ok(Some(newer)) => node = newer,

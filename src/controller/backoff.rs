@@ -2,7 +2,7 @@
 //! rival keeps undoing ours.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     time::Duration,
 };
@@ -12,8 +12,8 @@ use tokio::time::Instant;
 
 use crate::{
     backoff,
-    k8s::{nodes::PatchError, objects::Node},
-    plan::{Name, Plan},
+    k8s::{nodes::PatchError, objects::Node, refusals::Refusal},
+    plan::{Entry, Name, Plan},
     policy::Reason,
 };
 
@@ -60,6 +60,8 @@ struct Failing {
     failures: u32,
     retry_at: Instant,
     problem: Option<WriteProblem>,
+    /// The parts that alone wait for `retry_at`. With none, the whole node waits.
+    refusals: Vec<Refusal>,
 }
 
 struct RecentWrites {
@@ -75,12 +77,28 @@ impl WriteBackoffs {
         self.read(node, |backoff| backoff.failing.as_ref().map(|it| it.failures > 0)).unwrap_or_default()
     }
 
-    pub fn problem(&self, node: &str) -> Option<WriteProblem> {
-        self.read(node, WriteBackoff::problem)
+    /// The node's problem, as far as it is this policy's.
+    pub fn problem(&self, node: &str, policy: &str) -> Option<WriteProblem> {
+        self.read(node, |backoff| backoff.problem(|refusal| refusal.policies.contains(policy)))
     }
 
     pub fn wait_after_failure(&self, node: &str) -> Option<Duration> {
-        self.read(node, |backoff| time_until(backoff.failing.as_ref()?.retry_at))
+        self.read(node, |backoff| {
+            time_until(backoff.failing.as_ref().filter(|it| it.refusals.is_empty())?.retry_at)
+        })
+    }
+
+    pub fn wait_for_refused(&self, node: &str) -> Duration {
+        self.read(node, |backoff| time_until(backoff.failing.as_ref()?.retry_at)).unwrap_or_default()
+    }
+
+    /// The entries to leave out of the node's writes, until it is time to try them again.
+    pub fn refused_entries(&self, node: &str) -> BTreeSet<Entry> {
+        let entries = |backoff: &WriteBackoff| {
+            let failing = backoff.failing.as_ref().filter(|failing| Instant::now() < failing.retry_at)?;
+            Some(failing.refusals.iter().flat_map(|refusal| refusal.entries.clone()).collect())
+        };
+        self.read(node, entries).unwrap_or_default()
     }
 
     pub fn wait_before_repeat(&self, node: &str, write: &Fingerprint) -> Option<Duration> {
@@ -110,8 +128,14 @@ impl WriteBackoffs {
         backoff.patched_version.take_if(|used| **used != *node.version()).is_some()
     }
 
-    /// Notes a write that was applied. Returns the node's problem, if that is new.
-    pub fn succeeded(&self, node: &Name, write: Fingerprint, rival: Option<String>) -> Option<WriteProblem> {
+    /// Notes a write that was applied, but for the entries `left_out`. Returns the node's problem, if that is new.
+    pub fn succeeded(
+        &self,
+        node: &Name,
+        write: Fingerprint,
+        rival: Option<String>,
+        left_out: &BTreeSet<Entry>,
+    ) -> Option<WriteProblem> {
         self.change(node, |backoff| {
             let is_repeat = backoff.repeated_by(&write).is_some();
             let now = Instant::now();
@@ -124,7 +148,31 @@ impl WriteBackoffs {
             });
             recent.add(write, is_repeat, rival, now);
             backoff.recent = Some(recent);
-            backoff.failing = None;
+            if left_out.is_empty() {
+                backoff.failing = None;
+            }
+        })
+    }
+
+    /// Notes the parts for which a write was refused, although it lacked the entries `left_out`. Returns the node's
+    /// problem, if that is new.
+    pub fn refused(
+        &self,
+        node: &Name,
+        mut refusals: Vec<Refusal>,
+        left_out: &BTreeSet<Entry>,
+    ) -> Option<WriteProblem> {
+        self.change(node, |backoff| {
+            let old = backoff.failing.take();
+            let failures = old.as_ref().map_or(0, |old| old.failures).saturating_add(1);
+            refusals.extend(
+                old.into_iter().flat_map(|old| old.refusals).filter(|it| it.entries.is_subset(left_out)),
+            );
+            // In a fixed order, the same refusals make the same message, which is then logged once.
+            refusals.sort_by(|a, b| a.entries.cmp(&b.entries));
+            let retry_at = Instant::now() + wait_after(failures);
+            backoff.failing = Some(Box::new(Failing { failures, retry_at, problem: None, refusals }));
+            backoff.patched_version = None;
         })
     }
 
@@ -140,8 +188,13 @@ impl WriteBackoffs {
                 _ if failures > QUIET_FAILURES => Some(WriteProblem { reason: Reason::WriteFailed, message }),
                 _ => old.and_then(|old| old.problem),
             };
-            wait = backoff::exponential(failures, Duration::from_millis(500), Duration::from_secs(120));
-            backoff.failing = Some(Box::new(Failing { failures, retry_at: Instant::now() + wait, problem }));
+            wait = wait_after(failures);
+            backoff.failing = Some(Box::new(Failing {
+                failures,
+                retry_at: Instant::now() + wait,
+                problem,
+                refusals: Vec::new(),
+            }));
             backoff.patched_version = None;
         });
         (wait, problem)
@@ -185,14 +238,21 @@ impl WriteBackoffs {
     fn change(&self, node: &Name, change: impl FnOnce(&mut WriteBackoff)) -> Option<WriteProblem> {
         let mut backoffs = self.0.lock();
         let backoff = backoffs.entry(node.clone()).or_default();
-        let before = backoff.problem();
+        let before = backoff.problem(|_| true);
         change(backoff);
-        backoff.problem().filter(|after| Some(after) != before.as_ref())
+        backoff.problem(|_| true).filter(|after| Some(after) != before.as_ref())
     }
 }
 
 impl WriteBackoff {
-    fn problem(&self) -> Option<WriteProblem> {
+    /// Of refusals, only those count that `is_meant` picks.
+    fn problem(&self, is_meant: impl Fn(&Refusal) -> bool) -> Option<WriteProblem> {
+        let refusals = self.failing.iter().flat_map(|failing| &failing.refusals).filter(|it| is_meant(it));
+        let messages: Vec<&str> = refusals.map(|refusal| &*refusal.message).collect();
+        if !messages.is_empty() {
+            let message = format!("{}; that is retried with back-off", messages.join("; "));
+            return Some(WriteProblem { reason: Reason::Refused, message });
+        }
         if let Some(problem) = self.failing.as_ref().and_then(|failing| failing.problem.clone()) {
             return Some(problem);
         }
@@ -230,6 +290,10 @@ impl RecentWrites {
             excess => now + backoff::exponential(excess, Duration::from_secs(1), Duration::from_secs(300)),
         };
     }
+}
+
+fn wait_after(failures: u32) -> Duration {
+    backoff::exponential(failures, Duration::from_millis(500), Duration::from_secs(120))
 }
 
 fn time_until(at: Instant) -> Option<Duration> {

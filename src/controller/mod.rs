@@ -44,6 +44,8 @@ pub struct Options {
     pub hold: HoldLimits,
     /// Where the Lease and the ledger are.
     pub namespace: String,
+    /// Whether this process also answers admission requests, so that joining nodes should arrive tainted.
+    pub serves_webhook: bool,
     /// The name of the Lease, if there is an election.
     pub lease: Option<String>,
 }

@@ -1,13 +1,13 @@
 //! What happens to a node: gather, plan, check, patch.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::runtime::controller::Action;
 
 use super::{backoff::Fingerprint, term::Term, write_log};
 use crate::{
     k8s::{self, nodes::PatchError, objects::Node},
-    plan::{self, Inputs, Name, Policies, RolloutPhase},
+    plan::{self, Entry, Inputs, Name, Policies, RolloutPhase},
     rollout::Event,
 };
 
@@ -34,6 +34,9 @@ pub async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, Patch
     // Plan.
     api.metrics.plans.inc();
     let plan = plan::plan(&policies, &node.node, &inputs);
+    if !plan.needs_write() && !inputs.refused.is_empty() {
+        return Ok(Action::requeue(term.backoffs.wait_for_refused(name)));
+    }
     if !plan.needs_write() {
         // A failed write that now waits for a new permit will be tried again, so its back-off must go on.
         let awaits_decision = plan.requests.iter().any(|it| inputs.phases.of(it) == RolloutPhase::Undecided);
@@ -58,21 +61,49 @@ pub async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, Patch
     if term.backoffs.would_flap(name, &write) {
         rival = k8s::nodes::find_rival(api, name, &plan).await;
     }
-    k8s::nodes::patch(api, &node, &plan).await?;
+    match k8s::nodes::patch(api, &node, &plan).await {
+        Err(PatchError::Refused(why)) => return set_aside(&node, &policies, &inputs, why, &term).await,
+        result => result?,
+    }
     write_log::applied(&term, &node, &plan);
-    if let Some(problem) = term.backoffs.succeeded(name, write, rival) {
+    if let Some(problem) = term.backoffs.succeeded(name, write, rival, &inputs.refused) {
         write_log::cannot_sync(&term, &node, problem);
     }
     Ok(Action::await_change())
 }
 
+/// Finds the entries for which a patch was refused, and has the node planned again without them.
+async fn set_aside(
+    node: &Node,
+    policies: &Policies,
+    inputs: &Inputs,
+    why: String,
+    term: &Term,
+) -> Result<Action, PatchError> {
+    let name = &node.node.name;
+    let plan_without = |entries: &BTreeSet<Entry>| {
+        plan::plan(policies, &node.node, &Inputs { refused: &inputs.refused | entries, ..inputs.clone() })
+    };
+    let refusals = k8s::refusals::find(&term.replica.api, node, why, plan_without).await?;
+    if !term.replica.stores().nodes.has(node) {
+        return Ok(Action::await_change());
+    }
+    let rest = plan_without(&refusals.iter().flat_map(|refusal| refusal.entries.clone()).collect());
+    term.rollouts.send(Event::WriteFailed(name.clone()));
+    if let Some(problem) = term.backoffs.refused(name, refusals, &inputs.refused) {
+        write_log::cannot_sync(term, node, problem);
+    }
+    let wait = if rest.needs_write() { Duration::ZERO } else { term.backoffs.wait_for_refused(name) };
+    Ok(Action::requeue(wait))
+}
+
 /// Says when to try again after a patch that was not applied.
 pub fn error_policy(node: Arc<Node>, error: &PatchError, term: Arc<Term>) -> Action {
     let name = &node.node.name;
-    let current_uid = term.replica.stores().nodes.get(name).map(|it| it.object.metadata.uid.clone());
+    let is_deleted = !term.replica.stores().nodes.has(&node);
     match error {
         // The node was deleted meanwhile. One that has taken its name starts with no back-off.
-        _ if current_uid.as_ref() != Some(&node.metadata.uid) => Action::await_change(),
+        _ if is_deleted => Action::await_change(),
         // The watch is about to bring the newer version, which triggers the node, or its deletion.
         PatchError::Conflict | PatchError::Gone => Action::await_change(),
         PatchError::Refused(_) | PatchError::Failed(_) => {
@@ -105,7 +136,10 @@ fn gather(name: &Name, term: &Term) -> Option<Gathered> {
     Some(Gathered {
         node: node.object.clone(),
         policies: stores.current_policies().clone(),
-        inputs: stores.inputs(node, term.rollouts.begin_reconcile(name)),
+        inputs: Inputs {
+            refused: term.backoffs.refused_entries(name),
+            ..stores.inputs(node, term.rollouts.begin_reconcile(name))
+        },
         store_revision: node.summary.revision,
     })
 }

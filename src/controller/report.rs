@@ -104,19 +104,18 @@ impl Reporter {
 fn count(stores: &Stores, term: Option<&Term>) -> BTreeMap<Name, PolicyCounts> {
     let mut counts = BTreeMap::<Name, PolicyCounts>::new();
     for node in stores.nodes.iter() {
-        let health = NodeHealth {
-            paused: node.object.node.is_paused(),
-            unreadable_record: node.summary.unreadable_record.as_ref(),
-            write_problem: term.and_then(|term| term.backoffs.problem(node.name())).map(|it| it.reason),
-            drain_problem: None,
-        };
+        let paused = node.object.node.is_paused();
         for (policy, state) in &node.summary.policies {
             let obstacle = state.awaits_permit.then(|| drain_obstacle(term, policy, node.name())).flatten();
-            counts.entry(policy.clone()).or_default().add(
-                node.name(),
-                *state,
-                NodeHealth { drain_problem: obstacle.map(|(reason, _)| reason), ..health },
-            );
+            let health = NodeHealth {
+                paused,
+                unreadable_record: node.summary.unreadable_record.as_ref(),
+                write_problem: term
+                    .and_then(|term| term.backoffs.problem(node.name(), policy))
+                    .map(|it| it.reason),
+                drain_problem: obstacle.map(|(reason, _)| reason),
+            };
+            counts.entry(policy.clone()).or_default().add(node.name(), *state, health);
         }
     }
     counts
@@ -164,7 +163,7 @@ fn describe(stores: &Stores, term: Option<&Term>, policy: &Policy, reason: Reaso
     };
     match reason {
         Reason::Refused | Reason::WriteFailed | Reason::Contested => term
-            .and_then(|term| term.backoffs.problem(node))
+            .and_then(|term| term.backoffs.problem(node, &policy.name))
             .map(|problem| problem.message)
             .unwrap_or_default(),
         Reason::EvictionRefused | Reason::ReplacementPending => {

@@ -14,6 +14,7 @@ pub mod objects;
 pub mod pods;
 pub mod policies;
 mod read;
+pub mod refusals;
 pub mod watch;
 pub mod webhook;
 mod workloads;

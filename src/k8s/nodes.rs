@@ -10,7 +10,10 @@ use k8s_openapi::{
     api::core::v1,
     apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry},
 };
-use kube::{Api, api::Patch};
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -39,7 +42,12 @@ pub enum PatchError {
 /// Carries out a plan that was made for this version of the node. It is sent at once, even during a pause that the
 /// API server asked for, so a caller that wants to honour one must do so before it plans.
 pub async fn patch(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
-    let result = send(api, node, plan).await;
+    let result = match send(api, node, plan, &patch_params()).await {
+        Ok(version) if version == node.metadata.resource_version => Err(PatchError::Refused(
+            "the patch was accepted but changed nothing; look for a mutating webhook on Nodes".into(),
+        )),
+        result => result.map(drop),
+    };
     let label = match &result {
         Ok(()) => "ok",
         Err(PatchError::Conflict) => "conflict",
@@ -51,16 +59,22 @@ pub async fn patch(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), Patc
     result
 }
 
-async fn send(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
+/// Asks whether the patch would be accepted, and changes nothing.
+pub async fn dry_run(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
+    send(api, node, plan, &patch_params().dry_run()).await.map(drop)
+}
+
+/// Returns the node's version afterwards.
+async fn send(
+    api: &ApiClient,
+    node: &Node,
+    plan: &Plan,
+    params: &PatchParams,
+) -> Result<Option<String>, PatchError> {
     let (nodes, patch) = (Api::<v1::Node>::all(api.client.clone()), Patch::Strategic(body(node, plan)));
     // Asking for the metadata alone spares both sides the rest of the Node.
-    match nodes.patch_metadata(&node.node.name, &patch_params(), &patch).await {
-        Ok(stored) if stored.metadata.resource_version == node.metadata.resource_version => {
-            Err(PatchError::Refused(
-                "the patch was accepted but changed nothing; look for a mutating webhook on Nodes".into(),
-            ))
-        }
-        Ok(_) => Ok(()),
+    match nodes.patch_metadata(&node.node.name, params, &patch).await {
+        Ok(stored) => Ok(stored.metadata.resource_version),
         Err(error) => {
             let ApiError { kind, detail, .. } = ApiError::new("patch nodes", &api.server, &error);
             Err(match kind {

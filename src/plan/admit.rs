@@ -32,7 +32,8 @@ pub fn admit(policies: &Policies, node: &Node) -> Plan {
     for policy in selected {
         for (entry, want) in policy.desired.iter().filter(|(entry, _)| matches!(entry.kind, Kind::Taint(_))) {
             let (Desired::Set(value) | Desired::Startup { value, .. }) = want else { continue };
-            if !settled.insert(entry) {
+            let is_needless_gate = want.awaited_label().is_some_and(|key| labels.get(key).is_some());
+            if is_needless_gate || !settled.insert(entry) {
                 continue;
             }
             let startup = matches!(want, Desired::Startup { .. });

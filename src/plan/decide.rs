@@ -9,6 +9,7 @@ use super::{
     Desired, Entry, Finding, Freeze, Inputs, Kind, Missing, Name, Node, Note, Policies, Policy, Why,
     policies::Rank,
     record::{Claim, Record},
+    select::View,
 };
 use crate::policy::{Effect, Strategy, Until};
 
@@ -25,6 +26,7 @@ pub struct EntryInput<'a> {
     pub inactive: &'a [&'a Policy],
     pub policies: &'a Policies,
     pub node: &'a Node,
+    pub labels: &'a View<'a>,
     pub record: &'a Record,
     pub inputs: &'a Inputs,
 }
@@ -92,7 +94,8 @@ impl<'a> EntryInput<'a> {
     /// Best first. An enforcing policy contends for what it wants, and any other only for what it already holds.
     fn contenders(&self) -> Vec<Contender<'a>> {
         let mut contenders = Vec::new();
-        for policy in self.selected.iter().filter(|policy| policy.frozen.is_none()) {
+        let with_a_say = self.selected.iter().copied().chain(self.deselected_gate_holders());
+        for policy in with_a_say.filter(|policy| policy.frozen.is_none()) {
             if let Some(desired) = policy.desired.get(self.entry) {
                 let desired = Cow::Borrowed(desired);
                 contenders.push(Contender {
@@ -120,6 +123,19 @@ impl<'a> EntryInput<'a> {
         }
         contenders.sort_by_key(|contender| contender.rank);
         contenders
+    }
+
+    /// The holders of a gate that its label has just deselected. The gate must still open like any other, and not be
+    /// taken back with nothing in its place.
+    fn deselected_gate_holders(&self) -> impl Iterator<Item = &'a Policy> {
+        let is_startup_taint = self.is_intact() && self.claim.is_some_and(|claim| claim.startup);
+        let has_its_label = |policy: &Policy| {
+            let label = policy.desired.get(self.entry).and_then(Desired::awaited_label);
+            label.is_some_and(|key| self.labels.get(key).is_some())
+        };
+        let is_selected = |policy: &Policy| self.selected.iter().any(|it| it.name == policy.name);
+        let holders = self.holders().filter_map(|name| self.policies.get(name).ok());
+        holders.filter(move |policy| is_startup_taint && has_its_label(policy) && !is_selected(policy))
     }
 
     /// The holder about which too little is known to go against its claim, if there is one.
@@ -242,7 +258,7 @@ impl<'a> EntryInput<'a> {
             && policies.iter().any(|name| found_right.contains(name, self.entry, Some(value)))
     }
 
-    /// Only admission puts a startup taint on. Here it can only stay or go.
+    /// Only admission and an opening gate put a startup taint on. Here it can only stay or go.
     fn keep_or_lift_startup_taint(&self, contenders: &[&Contender], decision: &mut Decision) {
         let awaited: Vec<(&Name, &Until)> =
             contenders.iter().filter_map(|it| Some((it.name(), it.desired.until()?))).collect();
@@ -428,7 +444,7 @@ impl<'a> EntryInput<'a> {
 
     /// A startup taint without `until` waits for its agent, which nothing here can see.
     fn has_happened(&self, until: Option<&Until>) -> bool {
-        until.is_some_and(|until| self.inputs.has_happened(until, self.node))
+        until.is_some_and(|until| self.inputs.has_happened(until, self.node, self.labels))
     }
 
     fn note(&self, decision: &mut Decision, policy: &Name, finding: Finding) {

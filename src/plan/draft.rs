@@ -10,6 +10,7 @@ use super::{
     Change, Desired, Entry, Finding, FoundRight, Freeze, Inputs, Kind, Name, Node, Plan, Policies, Policy,
     PolicyNodeState,
     decide::{Decision, EntryInput},
+    gate::Opening,
     record::{self, Record},
     select::View,
 };
@@ -20,11 +21,12 @@ pub struct Draft<'a> {
     pub record: &'a Record,
     pub inputs: &'a Inputs,
     /// The labels as selectors see them once the decisions so far are carried out.
-    view: View<'a>,
+    pub view: View<'a>,
     pub selected: Vec<&'a Policy>,
     pub decided: BTreeMap<Entry, Decision>,
     /// The entries that an earlier round changed.
     changed: BTreeSet<Entry>,
+    pub opening: Opening,
     /// The record to store. Its claims are filled in last.
     pub new_record: Record,
     pub plan: Plan,
@@ -42,6 +44,7 @@ impl<'a> Draft<'a> {
             inputs,
             decided: BTreeMap::new(),
             changed: BTreeSet::new(),
+            opening: Opening::default(),
             new_record: Record::default(),
             plan: Plan { paused: node.is_paused(), ..Plan::default() },
         }
@@ -80,9 +83,7 @@ impl<'a> Draft<'a> {
         let wanted = self.selected.iter().flat_map(|policy| policy.desired.keys());
         let known = wanted.chain(self.record.claims.keys()).chain(self.decided.keys());
         let entries: BTreeSet<Entry> = known.filter(|entry| is_included(entry.kind)).cloned().collect();
-        let mut inactive = select(self.policies.remembered.values(), self.node, &self.view);
-        inactive.extend(self.selected.iter().filter(|policy| policy.frozen == Some(Freeze::Paused)));
-        inactive.retain(|policy| !policy.is_audit);
+        let inactive = self.inactive();
 
         for entry in entries {
             let earlier = self.decided.remove(&entry);
@@ -99,10 +100,14 @@ impl<'a> Draft<'a> {
                 inactive: &inactive,
                 policies: self.policies,
                 node: self.node,
+                labels: &self.view,
                 record: self.record,
                 inputs: self.inputs,
             };
-            let mut decision = input.decide();
+            // A refused label is left out here and not at the end, since it may decide which policies select the node.
+            let is_refused_label = entry.kind == Kind::Label && self.inputs.refused.contains(&entry);
+            let mut decision =
+                if is_refused_label { Decision::unchanged(found, claim) } else { input.decide() };
             if entry.kind == Kind::Label && decision.value.as_deref() != found {
                 self.changed.insert(entry.clone());
             }
@@ -114,6 +119,14 @@ impl<'a> Draft<'a> {
             }
             self.decided.insert(entry, decision);
         }
+    }
+
+    /// The paused, unreadable and just-deleted policies that select the node, but for those in `Audit` mode.
+    pub fn inactive(&self) -> Vec<&'a Policy> {
+        let mut inactive = select(self.policies.remembered.values(), self.node, &self.view);
+        inactive.extend(self.selected.iter().filter(|policy| policy.frozen == Some(Freeze::Paused)));
+        inactive.retain(|policy| !policy.is_audit);
+        inactive
     }
 
     fn view_after_decisions(&self) -> View<'a> {

@@ -23,6 +23,10 @@ impl Entry {
         Self { kind, key: key.into() }
     }
 
+    pub fn is_taint(&self) -> bool {
+        matches!(self.kind, Kind::Taint(_))
+    }
+
     /// The entry with a value in kubectl's spelling, on one line: `a=b:NoSchedule`, `a=b` or `a="some text"`.
     pub fn spell(&self, value: &str) -> String {
         let key = &self.key;

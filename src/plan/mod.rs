@@ -12,12 +12,14 @@ mod draft;
 mod entry;
 pub mod fit;
 mod found_right;
+mod gate;
 mod lift;
 mod no_execute;
 mod node;
 mod outcome;
 mod owner;
 mod pairs;
+mod parts;
 mod pause;
 mod phase;
 pub mod pods;
@@ -27,7 +29,7 @@ mod select;
 #[cfg(test)]
 pub mod tests;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 pub use admit::admit;
 use draft::Draft;
@@ -38,6 +40,7 @@ pub use node::{Node, NodeTaint};
 pub use outcome::{Change, Finding, Note, Plan, PolicyNodeState, Why};
 pub use owner::{Owner, Tie, owner_of, setter_of, tie_between};
 pub use pairs::Pairs;
+pub use parts::Part;
 pub use phase::{PendingNoExecute, RolloutPhase, RolloutPhases, SidelinedTaint};
 pub use policies::{Desired, Freeze, Missing, Policies, Policy};
 use record::{Record, Unreadable};
@@ -66,16 +69,19 @@ pub struct Inputs {
     pub is_new: bool,
     /// How long until the node is so old that a startup taint counts as stuck. It is zero from then on.
     pub stuck_in: Option<Duration>,
+    /// The entries that the API server refuses to have changed. They stay as they are, with the rest of their [`Part`].
+    pub refused: BTreeSet<Entry>,
 }
 
 impl Inputs {
-    fn has_happened(&self, until: &Until, node: &Node) -> bool {
+    fn has_happened(&self, until: &Until, node: &Node, labels: &View) -> bool {
         let has_pod = until.daemon_set.as_ref().is_none_or(|set| self.ready_daemon_sets.contains(set));
         let has_condition = until
             .node_condition
             .as_ref()
             .is_none_or(|wanted| node.conditions.get(&wanted.type_) == Some(wanted.status.as_str()));
-        has_pod && has_condition
+        let has_label = until.label.as_ref().is_none_or(|key| labels.get(key).is_some());
+        has_pod && has_condition && has_label
     }
 }
 
@@ -89,6 +95,7 @@ pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
         // Labels come first, because they decide which policies select the node.
         draft.decide_labels();
         draft.decide_taints_and_annotations();
+        draft.open_gates();
         draft.note_found_right();
         draft.stage_no_execute();
         if policies.paused_all.is_some() {
@@ -96,7 +103,7 @@ pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
         }
     }
     draft.note_sidelined();
-    draft.finish()
+    draft.finish().without(node, &inputs.refused)
 }
 
 /// Whether a new or edited policy could select this node. It is cheaper than a plan, and holds for a node whose

@@ -20,9 +20,14 @@ impl Draft<'_> {
             self.state_of(policy).has_closed = true;
         }
         if self.policies.paused_all.is_some() && !self.inputs.is_new {
-            // Nothing will be written, but the requests keep a hold or a drain in being.
-            self.plan.requests = self.requests().into_iter().map(|(_, request)| request).collect();
-            return;
+            // Only what replaces a gate can be written, but the other requests keep a hold or a drain in being.
+            for (entry, request) in self.requests() {
+                if request.must_not_evict && self.inputs.phases.of(&request) != RolloutPhase::Permitted {
+                    self.keep_back(&entry);
+                }
+                self.plan.requests.push(request);
+            }
+            return self.keep_gates_until_replaced();
         }
         let mut twins = WantedTwins::new();
         // The policies that have a taint whose phase is not known yet.
@@ -45,6 +50,7 @@ impl Draft<'_> {
             twins.extend(twins_for(&request, phase));
             self.plan.requests.push(request);
         }
+        self.keep_gates_until_replaced();
         self.keep_weaker_effects(&delayed);
         self.keep_unfinished_drains(&undecided, &mut twins);
         if !undecided.is_empty() {
@@ -89,7 +95,7 @@ impl Draft<'_> {
             let Some(policy) = self.policies.requester(&decision.serves) else { continue };
             let node_is_closed = self.record.draining.contains(&policy.name);
             let is_all_paused = self.policies.paused_all.is_some();
-            let must_not_evict = is_all_paused && self.inputs.is_new;
+            let must_not_evict = is_all_paused && self.is_part_of_joining(entry);
             let is_drain = policy.drain().is_some();
             let request = PendingNoExecute {
                 policy: policy.name.clone(),
@@ -104,6 +110,7 @@ impl Draft<'_> {
                 node_is_sealed: node_is_closed && self.node.value(&seal()).is_some(),
                 node_is_paused: self.plan.paused || is_all_paused && !must_not_evict,
                 must_not_evict,
+                replaces_gate: self.opening.part_of_joining.contains(entry),
             };
             requests.push((entry.clone(), request));
         }
@@ -147,7 +154,7 @@ impl Draft<'_> {
     }
 
     /// Leaves an entry and its claim as they are for now. Returns the policies that wanted the change.
-    fn keep_back(&mut self, entry: &Entry) -> Vec<Name> {
+    pub fn keep_back(&mut self, entry: &Entry) -> Vec<Name> {
         let found = self.found(entry);
         let Some(decision) = self.decided.get_mut(entry) else { return Vec::new() };
         decision.value = found.map(Into::into);
@@ -251,6 +258,8 @@ impl Draft<'_> {
     /// Whether a change comes from the same edit or relabelling as an undecided taint, so that both can be one write.
     fn can_wait(&self, entry: &Entry, policy: &Name, why: Why, undecided: &BTreeSet<Name>) -> bool {
         match why {
+            // The gate keeps pods off meanwhile.
+            Why::Declared if self.opening.taints.contains(entry) && !self.opening.lifts_gates() => true,
             // Pods could land on a joining node while its pods are being read.
             Why::Declared if self.inputs.is_joining && matches!(entry.kind, Kind::Taint(_)) => false,
             Why::Deselected => true,

@@ -1,6 +1,10 @@
 //! What the planner answers.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
 use super::{Entry, FoundRight, Name, PendingNoExecute, SidelinedTaint, record::Unreadable};
 use crate::policy::Until;
@@ -26,6 +30,8 @@ pub struct Plan {
     /// The `NoExecute` taints that the node lacks, whether `changes` has them or they are kept back.
     pub requests: Vec<PendingNoExecute>,
     pub sidelined: Vec<SidelinedTaint>,
+    /// The gates that `changes` lift, and the taints that take their place.
+    pub with_gates: BTreeSet<Entry>,
     /// To be given to the node's next plan.
     pub found_right: FoundRight,
     /// After how long the plan would differ by time alone.

@@ -3,15 +3,18 @@
 //! Entries are decided as usual, so that status can say what differs. Then all is kept back but joining: a node that
 //! came up bare, or kept its startup taint, would make the incident worse.
 
-use super::{Entry, Finding, Kind, Note, Why, decide::Decision, draft::Draft};
+use std::collections::BTreeSet;
+
+use super::{Entry, Finding, Note, Why, draft::Draft};
 
 impl Draft<'_> {
     pub fn keep_back_all_but_joining(&mut self) {
-        let is_new = self.inputs.is_new;
+        let joining: BTreeSet<Entry> =
+            self.decided.keys().filter(|entry| self.passes_pause(entry)).cloned().collect();
         for (entry, decision) in &mut self.decided {
             let found = self.node.value(entry);
             let differs = decision.value.as_deref() != found;
-            if differs && is_part_of_joining(entry, decision, is_new) {
+            if differs && joining.contains(entry) {
                 continue;
             }
             if let Some((policy, _)) = decision.cause.take().filter(|_| differs) {
@@ -28,13 +31,14 @@ impl Draft<'_> {
         self.plan.needs_live_check = false;
         self.plan.policies.values_mut().for_each(|state| state.pending = false);
     }
-}
 
-fn is_part_of_joining(entry: &Entry, decision: &Decision, is_new: bool) -> bool {
-    match (entry.kind, &decision.cause) {
-        (_, Some((_, Why::Started))) => true,
-        // Admission would have done this, were it on and reachable.
-        (Kind::Taint(_), Some((_, Why::Declared))) => is_new,
-        _ => false,
+    /// Whether the change of this entry is part of joining, and so goes on under the pause.
+    pub fn passes_pause(&self, entry: &Entry) -> bool {
+        match self.decided[entry].cause {
+            Some((_, Why::Started)) => true,
+            Some((_, Why::Declared | Why::Drift)) if self.opening.part_of_joining.contains(entry) => true,
+            Some((_, Why::Declared)) => entry.is_taint() && self.inputs.is_new,
+            _ => false,
+        }
     }
 }

@@ -28,6 +28,8 @@ pub struct PendingNoExecute {
     pub node_is_paused: bool,
     /// Every policy is paused, but the node is new. It may have the taint if that evicts nothing.
     pub must_not_evict: bool,
+    /// A gate has kept the node closed since it joined, so it counts as new, whatever its age.
+    pub replaces_gate: bool,
 }
 
 /// A `NoExecute` taint that a policy declares and the node lacks, but that is no request of that policy just now. Another

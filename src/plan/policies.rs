@@ -185,4 +185,9 @@ impl Desired {
             _ => None,
         }
     }
+
+    /// The label that it waits for, if it is a gate.
+    pub fn awaited_label(&self) -> Option<&str> {
+        self.until()?.label.as_deref()
+    }
 }

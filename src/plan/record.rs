@@ -12,7 +12,8 @@
 //!
 //! It is plain lines so that CEL can append to it at admission. CEL cannot look for an earlier line about the same
 //! entry, so the last one counts. A new kind of line or word needs a new version: an older release must leave
-//! such a node alone, not take its record for a damaged one.
+//! such a node alone, not take its record for a damaged one. So that a rollback loses as little as it can, a record
+//! has the lowest version that can hold its lines.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,7 +23,10 @@ use std::{
 use super::{Desired, Entry, Kind, Name, entry::quote};
 use crate::policy::{Effect, grammar};
 
-const VERSION: u64 = 1;
+const NEWEST_VERSION: u64 = 2;
+/// Version 2 adds the taints under these prefixes. The chart's admission policy and kubelet guard have the same list.
+const VERSION_2_PREFIXES: [&str; 3] =
+    ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
@@ -37,6 +41,12 @@ impl Record {
     pub fn policies(&self) -> impl Iterator<Item = &Name> {
         let holders = self.claims.values().flat_map(|claim| claim.holders.keys());
         holders.chain(self.twins.values().map(|twin| &twin.policy)).chain(&self.draining)
+    }
+
+    fn version(&self) -> u64 {
+        let mut taints = self.claims.keys().chain(self.twins.keys()).filter(|entry| entry.is_taint());
+        let is_new = |entry: &Entry| VERSION_2_PREFIXES.iter().any(|prefix| entry.key.starts_with(prefix));
+        if taints.any(is_new) { 2 } else { 1 }
     }
 }
 
@@ -78,10 +88,11 @@ pub fn parse(text: &str) -> Result<Record, Unreadable> {
     let mut lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
     let Some((header, line)) = lines.next() else { return Ok(Record::default()) };
     match header.strip_prefix('v').and_then(|number| number.parse().ok()) {
-        Some(VERSION) => lines.try_fold(Record::default(), |record, (text, line)| {
+        // In the middle of an upgrade, the older admission policy puts version 2's lines under version 1.
+        Some(1..=NEWEST_VERSION) => lines.try_fold(Record::default(), |record, (text, line)| {
             add_line(record, text).ok_or(Unreadable::Damaged { line })
         }),
-        Some(version) if version > VERSION => Err(Unreadable::Newer { version }),
+        Some(version) if version > NEWEST_VERSION => Err(Unreadable::Newer { version }),
         _ => Err(Unreadable::Damaged { line }),
     }
 }
@@ -91,7 +102,7 @@ pub fn format(record: &Record) -> Option<String> {
     if *record == Record::default() {
         return None;
     }
-    let mut text = format!("v{VERSION}");
+    let mut text = format!("v{}", record.version());
     for (entry, claim) in &record.claims {
         let word = if claim.startup { "startup" } else { entry.kind.noun() };
         let holder =

@@ -74,6 +74,12 @@ impl Selector {
         self.failing(labels).next().is_none() && self.admits_name(name)
     }
 
+    /// Whether it selects no node that lacks this label.
+    pub fn needs_label(&self, key: &str) -> bool {
+        let needs_it = |term: &Term| !matches!(term.operator, Operator::NotIn | Operator::DoesNotExist);
+        self.terms.iter().any(|(term, _)| term.key == key && needs_it(term))
+    }
+
     /// If one exact value is all that keeps this node out, and the node's own value is close to it, says so.
     /// Terraform, for one, adds a suffix to a node group's name.
     pub fn near_miss(&self, name: &str, labels: &View) -> Option<String> {

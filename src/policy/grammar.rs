@@ -23,10 +23,26 @@ pub const MAX_ANNOTATION_VALUE: usize = 2048;
 pub const OWN_PREFIX: &str = "taintkeeper.dev/";
 pub const OWN_PREFIX_CAUSE: &str = "must not be under taintkeeper.dev/, which taintkeeper keeps for itself";
 
-pub const SYSTEM_TAINT_PREFIXES: [&str; 3] =
-    ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/"];
-pub const SYSTEM_TAINTS: [&str; 2] =
-    ["ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler"];
+/// The keys that others put on and take off by themselves. People have keys of their own under the same prefixes.
+pub const SYSTEM_TAINTS: [&str; 15] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/unschedulable",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/pid-pressure",
+    "node.kubernetes.io/network-unavailable",
+    // An administrator sets this one, and Kubernetes then detaches the node's volumes by force.
+    "node.kubernetes.io/out-of-service",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "karpenter.sh/disrupted",
+    // Karpenter's name for the one above, before 1.0.
+    "karpenter.sh/disruption",
+    "karpenter.sh/unregistered",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+];
 pub const SYSTEM_TAINT_CAUSE: &str =
     "is a taint that Kubernetes or an autoscaler runs; use a key of your own";
 
@@ -112,8 +128,8 @@ pub const REMOVES_OWN_LABEL: &str = "removes a label that this policy sets; drop
 pub const REMOVES_SELECTED_LABEL: &str =
     "removes a label that this policy selects by; select by another label";
 pub const ENFORCED_AND_STARTUP: &str = "has the same key and effect as one of taints; drop one of the two";
-pub const ONE_UNTIL: &str = "needs exactly one of daemonSet and nodeCondition";
+pub const ONE_UNTIL: &str = "needs exactly one of daemonSet, nodeCondition and label";
 
 pub fn is_system_taint(key: &str) -> bool {
-    SYSTEM_TAINTS.contains(&key) || SYSTEM_TAINT_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+    SYSTEM_TAINTS.contains(&key)
 }

@@ -56,8 +56,7 @@ pub fn key() -> Value {
 }
 
 pub fn taint_key() -> Value {
-    let prefixes = SYSTEM_TAINT_PREFIXES.map(|prefix| format!("self.startsWith('{prefix}')")).join(" || ");
-    let not_system = (format!("!({prefixes} || self in {})", json!(SYSTEM_TAINTS)), SYSTEM_TAINT_CAUSE);
+    let not_system = (format!("!(self in {})", json!(SYSTEM_TAINTS)), SYSTEM_TAINT_CAUSE);
     on_self(key_checks(&KEY, "self").into_iter().chain([not_system]))
 }
 
@@ -109,7 +108,10 @@ pub fn term() -> Value {
 }
 
 pub fn until() -> Value {
-    on_self([("has(self.daemonSet) != has(self.nodeCondition)".into(), ONE_UNTIL)])
+    on_self([(
+        "[has(self.daemonSet), has(self.nodeCondition), has(self.label)].exists_one(it, it)".into(),
+        ONE_UNTIL,
+    )])
 }
 
 pub fn rollout() -> Value {

@@ -61,7 +61,8 @@ pub struct Spec {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
     pub taints: Vec<Taint>,
 
-    /// Taints that admission puts on once, as a node joins. A running node never gets one. At most 64.
+    /// Taints that admission puts on once, as a node joins. A running node never gets one, except in place of
+    /// a taint that waited for a label which this policy selects by. At most 64.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_TAINTS))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
@@ -150,6 +151,12 @@ pub struct Until {
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_condition: Option<NodeCondition>,
+
+    /// Waits until the node has a label with this key that taintkeeper did not set. The write that takes the taint
+    /// off also puts on the taints of the policies that select the node by that label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "AnyKey")]
+    pub label: Option<String>,
 }
 
 /// Waits until this DaemonSet has a Ready pod on the node. That pod must tolerate the taint.
@@ -252,6 +259,7 @@ macro_rules! string_schema {
 
 string_schema!(TaintKey, MAX_KEY, rules::taint_key());
 string_schema!(TaintValue, MAX_VALUE, rules::text(&VALUE));
+string_schema!(AnyKey, MAX_KEY, rules::key());
 string_schema!(LabelKey, MAX_KEY, rules::label_key());
 string_schema!(NamePattern, MAX_NAME, rules::text(&NAME_PATTERN));
 
@@ -310,6 +318,9 @@ impl fmt::Display for Until {
         }
         if let Some(NodeCondition { type_, status }) = &self.node_condition {
             write!(f, "node condition {type_}={}", status.as_str())?;
+        }
+        if let Some(key) = &self.label {
+            write!(f, "label {key}")?;
         }
         Ok(())
     }

@@ -201,7 +201,11 @@ impl Faults {
     }
 
     fn until(&mut self, path: &str, until: &Until) {
-        self.require(until.daemon_set.is_some() != until.node_condition.is_some(), path, ONE_UNTIL);
+        let checks = [until.daemon_set.is_some(), until.node_condition.is_some(), until.label.is_some()];
+        self.require(checks.into_iter().filter(|is_given| *is_given).count() == 1, path, ONE_UNTIL);
+        if let Some(key) = &until.label {
+            self.key(&format!("{path}.label"), key, &KEY);
+        }
         if let Some(set) = &until.daemon_set {
             self.text(&format!("{path}.daemonSet.namespace"), &set.namespace, &OBJECT_NAME, MAX_VALUE);
             self.text(&format!("{path}.daemonSet.name"), &set.name, &OBJECT_NAME, MAX_NAME);

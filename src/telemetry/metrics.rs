@@ -40,6 +40,7 @@ pub struct Metrics {
     pub paused: Gauge,
     pub watch_errors: Labelled<Counter>,
     pub admissions: Labelled<Counter>,
+    pub missed_joins: Counter,
 }
 
 /// When a watch last heard from the API server. Its series goes when it is dropped.
@@ -97,6 +98,11 @@ impl Metrics {
             paused: add(r, "paused", "1 while every policy is paused"),
             watch_errors: add(r, "watch_errors", "Lists and watches that failed or went silent"),
             admissions: add(r, "admission_requests", "Requests to the webhook, by result"),
+            missed_joins: add(
+                r,
+                "admission_missed_nodes",
+                "Nodes that joined without what the webhook gives",
+            ),
             registry,
         };
         // `rate` misses the first step of a counter that starts at 1.

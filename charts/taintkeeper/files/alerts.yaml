@@ -51,3 +51,13 @@ groups:
         annotations:
           summary: Every policy is paused, so nodes are not kept in sync.
           runbook_url: docs/operating.md#taintkeeperpaused
+      - alert: TaintkeeperWebhookUnreached
+        # A node that joins just as its policy is created is missed too, so a small share does not count.
+        expr: >-
+          max(increase(taintkeeper_admission_missed_nodes_total[30m]))
+          > (sum(increase(taintkeeper_admission_requests_total[30m])) or vector(0)) / 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes join without their taints, because the API server does not reach the webhook.
+          runbook_url: docs/operating.md#taintkeeperwebhookunreached

@@ -7,19 +7,21 @@ app.kubernetes.io/name: taintkeeper
 {{- end }}
 
 {{- define "taintkeeper.labels" -}}
-{{ include "taintkeeper.selector" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- $own := set (include "taintkeeper.selector" . | fromYaml) "app.kubernetes.io/version" .Chart.AppVersion }}
+{{- merge $own (.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
-{{/* The metadata of one object. Takes the root, a name and, unless it is cluster-scoped, a namespace. */}}
+{{/* The metadata of one object. Takes the root, a name, a namespace unless it is cluster-scoped, and any more labels. */}}
 {{- define "taintkeeper.metadata" -}}
+{{- $labels := include "taintkeeper.labels" (first .) | fromYaml }}
+{{- if eq (len .) 4 }}{{ $labels = mergeOverwrite $labels (last . | default dict) }}{{ end -}}
 metadata:
   name: {{ index . 1 }}
-  {{- if eq (len .) 3 }}
+  {{- if ge (len .) 3 }}
   namespace: {{ index . 2 | quote }}
   {{- end }}
   labels:
-    {{- include "taintkeeper.labels" (first .) | nindent 4 }}
+    {{- toYaml $labels | nindent 4 }}
 {{- end }}
 
 {{/* The apiVersion under which the cluster serves MutatingAdmissionPolicy, or nothing. */}}
@@ -65,4 +67,16 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: {{ last . }}
   validationActions: [Deny]
+{{- end }}
+
+{{/* Matches a line that makes a record version 2, as src/plan/record.rs has it. */}}
+{{- define "taintkeeper.version2Line" -}}
+\n(taint|startup|twin) (node[.]kubernetes[.]io|node[.]cloudprovider[.]kubernetes[.]io|karpenter[.]sh)/
+{{- end }}
+
+{{/* What a ServiceMonitor or a PodMonitor scrapes. Takes its values. */}}
+{{- define "taintkeeper.endpoint" -}}
+{{- $endpoint := dict "port" "metrics" "path" "/metrics" }}
+{{- range $name, $value := pick . "interval" "scrapeTimeout" }}{{ if $value }}{{ $_ := set $endpoint $name $value }}{{ end }}{{ end }}
+{{- toJson $endpoint }}
 {{- end }}

@@ -24,7 +24,7 @@ spec:
           !(o.metadata.?annotations[?'taintkeeper.dev/paused'].orValue('').lowerAscii() in ['true', 'yes', 'on', '1']))
     - name: no-newer-record
       expression: >-
-        !object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^\s*v([2-9]|[1-9]\d+)\s*(\n|$)')
+        !object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^\s*v([3-9]|[1-9]\d+)\s*(\n|$)')
     - name: selects-by-name
       expression: >-
         size(params.spec.?nodeNames.orValue([])) == 0 ? has(params.spec.nodeSelector) :
@@ -50,14 +50,16 @@ spec:
     - name: taints
       expression: params.spec.?taints.orValue([]).filter(t, !(t.key + ':' + t.effect in variables.present))
     - name: startup
-      expression: params.spec.?startupTaints.orValue([]).filter(t, !(t.key + ':' + t.effect in variables.present))
+      expression: >-
+        params.spec.?startupTaints.orValue([]).filter(t, !(t.key + ':' + t.effect in variables.present) &&
+        !(t.?until.?label.orValue('') in object.metadata.?labels.orValue({})))
     - name: holder
       expression: "' by ' + params.metadata.name + (params.spec.?deletionPolicy.orValue('') == 'Retain' ? '(retain)' : '')"
     - name: annotations
       expression: object.metadata.?annotations.orValue({})
     - name: record
       expression: >-
-        variables.annotations[?'taintkeeper.dev/applied'].orValue('').startsWith('v1\n') ?
+        variables.annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^v[12]\n') ?
         variables.annotations['taintkeeper.dev/applied'] : 'v1'
     # The value of each taint that the node has, in the order of `present`.
     - name: values
@@ -76,6 +78,9 @@ spec:
         (t.key + ':' + t.effect in variables.present ?
         ' was "' + variables.values[variables.present.indexOf(t.key + ':' + t.effect)] + '"' : '')
         ).join()).join()
+    - name: version
+      expression: >-
+        (variables.record + variables.lines).matches(r'{{ include "taintkeeper.version2Line" . }}') ? 'v2' : 'v1'
     # The API server refuses a Node whose annotations have more than 256 KiB.
     - name: fits
       expression: >-
@@ -94,7 +99,7 @@ spec:
           (variables.taints + variables.startup).map(t, JSONPatch{op: 'add', path: '/spec/taints/-',
           value: {'key': string(t.key), 'value': string(t.?value.orValue('')), 'effect': string(t.effect)}}) +
           (variables.fits ? [JSONPatch{op: 'add', path: '/metadata/annotations/taintkeeper.dev~1applied',
-          value: variables.record + variables.lines}] : [])
+          value: variables.version + variables.record.substring(2) + variables.lines}] : [])
 ---
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicyBinding

@@ -33,8 +33,9 @@ spec:
     - expression: >-
         request.operation != 'CREATE' || !('taintkeeper.dev/applied' in variables.new) ||
         variables.new['taintkeeper.dev/applied'].matches(
-        r'^v1(\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?( was "[-\w.]*")?)+$') &&
-        !variables.new['taintkeeper.dev/applied'].matches(r'\nstartup [^\n]*"')
+        r'^v[12](\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?( was "[-\w.]*")?)+$') &&
+        !variables.new['taintkeeper.dev/applied'].matches(r'\nstartup [^\n]*"') &&
+        variables.new['taintkeeper.dev/applied'].matches(r'^v1|{{ include "taintkeeper.version2Line" . }}')
       message: a kubelet may not register with a taintkeeper.dev/applied annotation of its own
       reason: Forbidden
 {{ include "taintkeeper.enforce" (list . "taintkeeper-kubelet-guard") }}

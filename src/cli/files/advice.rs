@@ -18,7 +18,13 @@ pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
     }
     let is_negation = |term: &Term| matches!(term.operator, Operator::NotIn | Operator::DoesNotExist);
     let any_name = new.spec.node_names.is_empty() || new.spec.node_names.iter().any(|name| name == "*");
-    if new.spec.node_selector.is_some() && any_name && terms(&new.spec).iter().all(is_negation) {
+    // A gate is meant for nodes whose group is not known yet.
+    let has_only_gates = new.policy.desired.values().all(|desired| desired.awaited_label().is_some());
+    if new.spec.node_selector.is_some()
+        && any_name
+        && !has_only_gates
+        && terms(&new.spec).iter().all(is_negation)
+    {
         advice.push(Fault {
             path: "spec.nodeSelector".into(),
             cause: "has only negations, so it also selects the control plane and every future group; add a term that the nodes must have".into(),

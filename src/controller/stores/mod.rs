@@ -5,6 +5,7 @@
 //! reconcile. A write reaches the stores only through the watch, so they never show what was merely intended.
 
 mod daemon_sets;
+mod missed_joins;
 mod near_misses;
 mod nodes;
 mod policies;
@@ -14,6 +15,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use daemon_sets::DaemonSetReadiness;
 use kube::{api::ObjectMeta, runtime::watcher::Event};
+use missed_joins::MissedJoins;
 use near_misses::NearMisses;
 use nodes::NodeStore;
 pub use nodes::{NodeChange, Priority, TrackedNode};
@@ -55,6 +57,8 @@ pub struct Stores {
     pub nodes: NodeStore,
     pub daemon_sets: DaemonSetReadiness,
     near_misses: NearMisses,
+    /// Only a replica that serves the webhook has this.
+    missed_joins: Option<MissedJoins>,
     policy_watch: PolicyWatch,
     /// Counts updates, to tell whether a live read began before or after a plan was made.
     pub revision: u64,
@@ -68,6 +72,7 @@ impl Stores {
             nodes: NodeStore::new(),
             daemon_sets: DaemonSetReadiness::new(api.clone()),
             near_misses: NearMisses::default(),
+            missed_joins: options.serves_webhook.then(MissedJoins::default),
             policy_watch: PolicyWatch::new(options.orphan_grace),
             revision: 0,
             stuck_after: options.stuck_after,
@@ -107,7 +112,15 @@ impl Stores {
 
     pub fn apply(&mut self, event: WatchEvent) {
         match event {
-            WatchEvent::Node(event) => self.nodes.apply(*event),
+            WatchEvent::Node(event) => {
+                // A list does not count, since it may show a node long after it joined.
+                if let (Event::Apply(node), Some(missed_joins)) = (&*event, &mut self.missed_joins)
+                    && !self.nodes.has(node)
+                {
+                    missed_joins.see(&node.node, &self.policy_watch.current, &self.metrics);
+                }
+                self.nodes.apply(*event);
+            }
             WatchEvent::Policy(event) => self.policy_watch.apply(*event),
             WatchEvent::Crd(metadata) => self.policy_watch.set_crd(metadata.map(|metadata| *metadata)),
         }
@@ -121,6 +134,7 @@ impl Stores {
             is_joining: node.is_joining,
             is_new: node.is_joining && node.age().is_some_and(|age| age < plan::NEW_NODE),
             stuck_in: node.age().map(|age| self.stuck_after.saturating_sub(age)),
+            refused: BTreeSet::new(),
         }
     }
 

@@ -140,6 +140,11 @@ impl NodeStore {
         self.tracked.get(name).map(Box::as_ref)
     }
 
+    /// Whether it has some version of this very node, and not of an earlier one of that name.
+    pub fn has(&self, node: &Node) -> bool {
+        self.get(&node.node.name).is_some_and(|known| known.object.metadata.uid == node.metadata.uid)
+    }
+
     /// In the order of their names.
     pub fn iter(&self) -> impl Iterator<Item = &TrackedNode> {
         self.tracked.values().map(Box::as_ref)
@@ -240,7 +245,7 @@ impl NodeStore {
 
     fn put(&mut self, node: Node) {
         let (name, key) = (node.node.name.clone(), ObjectRef::from_obj(&node));
-        if self.get(&name).is_some_and(|known| known.object.metadata.uid != node.metadata.uid) {
+        if !self.has(&node) {
             self.remove(&name);
         }
         self.writer.apply_watcher_event(&Event::Apply(node));

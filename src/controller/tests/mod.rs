@@ -43,6 +43,7 @@ impl FakeApi {
             stuck_after: Duration::from_secs(300),
             hold: HoldLimits::default(),
             namespace: "default".into(),
+            serves_webhook: false,
             lease,
         };
         let (api, stop) = (self.client(name), CancellationToken::new());

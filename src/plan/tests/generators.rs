@@ -38,7 +38,7 @@ pub fn any_spec(
     modes: &'static [&'static str],
     deletions: &'static [&'static str],
 ) -> impl Strategy<Value = policy::Spec> {
-    let parts = vec((0..16u8, key(), value(), select(&[Effect::NoSchedule, Effect::NoExecute][..])), 1..6);
+    let parts = vec((0..18u8, key(), value(), select(&[Effect::NoSchedule, Effect::NoExecute][..])), 1..6);
     (parts, 0..2, select(modes), select(deletions)).prop_map(|(parts, priority, mode, deletion)| {
         let mut spec =
             json!({"nodeNames": ["*"], "priority": priority, "mode": mode, "deletionPolicy": deletion});
@@ -79,7 +79,9 @@ fn add_part(spec: &mut Value, part: u8, key: &str, value: &str, effect: Effect) 
             startup(json!({"nodeCondition": {"type": "Up", "status": "True"}})),
         ),
         14 => spec["rollout"] = json!({"strategy": "Drain"}),
-        _ => spec["rollout"] = json!({"strategy": "Immediate"}),
+        15 => spec["rollout"] = json!({"strategy": "Immediate"}),
+        16 => push(&mut spec["startupTaints"], startup(json!({"label": "a"}))),
+        _ => push(&mut spec["startupTaints"], startup(json!({"label": "b"}))),
     }
 }
 
@@ -196,7 +198,7 @@ fn any_history() -> impl Strategy<Value = (Vec<Policy>, Case)> {
 pub fn any_case() -> impl Strategy<Value = Case> {
     let orphans = select(vec![Missing::Deleted { retain: None }, Missing::Waiting, Missing::Unreadable]);
     let knowledge = (vec(any_fate(), 5), orphans, prop::bool::weighted(0.8));
-    let marks = select(&[(PAUSED, "true"), (RECORD, "damaged"), (RECORD, "v2")][..]);
+    let marks = select(&[(PAUSED, "true"), (RECORD, "damaged"), (RECORD, "v3")][..]);
     let node = (option::weighted(0.1, marks), any::<bool>());
     let inputs = (any::<bool>(), vec(any_phase(), 4), option::of(0..2u64), prop::bool::weighted(0.2));
     (any_history(), knowledge, node, inputs).prop_map(|((all, past), knowledge, (mark, is_up), inputs)| {
@@ -211,6 +213,8 @@ pub fn any_case() -> impl Strategy<Value = Case> {
             is_joining,
             is_new: is_joining,
             stuck_in: stuck_in.map(Duration::from_secs),
+            // The properties in `parts` add these.
+            refused: Default::default(),
         };
         let mut case = Case { policies: with_fates(all, &fates, orphans, complete), node, inputs };
         // Under Drain all of a policy's taints share a phase. Any other taint has one of its own, and no twins.
@@ -246,6 +250,32 @@ pub fn any_tangle_of_labels() -> impl Strategy<Value = Case> {
         let drift = if drift.is_empty() { String::new() } else { format!("{key}{drift}") };
         Case { node: edit(&before.node, &format!("go=x {drift}")), ..before }
     })
+}
+
+/// A node that was born behind a gate, and has since got the label by which most policies select.
+pub fn any_late_label() -> impl Strategy<Value = Case> {
+    let selectors =
+        select(&["", ", nodeSelector: {matchExpressions: [{key: pool, operator: DoesNotExist}]}"][..]);
+    let knowledge = (vec(any_fate(), 4), prop::bool::weighted(0.8), prop::bool::weighted(0.2));
+    (any_specs(), selectors, any_edits(), knowledge, any_phase()).prop_map(
+        |(specs, selector, edits, knowledge, phase)| {
+            let (fates, complete, is_all_paused) = knowledge;
+            let mut specs = specs;
+            for spec in specs.iter_mut().take(3) {
+                spec.node_selector.get_or_insert_default().match_labels.insert("pool".into(), "x".into());
+            }
+            let gate = format!(
+                "startupTaints: [{{key: gate, effect: NoSchedule, until: {{label: pool}}}}]{selector}"
+            );
+            let all: Vec<Policy> = [policy("gate", &gate)].into_iter().chain(named(&specs)).collect();
+            let bare = node(&edits);
+            let born = bare.after(&admit(&only(all.clone()), &bare));
+            let fates: Vec<Fate> = [Fate::Live].into_iter().chain(fates).collect();
+            let mut policies = with_fates(all, &fates, Missing::Deleted { retain: None }, complete);
+            policies.paused_all = is_all_paused.then(String::new);
+            Case { policies, node: edit(&born, "pool=x"), inputs: Inputs::default() }.in_phase(phase)
+        },
+    )
 }
 
 /// Three policies that declare or remove the same `NoExecute` taint, each with any strategy and priority.

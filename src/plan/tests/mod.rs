@@ -1,9 +1,11 @@
 //! The planner's tests, and the shorthand that they share.
 
+mod gates;
 mod generators;
 mod memory;
 mod no_execute;
 mod owners;
+mod parts;
 mod properties;
 mod records;
 mod rules;

@@ -11,7 +11,7 @@ fn no_execute_entries() -> impl Iterator<Item = Entry> {
 }
 
 /// A fixed point after one write also means that no set of policies can oscillate.
-fn assert_settles(case: &Case) -> Result<(), TestCaseError> {
+pub fn assert_settles(case: &Case) -> Result<(), TestCaseError> {
     let once = case.synced();
     for again in [once.plan(), once.synced().plan()] {
         prop_assert!(!again.needs_write(), "{again:#?}");
@@ -21,7 +21,7 @@ fn assert_settles(case: &Case) -> Result<(), TestCaseError> {
     Ok(())
 }
 
-fn all_entries() -> impl Iterator<Item = Entry> {
+pub fn all_entries() -> impl Iterator<Item = Entry> {
     let kinds =
         [Kind::Taint(Effect::NoSchedule), Kind::Taint(Effect::NoExecute), Kind::Label, Kind::Annotation];
     kinds
@@ -70,12 +70,14 @@ proptest! {
         let plan = paused.plan();
         for change in &plan.changes {
             let is_first_taint = matches!(change.entry.kind, Kind::Taint(_)) && change.why == Why::Declared;
-            prop_assert!(change.why == Why::Started || case.inputs.is_new && is_first_taint, "{change:?}");
+            let replaces_gate = plan.with_gates.contains(&change.entry);
+            prop_assert!(change.why == Why::Started || replaces_gate || case.inputs.is_new && is_first_taint, "{change:?}");
         }
         prop_assert!(plan.record.is_none() || !plan.changes.is_empty());
         prop_assert!(plan.requests.iter().all(|request| request.node_is_paused || request.must_not_evict));
         let started = |plan: Plan| plan.changes.into_iter().filter(|it| it.why == Why::Started && it.after.is_none()).count();
-        prop_assert!(started(plan) >= started(case.plan()));
+        // A gate stays if what replaces it is kept back.
+        prop_assert!(started(plan) >= started(case.plan()) || !case.plan().with_gates.is_empty());
         assert_settles(&paused)?;
     }
 

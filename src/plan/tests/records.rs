@@ -30,6 +30,20 @@ fn a_version_1_record_opens_whole() {
 }
 
 #[test]
+fn a_version_2_record_opens_whole_and_is_version_1_again_without_the_lines_that_need_it() {
+    let text = include_str!("../../../tests/fixtures/record-v2.txt");
+    let mut record = parse(text).unwrap();
+    assert_eq!(format(&record).unwrap(), text.trim_end());
+    assert_eq!(parse(&text.replacen("v2", "v1", 1)).as_ref(), Ok(&record));
+    record.claims.retain(|entry, _| !entry.key.contains('/'));
+    assert!(format(&record).unwrap().starts_with("v2\n"));
+    record.twins.clear();
+    assert!(format(&record).unwrap().starts_with("v1\n"));
+    let label = "v1\nlabel node.kubernetes.io/edge=a by edge";
+    assert_eq!(format(&parse(label).unwrap()).unwrap(), label);
+}
+
+#[test]
 fn a_version_1alpha1_policy_opens_whole() {
     let stored: serde_json::Value =
         serde_saphyr::from_str(include_str!("../../../tests/fixtures/policy-v1alpha1.yaml")).unwrap();
@@ -67,7 +81,7 @@ fn a_line_that_no_policy_could_cause_is_damage() {
         assert_eq!(parse(&format!("v1\n{line}")), Err(Unreadable::Damaged { line: 2 }), "{line}");
     }
     assert_eq!(parse("{}"), Err(Unreadable::Damaged { line: 1 }));
-    assert_eq!(parse("v2\n???"), Err(Unreadable::Newer { version: 2 }));
+    assert_eq!(parse("v3\n???"), Err(Unreadable::Newer { version: 3 }));
 }
 
 proptest! {

@@ -127,6 +127,7 @@ impl Hold {
             let route = match joining_age {
                 _ if node.was_paused => Route::Change,
                 Some(age) if age < NEW_NODE => Route::Join(now + (NEW_NODE - age)),
+                _ if request.replaces_gate => Route::Join(now + NEW_NODE),
                 _ if request.is_repair && !is_just_resumed => Route::PromptRepair,
                 _ => Route::Change,
             };

@@ -41,7 +41,7 @@ pub enum Route {
     Change,
     /// A repair, where neither the node nor the policy was paused meanwhile. It waits for nothing else, since pods could land.
     PromptRepair,
-    /// Nor does a node that has just registered. It counts as new until this time.
+    /// Nor does a node that has just registered, or whose gate opens. It counts as new until this time.
     Join(Instant),
 }
 

@@ -168,6 +168,7 @@ impl World {
             node_lacks_twin: node.lacks_twin,
             node_is_sealed: false,
             node_is_paused: node.is_paused,
+            replaces_gate: false,
             must_not_evict: false,
         };
         self.policies.iter().filter(is_due).map(request).collect()

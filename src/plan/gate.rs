@@ -1,0 +1,132 @@
+//! A gate is a startup taint that waits for a label, on clusters that name a node's pool only after it has registered.
+//!
+//! Admission could not tell such a node's policies. So the write that lifts the gate does what admission would have
+//! done, and the gate stays for as long as any of that cannot be done.
+
+use std::collections::BTreeSet;
+
+use super::{Desired, Entry, Finding, Kind, Name, Policy, Why, draft::Draft, record::Claim};
+use crate::policy::Effect;
+
+/// The gates whose label has come, and what takes their place.
+#[derive(Default)]
+pub struct Opening {
+    gates: BTreeSet<Entry>,
+    /// The taints that the node lacks, of the policies that select it by such a label.
+    pub taints: BTreeSet<Entry>,
+    /// Those of them that are startup taints. They go on only in the write that lifts the gates.
+    startup_taints: BTreeSet<Entry>,
+    /// Those of them that replace a claimed gate. Anyone can put an unclaimed one on a running node, so only a claim
+    /// shows that the node has been closed since it joined.
+    pub part_of_joining: BTreeSet<Entry>,
+}
+
+impl Opening {
+    pub fn lifts_gates(&self) -> bool {
+        !self.gates.is_empty()
+    }
+}
+
+impl<'a> Draft<'a> {
+    /// Finds the gates that the decisions lift, and adds the startup taints that replace them.
+    pub fn open_gates(&mut self) {
+        for (gate, label) in self.lifted_gates() {
+            let is_claimed = self
+                .record
+                .claims
+                .get(&gate)
+                .is_some_and(|claim| claim.startup && self.node.value(&gate) == Some(&claim.value));
+            self.opening.gates.insert(gate);
+            let mut policies = self.selected.clone();
+            policies.retain(|policy| policy.frozen.is_none() && policy.selector.needs_label(label));
+            policies.sort_by_key(|policy| policy.rank());
+            for policy in policies {
+                for (entry, desired) in policy.desired.iter().filter(|(entry, _)| entry.is_taint()) {
+                    let takes_its_place = match desired {
+                        Desired::Set(value) => self.awaits_taint(&policy.name, entry, value),
+                        Desired::Startup { value, until: Some(until) } if is_claimed => {
+                            !self.inputs.has_happened(until, self.node, &self.view)
+                                && self.add_startup_taint(policy, entry, value)
+                        }
+                        // An agent that takes its own taint off may have looked already, and would strand the node.
+                        Desired::Startup { .. } | Desired::Absent => false,
+                    };
+                    if takes_its_place {
+                        self.opening.taints.insert(entry.clone());
+                        self.opening.part_of_joining.extend(is_claimed.then(|| entry.clone()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Keeps the gates on unless this write has every taint that replaces them.
+    pub fn keep_gates_until_replaced(&mut self) {
+        let goes_on = |entry: &Entry| {
+            let is_paused = self.policies.paused_all.is_some() && !self.passes_pause(entry);
+            !is_paused && self.decided.get(entry).is_some_and(|it| it.value.as_deref() != self.found(entry))
+        };
+        if self.opening.taints.iter().all(goes_on) {
+            if self.opening.lifts_gates() {
+                self.plan.with_gates = &self.opening.gates | &self.opening.taints;
+            }
+            return;
+        }
+        for entry in &self.opening.gates | &self.opening.startup_taints {
+            for policy in self.keep_back(&entry) {
+                self.state_of(&policy).awaits_permit = true;
+            }
+        }
+        self.opening.gates.clear();
+    }
+
+    /// Whether the node would have been born with this taint, had admission been reachable and known its labels.
+    pub fn is_part_of_joining(&self, entry: &Entry) -> bool {
+        self.inputs.is_new || self.opening.part_of_joining.contains(entry)
+    }
+
+    /// Each with the label that it waited for.
+    fn lifted_gates(&self) -> Vec<(Entry, &'a str)> {
+        let mut gates = Vec::new();
+        for (entry, decision) in &self.decided {
+            if !matches!(decision.cause, Some((_, Why::Started))) || self.found(entry).is_none() {
+                continue;
+            }
+            for policy in decision.serves.iter().filter_map(|name| self.policies.get(name).ok()) {
+                let label = policy.desired.get(entry).and_then(Desired::awaited_label);
+                gates.extend(label.map(|label| (entry.clone(), label)));
+            }
+        }
+        gates
+    }
+
+    /// Whether the node lacks the policy's taint, and is to get it now or once another policy is out of the way.
+    fn awaits_taint(&self, policy: &Name, entry: &Entry, value: &str) -> bool {
+        let Some(decision) = self.decided.get(entry) else { return false };
+        let mut own_notes = decision.notes.iter().filter(|note| note.policy == *policy);
+        let is_blocked = own_notes.any(|note| matches!(note.finding, Finding::Blocked { .. }));
+        self.found(entry) != Some(value) && (decision.serves.contains(policy) || is_blocked)
+    }
+
+    /// Returns whether it was added. It is not if the node has it, or if another policy has the say over the entry.
+    fn add_startup_taint(&mut self, policy: &Policy, entry: &Entry, value: &str) -> bool {
+        // Pausing a policy must not let on a `NoExecute` that it would have kept off.
+        let is_outranked_by_inactive = entry.kind == Kind::Taint(Effect::NoExecute)
+            && self.inactive().iter().any(|other| {
+                other.rank() < policy.rank() && other.desired.get(entry) == Some(&Desired::Absent)
+            });
+        let is_missing = self.found(entry) != Some(value);
+        let Some(decision) = self.decided.get_mut(entry) else { return false };
+        if is_outranked_by_inactive || decision.value.is_some() || !decision.serves.contains(&policy.name) {
+            return false;
+        }
+        let sharing = decision.serves.iter().filter_map(|name| self.policies.get(name).ok());
+        let holders = sharing.map(|holder| (holder.name.clone(), holder.retain)).collect();
+        decision.value = Some(value.into());
+        decision.claim = Some(Claim { value: value.into(), holders, was: None, startup: true });
+        decision.cause = Some((policy.name.clone(), Why::Declared));
+        // The node may have it from a policy that has just lost the entry. It then only changes hands.
+        self.opening.startup_taints.extend(is_missing.then(|| entry.clone()));
+        is_missing
+    }
+}
