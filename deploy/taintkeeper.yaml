@@ -1,5 +1,21 @@
 # Generated from charts/taintkeeper. Do not edit.
 ---
+# Source: taintkeeper/templates/quota.yaml
+# GKE admits a critical pod outside kube-system only if a quota covers its class. This one is too large to limit anything.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: taintkeeper-critical-pods
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: 0.1.0
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}
+---
 # Source: taintkeeper/templates/deployment.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -8,7 +24,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -24,7 +40,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 ---
 # Source: taintkeeper/templates/admission-webhook.yaml
 # The controller fills this in. It is made here because RBAC cannot limit create to a name.
@@ -35,7 +51,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 type: Opaque
 ---
 # Source: taintkeeper/templates/ledger.yaml
@@ -48,7 +64,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
   annotations:
     taintkeeper.dev/rollouts-enabled: "true"
 ---
@@ -355,7 +371,7 @@ spec:
                           - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
                             rule: "!self.startsWith('taintkeeper.dev/')"
                           - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
-                            rule: "!(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self.startsWith('karpenter.sh/') || self in [\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                            rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
                       required:
                       - key
                       type: object
@@ -410,7 +426,8 @@ spec:
               startupTaints:
                 description: >-
                   Taints that admission puts on once, as a node joins. A running node never gets
-                  one. At most 64.
+                  one, except in place of a taint that waited for a label which this policy selects
+                  by. At most 64.
                 items:
                   description: A taint that keeps pods off a new node until an agent is ready there.
                   properties:
@@ -439,7 +456,7 @@ spec:
                       - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
                         rule: "!self.startsWith('taintkeeper.dev/')"
                       - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
-                        rule: "!(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self.startsWith('karpenter.sh/') || self in [\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                        rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
                     until:
                       description: >-
                         When taintkeeper takes the taint off, whoever put it on. Leave it out if the
@@ -476,6 +493,22 @@ spec:
                           - name
                           - namespace
                           type: object
+                        label:
+                          description: >-
+                            Waits until the node has a label with this key that taintkeeper did not set.
+                            The write that takes the taint off also puts on the taints of the policies that
+                            select the node by that label.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
                         nodeCondition:
                           description: Waits until the node reports this condition.
                           nullable: true
@@ -506,8 +539,8 @@ spec:
                           type: object
                       type: object
                       x-kubernetes-validations:
-                      - message: needs exactly one of daemonSet and nodeCondition
-                        rule: has(self.daemonSet) != has(self.nodeCondition)
+                      - message: needs exactly one of daemonSet, nodeCondition and label
+                        rule: "[has(self.daemonSet), has(self.nodeCondition), has(self.label)].exists_one(it, it)"
                     value:
                       description: The taint's value. Leaving it out is the same as "".
                       maxLength: 63
@@ -559,7 +592,7 @@ spec:
                       - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
                         rule: "!self.startsWith('taintkeeper.dev/')"
                       - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
-                        rule: "!(self.startsWith('node.kubernetes.io/') || self.startsWith('node.cloudprovider.kubernetes.io/') || self.startsWith('karpenter.sh/') || self in [\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                        rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
                     value:
                       description: The taint's value. Leaving it out is the same as "".
                       maxLength: 63
@@ -797,7 +830,7 @@ metadata:
   name: taintkeeper-webhook
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -811,7 +844,7 @@ metadata:
   name: taintkeeper
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [taintkeeper.dev], resources: [nodetaintpolicies], verbs: [list, watch]}
@@ -828,7 +861,7 @@ metadata:
   name: taintkeeper-rollouts
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -841,7 +874,7 @@ metadata:
   name: taintkeeper-webhook
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintkeeper-webhook}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
@@ -853,7 +886,7 @@ metadata:
   name: taintkeeper
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintkeeper}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
@@ -865,7 +898,7 @@ metadata:
   name: taintkeeper-rollouts
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taintkeeper-rollouts}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
@@ -878,7 +911,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [taintkeeper-webhook], verbs: [get, patch]}
 ---
@@ -890,7 +923,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [taintkeeper-ledger], verbs: [get, update]}
 ---
@@ -902,7 +935,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [taintkeeper], verbs: [get, update]}
@@ -915,7 +948,7 @@ metadata:
   namespace: "default"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
@@ -927,7 +960,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-webhook}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
@@ -940,7 +973,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-ledger}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
@@ -953,7 +986,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-lease}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
@@ -966,7 +999,7 @@ metadata:
   namespace: "default"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-events}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
@@ -979,7 +1012,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     app.kubernetes.io/name: taintkeeper
@@ -993,9 +1026,9 @@ metadata:
   name: taintkeeper
   namespace: "taintkeeper"
   labels:
-    app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: metrics
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     app.kubernetes.io/name: taintkeeper
@@ -1010,7 +1043,7 @@ metadata:
   namespace: "taintkeeper"
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 2
   selector:
@@ -1029,21 +1062,32 @@ spec:
       tolerations:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
-        - {operator: Exists}
+        - {"operator":"Exists"}
       affinity:
-        # Unlike a spread constraint this counts terminating pods, so it also steers a replacement away from the
-        # dead or drained node, whose taints it tolerates.
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: taintkeeper
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: taintkeeper
+              topologyKey: kubernetes.io/hostname
+            weight: 100
       securityContext:
         runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: taintkeeper
           image: "taintkeeper:0.1.0"
@@ -1052,14 +1096,14 @@ spec:
             - run
             - --leader-elect
             - --namespace=taintkeeper
-            - --listen=0.0.0.0:8080
+            - --listen=[::]:8080
             - --log-format=json
             - --orphan-grace=30s
             - --stuck-after=5m
             - --hold-nodes=5
             - --hold-percent=50
             - --hold-window=10m
-            - --webhook-listen=0.0.0.0:9443
+            - --webhook-listen=[::]:9443
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}
             - {name: webhook, containerPort: 9443, protocol: TCP}
@@ -1076,8 +1120,10 @@ spec:
           resources: {"limits":{"memory":"128Mi"},"requests":{"cpu":"20m","memory":"48Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
 ---
 # Source: taintkeeper/templates/admission-webhook.yaml
 # The controller sets caBundle. It is left out here, so that no GitOps tool sees a difference.
@@ -1087,7 +1133,7 @@ metadata:
   name: taintkeeper-webhook
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 webhooks:
   - name: nodes.taintkeeper.dev
     admissionReviewVersions: [v1]
@@ -1107,7 +1153,7 @@ metadata:
   name: taintkeeper-webhook-guard
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1145,7 +1191,7 @@ metadata:
   name: taintkeeper-kubelet-guard
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1176,8 +1222,9 @@ spec:
     - expression: >-
         request.operation != 'CREATE' || !('taintkeeper.dev/applied' in variables.new) ||
         variables.new['taintkeeper.dev/applied'].matches(
-        r'^v1(\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?( was "[-\w.]*")?)+$') &&
-        !variables.new['taintkeeper.dev/applied'].matches(r'\nstartup [^\n]*"')
+        r'^v[12](\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?( was "[-\w.]*")?)+$') &&
+        !variables.new['taintkeeper.dev/applied'].matches(r'\nstartup [^\n]*"') &&
+        variables.new['taintkeeper.dev/applied'].matches(r'^v1|\n(taint|startup|twin) (node[.]kubernetes[.]io|node[.]cloudprovider[.]kubernetes[.]io|karpenter[.]sh)/')
       message: a kubelet may not register with a taintkeeper.dev/applied annotation of its own
       reason: Forbidden
 ---
@@ -1188,7 +1235,7 @@ metadata:
   name: taintkeeper-webhook-guard
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   policyName: taintkeeper-webhook-guard
   validationActions: [Deny]
@@ -1200,7 +1247,7 @@ metadata:
   name: taintkeeper-kubelet-guard
   labels:
     app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   policyName: taintkeeper-kubelet-guard
   validationActions: [Deny]

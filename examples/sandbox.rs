@@ -31,8 +31,12 @@ fn main() -> ExitCode {
 
 async fn tour(keep: bool) {
     println!("Starting Kubernetes {} on loopback, and installing the chart.", programs::kubernetes_version());
-    let options =
-        Options { workloads: true, mutating_policies: programs::kubernetes_minor() >= 34, unaudited: true };
+    let options = Options {
+        workloads: true,
+        mutating_policies: programs::kubernetes_minor() >= 34,
+        unaudited: true,
+        ..Options::default()
+    };
     let cluster = Cluster::start_with(options).await;
     cluster.install_chart("helm", &["logFormat=text"]).await;
     let replica = cluster.replica(std::env::current_exe().expect("its own path"), &[]).await;

@@ -6,3 +6,5 @@ version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.30.0-0"
 keywords: [taints, labels, nodes, operator]
+dependencies:
+  - {name: crd, version: 1.0.0, condition: crd.installFirst}

@@ -1,15 +1,36 @@
 image:
-  # No image is published: build and push one, as docs/install.md shows.
+  # A packaged chart points at its own image. From a clone, build and push one, as docs/install.md shows.
   repository: taintkeeper
   # Defaults to the chart's appVersion. A digest may follow, as in 0.1.0@sha256:...
   tag: ""
+  # sha256:... It takes the place of any in the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets.
   pullSecrets: []
 
+# As a parent chart passes them on.
+global:
+  # Takes the place of the registry in image.repository.
+  imageRegistry: ""
+  # Added to image.pullSecrets.
+  imagePullSecrets: []
+
+# NodeTaintPolicies, each as NAME: SPEC. Taking one out deletes it. A first install with any needs crd.installFirst.
+#   frontend:
+#     nodeSelector: {matchLabels: {eks.amazonaws.com/nodegroup: frontend}}
+#     taints: [{key: frontend, value: "true", effect: NoSchedule}]
+policies: {}
+
+# For every object, and the pods.
+commonLabels: {}
+
 crd:
   # Helm upgrades the CRD and never deletes it. Turn this off if something else installs it.
   install: true
+  # Creates the CRD before Helm looks at `policies`. Unless the release and its namespace are both named taintkeeper,
+  # also give that first install --take-ownership. Argo CD needs neither.
+  installFirst: false
 
 admission:
   # How nodes get their taints as they register: auto, policy, webhook or off. See docs/joining.md.
@@ -53,6 +74,8 @@ editGuard:
 orphanGrace: 30s
 # json or text.
 logFormat: json
+# More flags for taintkeeper run. They come last, and so win.
+extraArgs: []
 
 replicas: 2
 # Enough for 5,000 nodes. See docs/performance.md.
@@ -60,22 +83,46 @@ resources:
   requests: {cpu: 20m, memory: 48Mi}
   limits: {memory: 128Mi}
 priorityClassName: system-cluster-critical
-# The pods tolerate every taint, but leave a node that has been not ready or unreachable for this long.
+resourceQuota:
+  # GKE admits a pod of a system- priority class only beside a quota for that class. This one limits nothing.
+  enabled: true
+# With every taint tolerated, no policy can evict the pods or keep them from starting. See docs/clusters.md before
+# you narrow this.
+tolerations: [{operator: Exists}]
+# Whatever they tolerate, the pods leave a node that has been not ready or unreachable for this long.
 deadNodeSeconds: 60
 nodeSelector: {kubernetes.io/os: linux}
+# The pods keep off Fargate and virtual-kubelet nodes, unless this is on or you require a node affinity of your own.
+allowVirtualNodes: false
+# Unless it has a podAntiAffinity, the pods prefer different nodes.
+affinity: {}
+# Short for affinity.nodeAffinity.
 nodeAffinity: {}
+# One without a labelSelector gets that of the pods.
+topologySpreadConstraints: []
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+serviceAccount:
+  annotations: {}
 podLabels: {}
 podAnnotations: {}
 env: []
 # For a control plane that cannot reach pod addresses. The restricted Pod Security profile forbids it.
 hostNetwork: false
-# Listen on IPv6 too.
-ipv6: false
+# The pods listen on IPv4 and IPv6. To keep them to IPv4:
+# ipv6: false
 
 monitoring:
   # Serves /metrics, /healthz and /readyz.
   port: 8080
-  serviceMonitor: {enabled: false, labels: {}}
+  # Turn on one of the two. Empty times mean Prometheus's own.
+  serviceMonitor: {enabled: false, labels: {}, interval: "", scrapeTimeout: ""}
+  podMonitor: {enabled: false, labels: {}, interval: "", scrapeTimeout: ""}
   # runbookUrl is where your copy of docs/operating.md is.
   prometheusRule: {enabled: false, labels: {}, runbookUrl: docs/operating.md}
   # A ConfigMap for Grafana's sidecar.

@@ -19,12 +19,28 @@ const USERS: [(&str, &str); 4] = [
     ("system:node:real", "system:nodes"),
 ];
 
+const CRITICAL_PODS_NEED_QUOTA: &str = "
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes:
+            - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical, system-node-critical]}
+";
+
 #[derive(Clone, Copy, Default)]
 pub struct Options {
     /// Also run kube-scheduler and kube-controller-manager, which place and evict pods.
     pub workloads: bool,
     /// Turn on MutatingAdmissionPolicy, which needs Kubernetes 1.34.
     pub mutating_policies: bool,
+    /// As GKE does, admit a pod of a `system-` priority class only where a ResourceQuota covers that class.
+    pub critical_pods_need_quota: bool,
     /// Keep no audit log, which would slow a benchmark.
     pub unaudited: bool,
 }
@@ -49,6 +65,8 @@ impl Cluster {
         let scratch = Scratch::default();
         let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
         let mut etcd = command(programs::path("etcd"));
+        // conda-forge's etcd is 3.4, which otherwise refuses to start on Arm.
+        etcd.env("ETCD_UNSUPPORTED_ARCH", programs::ARCH);
         etcd.current_dir(scratch.path()).args([
             "--data-dir=etcd",
             "--unsafe-no-fsync",
@@ -86,6 +104,10 @@ impl Cluster {
         if options.mutating_policies {
             flags.push("--feature-gates=MutatingAdmissionPolicy=true".into());
             flags.push("--runtime-config=admissionregistration.k8s.io/v1beta1=true".into());
+        }
+        if options.critical_pods_need_quota {
+            scratch.write("admission.yaml", CRITICAL_PODS_NEED_QUOTA);
+            flags.push("--admission-control-config-file=admission.yaml".into());
         }
         let audit =
             if options.unaudited { Vec::new() } else { audit::flags(&scratch).map(String::from).into() };

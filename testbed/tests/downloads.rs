@@ -69,3 +69,11 @@ async fn a_wrong_or_missing_checksum_installs_nothing() {
     assert!(error.to_string().contains("404"), "{error}");
     assert!(!cache.join("cache/tool-1/bin/tool").exists());
 }
+
+#[test]
+fn on_a_mac_the_advice_is_the_container_in_the_readme() {
+    use testbed::programs::{IN_A_CONTAINER, unsupported};
+    assert!(unsupported("macos").unwrap().contains(IN_A_CONTAINER));
+    assert!(include_str!("../../README.md").contains(IN_A_CONTAINER));
+    assert_eq!(unsupported("linux"), None);
+}

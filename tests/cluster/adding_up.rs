@@ -11,7 +11,8 @@ use crate::{commands::plan_of, drain::await_ready_pods, *};
 
 const ALL: &str = "{nodeNames: ['*'], taints: [{key: k, effect: NoExecute}]}";
 const GROUP: &str = "{nodeSelector: {matchLabels: {group: web}}, taints: [{key: k, effect: NoExecute}]}";
-const WORKLOADS: Options = Options { workloads: true, mutating_policies: false, unaudited: false };
+const WORKLOADS: Options =
+    Options { workloads: true, mutating_policies: false, critical_pods_need_quota: false, unaudited: false };
 
 /// Nodes `n-0` and so on, with a pod on each that is named after it.
 async fn populate(cluster: &Cluster, nodes: usize) {

@@ -22,6 +22,19 @@ fn the_deploy_folder_is_current() {
         "deploy/taintkeeper.yaml",
         &format!("# Generated from charts/taintkeeper. Do not edit.\n{manifests}"),
     );
+    // Helm adopts an object only if it names the release. Helm 3 then leaves it as it is, so it must be whole.
+    let owner = "metadata:
+  labels:
+    app.kubernetes.io/managed-by: Helm
+  annotations:
+    meta.helm.sh/release-name: taintkeeper
+    meta.helm.sh/release-namespace: taintkeeper
+";
+    let crd = render("helm", &["--show-only=templates/crd.yaml"]).unwrap();
+    assert_generated(
+        "charts/taintkeeper/charts/crd/crds/nodetaintpolicies.yaml",
+        &crd.replacen("metadata:\n  annotations:\n", owner, 1),
+    );
     assert_contains(
         &read("charts/taintkeeper/Chart.yaml"),
         concat!("appVersion: ", env!("CARGO_PKG_VERSION")),

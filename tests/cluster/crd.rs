@@ -173,6 +173,8 @@ fn rules() -> Vec<(String, String, &'static str, &'static str)> {
         ("daemonSet: {namespace: a, name: b.c}", "nodeCondition: {type: a.b/Up, status: 'False'}");
     rule(&until(set), &until(""), "until", "exactly one");
     rule(&until(condition), &until(&format!("{set}, {condition}")), "until", "exactly one");
+    rule(&until("label: a/b"), &until(&format!("label: a, {set}")), "until", "exactly one");
+    rule(&until("label: kubernetes.io/os"), &until("label: a=b"), "until.label", "must be a name");
     rule(&until(set), &until("daemonSet: {namespace: a, name: a/b}"), "daemonSet.name", "lower-case");
     rule(&until(set), &until("daemonSet: {namespace: '', name: b}"), "daemonSet.namespace", "lower-case");
     rule(&until(condition), &until("nodeCondition: {type: Up, status: Up}"), "status", "Unsupported value");
@@ -223,6 +225,13 @@ fn rules() -> Vec<(String, String, &'static str, &'static str)> {
         "node-role.kubernetes.io/control-plane",
         &system,
         "Kubernetes or an autoscaler runs",
+    );
+    reserve(&taint_places, "karpenter.sh/controller", &["karpenter.sh/unregistered"], "an autoscaler runs");
+    reserve(
+        &taint_places,
+        "node.kubernetes.io/edge",
+        &["node.kubernetes.io/out-of-service"],
+        "an autoscaler runs",
     );
     let kubelets = ["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"];
     reserve(&label_places, "topology.kubernetes.io/zone", &kubelets, "the kubelet sets");

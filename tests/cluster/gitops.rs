@@ -87,3 +87,10 @@ fn the_values_in_the_examples_fit_the_chart() {
         );
     }
 }
+
+/// Without a timeout, Flux waits for health for the whole interval less 30 s, and applies no revert meanwhile.
+#[test]
+fn in_the_flux_example_a_revert_waits_for_a_drain_for_half_a_minute_at_most() {
+    let policies = documents(&read("examples/gitops/flux.yaml")).remove(1);
+    assert_eq!([&policies["metadata"]["name"], &policies["spec"]["timeout"]], ["node-policies", "30s"]);
+}

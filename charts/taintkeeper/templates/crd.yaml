@@ -8,5 +8,6 @@ metadata:
     argocd.argoproj.io/sync-wave: "-1"
     kustomize.toolkit.fluxcd.io/prune: disabled
 ` }}
+{{- with .Values.commonLabels }}{{ $metadata = printf "%s  labels: %s\n" $metadata (toJson .) }}{{ end }}
 {{- .Files.Get "files/crd.yaml" | replace "\r\n" "\n" | replace "\nmetadata:\n" $metadata }}
 {{- end }}

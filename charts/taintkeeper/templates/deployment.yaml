@@ -1,5 +1,5 @@
 {{- $webhook := eq (include "taintkeeper.admission" .) "webhook" }}
-{{- $host := ternary "[::]" "0.0.0.0" .Values.ipv6 -}}
+{{- $host := eq (toString .Values.ipv6) "false" | ternary "0.0.0.0" "[::]" -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "taintkeeper.metadata" (list . "taintkeeper" .Release.Namespace) }}
@@ -15,7 +15,9 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "taintkeeper.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- $labels := include "taintkeeper.labels" . | fromYaml }}
+        {{- $own := pick $labels "app.kubernetes.io/name" "app.kubernetes.io/version" }}
+        {{- mergeOverwrite $labels (.Values.podLabels | default dict) $own | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -27,11 +29,8 @@ spec:
       {{- if .Values.hostNetwork }}
       hostNetwork: true
       {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
+      {{- with include "taintkeeper.pullSecrets" . | fromJsonArray }}
+      imagePullSecrets: {{ toJson . }}
       {{- end }}
       {{- with .Values.nodeSelector }}
       nodeSelector: {{ toJson . }}
@@ -40,27 +39,24 @@ spec:
       tolerations:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: {{ .Values.deadNodeSeconds }}}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: {{ .Values.deadNodeSeconds }}}
-        - {operator: Exists}
-      affinity:
-        {{- with .Values.nodeAffinity }}
-        nodeAffinity: {{ toJson . }}
+        {{- range hasKey .Values "tolerations" | ternary .Values.tolerations (list (dict "operator" "Exists")) }}
+        - {{ toJson . }}
         {{- end }}
-        # Unlike a spread constraint this counts terminating pods, so it also steers a replacement away from the
-        # dead or drained node, whose taints it tolerates.
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    {{- include "taintkeeper.selector" . | nindent 20 }}
+      affinity:
+        {{- include "taintkeeper.affinity" . | nindent 8 }}
+      {{- with include "taintkeeper.spread" . | fromJsonArray }}
+      topologySpreadConstraints: {{ toJson . }}
+      {{- end }}
       securityContext:
+        {{- if hasKey .Values "podSecurityContext" }}
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+        {{- else }}
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+        {{- end }}
       containers:
         - name: taintkeeper
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "taintkeeper.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
@@ -86,6 +82,9 @@ spec:
             {{- if $webhook }}
             - --webhook-listen={{ $host }}:{{ .Values.admission.port }}
             {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ toJson . }}
+            {{- end }}
           {{- with .Values.env }}
           env: {{ toJson . }}
           {{- end }}
@@ -106,9 +105,13 @@ spec:
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
           securityContext:
+            {{- if hasKey .Values "securityContext" }}
+            {{- toYaml .Values.securityContext | nindent 12 }}
+            {{- else }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+            {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,26 +1,35 @@
 apiVersion: v1
 kind: Service
-{{ include "taintkeeper.metadata" (list . "taintkeeper" .Release.Namespace) }}
-    app.kubernetes.io/component: metrics
+{{ include "taintkeeper.metadata" (list . "taintkeeper" .Release.Namespace (dict "app.kubernetes.io/component" "metrics")) }}
 spec:
   selector:
     {{- include "taintkeeper.selector" . | nindent 4 }}
   ports:
     - {name: metrics, port: {{ .Values.monitoring.port }}, targetPort: metrics, protocol: TCP}
-{{- $metadata := include "taintkeeper.metadata" (list . "taintkeeper" .Release.Namespace) }}
 {{- with .Values.monitoring.serviceMonitor }}{{ if .enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-{{ $metadata }}
-    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+{{ include "taintkeeper.metadata" (list $ "taintkeeper" $.Release.Namespace .labels) }}
 spec:
   selector:
     matchLabels:
       {{- include "taintkeeper.selector" $ | nindent 6 }}
       app.kubernetes.io/component: metrics
   endpoints:
-    - {port: metrics, path: /metrics}
+    - {{ include "taintkeeper.endpoint" . }}
+{{- end }}{{ end }}
+{{- with .Values.monitoring.podMonitor }}{{ if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+{{ include "taintkeeper.metadata" (list $ "taintkeeper" $.Release.Namespace .labels) }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "taintkeeper.selector" $ | nindent 6 }}
+  podMetricsEndpoints:
+    - {{ include "taintkeeper.endpoint" . }}
 {{- end }}{{ end }}
 {{- with .Values.monitoring.prometheusRule }}{{ if .enabled }}
 {{- $rules := $.Files.Get "files/alerts.yaml" | fromYaml }}
@@ -31,8 +40,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-{{ $metadata }}
-    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+{{ include "taintkeeper.metadata" (list $ "taintkeeper" $.Release.Namespace .labels) }}
 spec:
   {{- toYaml $rules | nindent 2 }}
 {{- end }}{{ end }}
@@ -40,8 +48,7 @@ spec:
 ---
 apiVersion: v1
 kind: ConfigMap
-{{ include "taintkeeper.metadata" (list $ "taintkeeper-dashboard" $.Release.Namespace) }}
-    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+{{ include "taintkeeper.metadata" (list $ "taintkeeper-dashboard" $.Release.Namespace .labels) }}
 data:
   taintkeeper.json: |
     {{- $.Files.Get "files/dashboard.json" | trim | nindent 4 }}

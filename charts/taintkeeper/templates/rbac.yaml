@@ -1,6 +1,9 @@
 apiVersion: v1
 kind: ServiceAccount
 {{ include "taintkeeper.metadata" (list . "taintkeeper" .Release.Namespace) }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 {{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper" "rules" `
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [taintkeeper.dev], resources: [nodetaintpolicies], verbs: [list, watch]}

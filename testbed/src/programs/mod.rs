@@ -7,6 +7,7 @@ mod download;
 
 use std::{
     env,
+    ffi::OsString,
     fs::{self, File},
     path::{Path, PathBuf},
     process::Command,
@@ -16,6 +17,12 @@ use anyhow::{Context, bail, ensure};
 pub use download::Download;
 
 const KUBERNETES: [&str; 5] = ["1.30.3", "1.31.4", "1.32.3", "1.33.4", "1.34.3"];
+
+/// The machine's architecture, as Go names it.
+pub const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+/// What to put before a cargo command to run it in a container. The README has the same.
+pub const IN_A_CONTAINER: &str = r#"docker run --rm -it --init -v "$PWD":/src -w /src -v taintkeeper-cache:/cache \
+  -e CARGO_TARGET_DIR=/cache/target -e XDG_CACHE_HOME=/cache rust:1.95"#;
 
 /// Programs that are installed together.
 pub struct Package {
@@ -45,6 +52,9 @@ pub fn kubernetes_minor() -> u32 {
 
 /// The path of a program, which is fetched if need be. `helm` is Helm 3, and `helm4` is Helm 4.
 pub fn path(program: &str) -> PathBuf {
+    if let Some(advice) = unsupported(env::consts::OS) {
+        panic!("{advice}");
+    }
     if let Some(folder) = env::var_os("TESTBED_BIN").filter(|folder| !folder.is_empty()) {
         let path = Path::new(&folder).join(program);
         assert!(path.is_file(), "{} does not exist; put it there, or unset TESTBED_BIN", path.display());
@@ -58,6 +68,22 @@ pub fn path(program: &str) -> PathBuf {
     bin.join(program.trim_end_matches('4'))
 }
 
+/// Why the test bed cannot run on this system, and what to do, unless it can.
+pub fn unsupported(system: &str) -> Option<String> {
+    (system != "linux").then(|| {
+        format!(
+            "Kubernetes has servers for Linux only. Start a container in the clone, and run the same command in it:\n\
+             {IN_A_CONTAINER}"
+        )
+    })
+}
+
+/// A `PATH` on which these programs come first.
+pub fn search_path(programs: &[&str]) -> OsString {
+    let folders = programs.iter().filter_map(|program| Some(path(program).parent()?.to_owned()));
+    env::join_paths(folders.chain(env::split_paths(&env::var_os("PATH").unwrap_or_default()))).unwrap()
+}
+
 fn cache() -> PathBuf {
     let base =
         env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
@@ -65,7 +91,6 @@ fn cache() -> PathBuf {
 }
 
 fn package(program: &str) -> Package {
-    let arch = if env::consts::ARCH == "aarch64" { "arm64" } else { "amd64" };
     let archive = |conda: &str, version: &str, url: String, checksums: String| Package {
         id: format!("{conda}-{version}"),
         conda: vec![format!("{conda}={version}")],
@@ -73,29 +98,41 @@ fn package(program: &str) -> Package {
     };
     match program {
         "etcd" => {
-            // conda-forge's newest is 3.4, whose own Arm build refuses to start.
+            // conda-forge's newest is 3.4.
             let release = "https://github.com/etcd-io/etcd/releases/download/v3.5.21";
             archive(
                 "etcd",
                 "3.4.16",
-                format!("{release}/etcd-v3.5.21-linux-{arch}.tar.gz"),
+                format!("{release}/etcd-v3.5.21-linux-{ARCH}.tar.gz"),
                 format!("{release}/SHA256SUMS"),
             )
         }
         "helm" | "helm4" => {
             let version = if program == "helm" { "3.19.0" } else { "4.1.3" };
-            let url = format!("https://get.helm.sh/helm-v{version}-linux-{arch}.tar.gz");
+            let url = format!("https://get.helm.sh/helm-v{version}-linux-{ARCH}.tar.gz");
             archive("kubernetes-helm", version, url.clone(), format!("{url}.sha256sum"))
+        }
+        "argocd" | "redis-server" | "crane" => {
+            let (conda, version) = match program {
+                "argocd" => ("argocd-cli", "3.4.3"),
+                "redis-server" => ("redis-server", "7.4.7"),
+                _ => ("crane", "0.21.6"),
+            };
+            Package {
+                id: format!("{conda}-{version}"),
+                conda: vec![format!("{conda}={version}")],
+                downloads: Vec::new(),
+            }
         }
         "prometheus" => {
             let release = "https://github.com/prometheus/prometheus/releases/download/v2.34.0";
-            let url = format!("{release}/prometheus-2.34.0.linux-{arch}.tar.gz");
+            let url = format!("{release}/prometheus-2.34.0.linux-{ARCH}.tar.gz");
             archive("prometheus", "2.34.0", url, format!("{release}/sha256sums.txt"))
         }
         _ => {
             let version = kubernetes_version();
             let download = |name| {
-                let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/{arch}/{name}");
+                let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/{ARCH}/{name}");
                 Download { checksums: format!("{url}.sha256"), url }
             };
             Package {
@@ -141,7 +178,7 @@ impl Package {
                 .arg(&root)
                 .args(&self.conda))?;
         } else {
-            ensure!(env::consts::OS == "linux", "Kubernetes releases its servers for Linux only");
+            ensure!(!self.downloads.is_empty(), "it comes only from conda-forge");
             fs::create_dir_all(&bin)?;
             self.downloads.iter().try_for_each(|download| download.install(&bin))?;
         }

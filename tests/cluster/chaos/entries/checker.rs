@@ -11,6 +11,10 @@ use crate::RECORD;
 pub const STAMP: &str = "chaos/step";
 /// The key of the startup taint.
 pub const BOOT: &str = "startup/boot";
+/// The key of a startup taint that waits for the label `POOL`, and of the one that takes its place.
+pub const GATE: &str = "startup/gate";
+pub const LATE: &str = "startup/late";
+pub const POOL: &str = "pool";
 
 /// Values by `key` for a label, and by `key:Effect` for a taint.
 type Entries = BTreeMap<String, String>;
@@ -32,6 +36,7 @@ pub struct Checker {
     pub writes: usize,
     pub removals: usize,
     pub startups: usize,
+    pub opened_gates: usize,
 }
 
 impl Checker {
@@ -79,7 +84,24 @@ impl Checker {
         };
         require(theirs(old) == theirs(new), "another writer's entry was lost or brought back");
         let (before, after) = (ours(old), ours(new));
-        for entry in before.keys().filter(|entry| !after.contains_key(*entry)) {
+        let [gate, late, pools_own] = [GATE, LATE, "ours/pool"].map(|key| format!("{key}:NoSchedule"));
+        let mut eras = self.eras.iter().filter(|era| era.until >= version(old) && era.from <= version(new));
+        // Once the policies are being deleted, a gate is taken back like any other entry.
+        let opens_gate = before.contains_key(&gate)
+            && !after.contains_key(&gate)
+            && eras.all(|era| era.specs.contains_key("all"));
+        if opens_gate {
+            self.opened_gates += 1;
+            require(
+                old["metadata"]["labels"][POOL].is_string(),
+                "the gate came off before its label was there",
+            );
+            require(
+                after.contains_key(&late) && after.contains_key(&pools_own),
+                "the gate came off before what replaces it",
+            );
+        }
+        for entry in before.keys().filter(|entry| !after.contains_key(*entry) && **entry != gate) {
             self.removals += 1;
             let mut eras =
                 self.eras.iter().filter(|era| era.until >= version(old) && era.from <= version(new));
@@ -87,7 +109,10 @@ impl Checker {
             require(was_unwanted, &format!("{entry} was wanted throughout, and was removed"));
         }
         for (entry, value) in after.iter().filter(|(entry, value)| before.get(*entry) != Some(value)) {
-            require(!is_startup(entry), "a startup taint was put on a running node");
+            require(
+                !is_startup(entry) || opens_gate && *entry == late,
+                "a startup taint was put on a running node",
+            );
             if let Ok(value) = value.parse() {
                 let last = self.newest.insert((text(&new["metadata"]["uid"]), entry.clone()), value);
                 require(last <= Some(value), &format!("{entry} went back to an older value"));
@@ -101,6 +126,9 @@ impl Checker {
         let differs = |(name, node): (&String, &Value)| {
             let (mut wanted, found) = (era.wants(node), ours(node));
             wanted.retain(|entry, _| !is_startup(entry) || found.contains_key(entry));
+            if node["metadata"]["labels"][POOL].is_string() {
+                wanted.retain(|entry, _| !entry.starts_with(GATE));
+            }
             let record = &node["metadata"]["annotations"][RECORD];
             let is_right = wanted == found
                 && node["metadata"]["labels"]["tier"].is_string()
@@ -116,7 +144,9 @@ impl Era {
     fn wants(&self, node: &Value) -> Entries {
         let selects = |spec: &&Value| {
             let groups = spec["nodeSelector"]["matchExpressions"][0]["values"].as_array();
-            groups.is_none_or(|groups| groups.contains(&node["metadata"]["labels"]["group"]))
+            let (labels, pool) = (&node["metadata"]["labels"], &spec["nodeSelector"]["matchLabels"][POOL]);
+            groups.is_none_or(|groups| groups.contains(&labels["group"]))
+                && (pool.is_null() || *pool == labels[POOL])
         };
         // The winner comes last.
         let mut specs: Vec<&Value> = self.specs.values().rev().filter(selects).collect();
@@ -141,7 +171,7 @@ fn entries(labels: &Value, taints: &Value) -> Entries {
 }
 
 fn is_startup(entry: &str) -> bool {
-    entry.starts_with(BOOT)
+    entry.starts_with("startup/")
 }
 
 fn is_ours(entry: &str) -> bool {

@@ -22,7 +22,7 @@ async fn no_fault_loses_or_revives_an_entry() {
     let checker = RefCell::new(Checker::default());
     let mut world = World::new(&cluster, &checker, rng.fork()).await;
     let mut storm = Storm::new(&cluster, binary, rng.fork()).await;
-    cluster.await_admission("", 1).await;
+    cluster.await_admission("", 2).await;
 
     let settle = async |what| {
         let differences = async || checker.borrow().differences();
@@ -42,10 +42,10 @@ async fn no_fault_loses_or_revives_an_entry() {
         () = cluster.follow("/api/v1/nodes", |version| checker.borrow_mut().see(version)) => {}
         () = story => {}
     }
-    let Checker { versions, writes, removals, startups, .. } = *checker.borrow();
+    let Checker { versions, writes, removals, startups, opened_gates, .. } = *checker.borrow();
     println!(
         "seed {seed}: {faults} faults, {versions} node versions, {writes} by the controller, \
-         {removals} entries taken back, {startups} startup taints"
+         {removals} entries taken back, {startups} startup taints, {opened_gates} gates opened"
     );
-    assert!(writes > faults && removals > 0 && startups > 0);
+    assert!(writes > faults && removals > 0 && startups > 0 && opened_gates > 0);
 }

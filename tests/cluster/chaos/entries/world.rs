@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use testbed::{Cluster, eventually, node_json};
 
-use super::checker::{BOOT, Checker, STAMP, version};
+use super::checker::{BOOT, Checker, GATE, LATE, POOL, STAMP, version};
 
 const POLICIES: &str = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
 /// A label that one policy removes, and that other writers keep bringing back.
@@ -26,7 +26,13 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     pub async fn new(cluster: &'a Cluster, checker: &'a RefCell<Checker>, rng: Rng) -> Self {
         let mut world = Self { cluster, checker, rng, clock: 0, policies: BTreeMap::new() };
-        let boot = json!([{"key": BOOT, "effect": "NoSchedule"}]);
+        let startup = |key, until| json!({"key": key, "effect": "NoSchedule", "until": until});
+        let late = [startup(LATE, json!({"nodeCondition": {"type": "Never", "status": "True"}}))];
+        let taints = json!([{"key": "ours/pool", "value": "x", "effect": "NoSchedule"}]);
+        let pool =
+            json!({"nodeSelector": {"matchLabels": {POOL: "x"}}, "taints": taints, "startupTaints": late});
+        world.put("pool", Some(pool)).await;
+        let boot = [json!({"key": BOOT, "effect": "NoSchedule"}), startup(GATE, json!({"label": POOL}))];
         world
             .put("all", Some(json!({"nodeNames": ["*"], "startupTaints": boot, "labels": {"ours/all": "x"}, "remove": {"labels": [BANNED]}})))
             .await;
@@ -68,6 +74,7 @@ impl<'a> World<'a> {
                 self.edit(&name, |node| node["status"]["conditions"][0]["message"] = json!(dice.to_string()))
                     .await
             }
+            50..60 => self.edit(&name, |node| node["metadata"]["labels"][POOL] = json!("x")).await,
             _ => {
                 let toggle = |node: &mut Value| {
                     if drop_first(node, &theirs).is_none() {

@@ -1,0 +1,759 @@
+---
+# Source: taintkeeper/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: Helm
+  annotations:
+    meta.helm.sh/release-name: taintkeeper
+    meta.helm.sh/release-namespace: taintkeeper
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    argocd.argoproj.io/sync-wave: "-1"
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: nodetaintpolicies.taintkeeper.dev
+spec:
+  group: taintkeeper.dev
+  names:
+    kind: NodeTaintPolicy
+    plural: nodetaintpolicies
+    shortNames:
+    - ntp
+    singular: nodetaintpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.selectedNodes
+      name: Selected
+      type: integer
+    - jsonPath: .status.syncedNodes
+      name: Synced
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.priority
+      name: Priority
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "Keeps taints, labels and annotations on a group of nodes: as they join, as the policy changes, and when someone edits a node by hand. The annotation taintkeeper.dev/paused: \"true\" freezes it."
+        properties:
+          spec:
+            description: Which nodes the policy selects, and what it keeps on and off them.
+            properties:
+              annotations:
+                additionalProperties:
+                  default: ""
+                  maxLength: 2048
+                  type: string
+                description: Annotations to keep on the selected nodes. At most 32, of 2048 characters each.
+                maxProperties: 32
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    each key must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts
+                    and ends with a letter or digit, after an optional DNS prefix of up to 253
+                    characters and '/', like example.com/owner
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(k.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('^[^/]{254}')))[0], \"must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends with a letter or digit, after an optional DNS prefix of up to 253 characters and '/', like example.com/owner\"])"
+                  rule: >-
+                    self.all(k,
+                    k.matches('^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?([.][A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                    && !k.matches('^[^/]{254}'))
+                - message: each key must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(!k.startsWith('taintkeeper.dev/')))[0], \"must not be under taintkeeper.dev/, which taintkeeper keeps for itself\"])"
+                  rule: self.all(k, !k.startsWith('taintkeeper.dev/'))
+              deletionPolicy:
+                default: Restore
+                description: >-
+                  What deleting the policy does. Restore takes back what the policy did. Retain
+                  leaves it on the nodes.
+                enum:
+                - Restore
+                - Retain
+                type: string
+              labels:
+                additionalProperties:
+                  default: ""
+                  maxLength: 63
+                  type: string
+                  x-kubernetes-validations:
+                  - message: >-
+                      must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                      letter or digit
+                    rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                description: Labels to keep on the selected nodes. At most 128.
+                maxProperties: 128
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    each key must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts
+                    and ends with a letter or digit, after an optional lower-case DNS prefix of up
+                    to 253 characters and '/', like example.com/gpu
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('^[^/]{254}')))[0], \"must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends with a letter or digit, after an optional lower-case DNS prefix of up to 253 characters and '/', like example.com/gpu\"])"
+                  rule: >-
+                    self.all(k,
+                    k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') &&
+                    !k.matches('^[^/]{254}'))
+                - message: each key must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(!k.startsWith('taintkeeper.dev/')))[0], \"must not be under taintkeeper.dev/, which taintkeeper keeps for itself\"])"
+                  rule: self.all(k, !k.startsWith('taintkeeper.dev/'))
+                - message: >-
+                    each key must not be kubernetes.io/hostname, kubernetes.io/os or
+                    kubernetes.io/arch, which the kubelet sets
+                  messageExpression: "'key %s %s'.format([self.filter(k, !(!(k in [\"kubernetes.io/hostname\",\"kubernetes.io/os\",\"kubernetes.io/arch\"])))[0], \"must not be kubernetes.io/hostname, kubernetes.io/os or kubernetes.io/arch, which the kubelet sets\"])"
+                  rule: >-
+                    self.all(k, !(k in
+                    ["kubernetes.io/hostname","kubernetes.io/os","kubernetes.io/arch"]))
+              mode:
+                default: Enforce
+                description: >-
+                  Enforce changes nodes. Audit changes nothing, and reports in status what
+                  differs.
+                enum:
+                - Enforce
+                - Audit
+                type: string
+              nodeNames:
+                description: >-
+                  Selects nodes with any of these names. `*` is a wildcard, so ["*"] is all
+                  nodes. With nodeSelector, both must hold. At most 512.
+                items:
+                  maxLength: 253
+                  type: string
+                  x-kubernetes-validations:
+                  - message: >-
+                      must be a node name of lower-case letters, digits, '-' or '.', in which '*' is
+                      the only wildcard
+                    rule: self.matches('^[-a-z0-9.*]+$')
+                maxItems: 512
+                type: array
+              nodeSelector:
+                description: >-
+                  Selects nodes by label. Every term must hold. Labels that taintkeeper itself
+                  set are not seen.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Tests on a node's labels. At most 32.
+                    items:
+                      description: A test on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
+                        operator:
+                          description: >-
+                            In, NotIn, Exists and DoesNotExist work as everywhere in Kubernetes. Matches is
+                            In with `*` as a wildcard.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Matches
+                          maxLength: 12
+                          type: string
+                        values:
+                          description: >-
+                            The values or patterns, of which one must fit. Exists and DoesNotExist take
+                            none. At most 128.
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 128
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In, NotIn and Matches need at least one value
+                        rule: >-
+                          self.operator in ['Exists', 'DoesNotExist'] || (has(self.values) &&
+                          size(self.values) > 0)
+                      - fieldPath: .values
+                        message: Exists and DoesNotExist take no values
+                        rule: "!(self.operator in ['Exists', 'DoesNotExist']) || !(has(self.values) && size(self.values) > 0)"
+                      - fieldPath: .values
+                        message: >-
+                          must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                          letter or digit
+                        rule: "!(self.operator in ['In', 'NotIn']) || !has(self.values) || self.values.all(v, v.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$'))"
+                      - fieldPath: .values
+                        message: must be letters, digits, '-', '_', '.' or '*', which is the only wildcard
+                        rule: "!(self.operator == 'Matches') || !has(self.values) || self.values.all(v, v.matches('^[-A-Za-z0-9_.*]*$'))"
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      default: ""
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                          letter or digit
+                        rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                    description: Labels that a node must have, with exactly these values. At most 32.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        each key must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts
+                        and ends with a letter or digit, after an optional lower-case DNS prefix of up
+                        to 253 characters and '/', like example.com/gpu
+                      messageExpression: "'key %s %s'.format([self.filter(k, !(k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('^[^/]{254}')))[0], \"must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends with a letter or digit, after an optional lower-case DNS prefix of up to 253 characters and '/', like example.com/gpu\"])"
+                      rule: >-
+                        self.all(k,
+                        k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') &&
+                        !k.matches('^[^/]{254}'))
+                    - message: each key must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                      messageExpression: "'key %s %s'.format([self.filter(k, !(!k.startsWith('taintkeeper.dev/')))[0], \"must not be under taintkeeper.dev/, which taintkeeper keeps for itself\"])"
+                      rule: self.all(k, !k.startsWith('taintkeeper.dev/'))
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    needs a term in matchLabels or matchExpressions; check their spelling, or leave
+                    nodeSelector out
+                  rule: >-
+                    (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                    (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+              priority:
+                default: 0
+                description: >-
+                  Where policies disagree on an entry, the higher priority wins, then the name
+                  that sorts first.
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              remove:
+                description: >-
+                  What to keep off the selected nodes, whoever put it there. A removal is never
+                  undone.
+                properties:
+                  labels:
+                    description: Keys of labels to keep off. At most 128.
+                    items:
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                          with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                          characters and '/', like example.com/gpu
+                        rule: >-
+                          self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                      - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                        rule: "!self.startsWith('taintkeeper.dev/')"
+                      - message: >-
+                          must not be kubernetes.io/hostname, kubernetes.io/os or kubernetes.io/arch,
+                          which the kubelet sets
+                        rule: "!(self in [\"kubernetes.io/hostname\",\"kubernetes.io/os\",\"kubernetes.io/arch\"])"
+                    maxItems: 128
+                    type: array
+                  taints:
+                    description: Taints to keep off, whatever their value. At most 64.
+                    items:
+                      description: A taint to keep off.
+                      properties:
+                        effect:
+                          description: The effect to remove. Leave it out to remove every effect.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          - null
+                          maxLength: 16
+                          nullable: true
+                          type: string
+                        key:
+                          description: The taint's key.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
+                          - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
+                            rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                      required:
+                      - key
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
+              rollout:
+                description: "How NoExecute taints reach running nodes. Without it they go on at once, unless that would be sweeping: by default, evicting from more than 5 nodes and more than half of the cluster's nodes or pods within 10 minutes."
+                nullable: true
+                properties:
+                  maxUnavailable:
+                    description: "How many nodes Drain works on at a time: a number, or a percentage of the selected nodes, rounded down to at least 1. The default is 1."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be a number from 1 to 100000 without quotes, or a percentage from 1% to
+                        100%
+                      rule: "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^(100|[1-9][0-9]?)%$')"
+                  protectPods:
+                    description: "Drain leaves a node alone while it has a pod to evict that has no controller, or is annotated karpenter.sh/do-not-disrupt or cluster-autoscaler.kubernetes.io/safe-to-evict: \"false\". The default is false."
+                    nullable: true
+                    type: boolean
+                  strategy:
+                    description: >-
+                      Drain evicts pods a few nodes at a time, within their disruption budgets.
+                      Immediate taints all nodes at once, however many pods that evicts.
+                    enum:
+                    - Immediate
+                    - Drain
+                    maxLength: 9
+                    type: string
+                  waitForReplacements:
+                    description: >-
+                      Drain waits while the scheduler cannot place the replacement of a pod that it
+                      evicted. The default is true.
+                    nullable: true
+                    type: boolean
+                required:
+                - strategy
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .maxUnavailable
+                  message: "needs strategy: Drain"
+                  rule: self.strategy == 'Drain' || !has(self.maxUnavailable)
+                - fieldPath: .protectPods
+                  message: "needs strategy: Drain"
+                  rule: self.strategy == 'Drain' || !has(self.protectPods)
+                - fieldPath: .waitForReplacements
+                  message: "needs strategy: Drain"
+                  rule: self.strategy == 'Drain' || !has(self.waitForReplacements)
+              startupTaints:
+                description: >-
+                  Taints that admission puts on once, as a node joins. A running node never gets
+                  one, except in place of a taint that waited for a label which this policy selects
+                  by. At most 64.
+                items:
+                  description: A taint that keeps pods off a new node until an agent is ready there.
+                  properties:
+                    effect:
+                      description: >-
+                        What happens to pods that do not tolerate the taint. NoSchedule keeps new ones
+                        off, PreferNoSchedule steers them away, and NoExecute also evicts the running
+                        ones, ignoring disruption budgets.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      maxLength: 16
+                      type: string
+                    key:
+                      description: The taint's key, such as `node.cilium.io/agent-not-ready`.
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                          with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                          characters and '/', like example.com/gpu
+                        rule: >-
+                          self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                      - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                        rule: "!self.startsWith('taintkeeper.dev/')"
+                      - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
+                        rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                    until:
+                      description: >-
+                        When taintkeeper takes the taint off, whoever put it on. Leave it out if the
+                        agent does that itself.
+                      nullable: true
+                      properties:
+                        daemonSet:
+                          description: >-
+                            Waits until this DaemonSet has a Ready pod on the node. That pod must tolerate
+                            the taint.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The DaemonSet's name.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be lower-case letters, digits, '-' or '.' that start and end with a letter
+                                  or digit
+                                rule: >-
+                                  self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                            namespace:
+                              description: The DaemonSet's namespace.
+                              maxLength: 63
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be lower-case letters, digits, '-' or '.' that start and end with a letter
+                                  or digit
+                                rule: >-
+                                  self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        label:
+                          description: >-
+                            Waits until the node has a label with this key that taintkeeper did not set.
+                            The write that takes the taint off also puts on the taints of the policies that
+                            select the node by that label.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
+                        nodeCondition:
+                          description: Waits until the node reports this condition.
+                          nullable: true
+                          properties:
+                            status:
+                              description: The status that it must have. YAML needs quotes around "True" and "False".
+                              enum:
+                              - "True"
+                              - "False"
+                              - Unknown
+                              type: string
+                            type:
+                              description: The condition's type, such as `Ready`.
+                              maxLength: 317
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                                  with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                                  characters and '/', like example.com/gpu
+                                rule: >-
+                                  self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                              - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                                rule: "!self.startsWith('taintkeeper.dev/')"
+                          required:
+                          - status
+                          - type
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: needs exactly one of daemonSet, nodeCondition and label
+                        rule: "[has(self.daemonSet), has(self.nodeCondition), has(self.label)].exists_one(it, it)"
+                    value:
+                      description: The taint's value. Leaving it out is the same as "".
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                          letter or digit
+                        rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                - effect
+                x-kubernetes-list-type: map
+              taints:
+                description: >-
+                  Taints to keep on the selected nodes. At most 64, each with its own key and
+                  effect.
+                items:
+                  description: A taint. Its key and effect identify it on a node.
+                  properties:
+                    effect:
+                      description: >-
+                        What happens to pods that do not tolerate the taint. NoSchedule keeps new ones
+                        off, PreferNoSchedule steers them away, and NoExecute also evicts the running
+                        ones, ignoring disruption budgets.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      maxLength: 16
+                      type: string
+                    key:
+                      description: The taint's key, such as `dedicated` or `nvidia.com/gpu`.
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                          with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                          characters and '/', like example.com/gpu
+                        rule: >-
+                          self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                      - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                        rule: "!self.startsWith('taintkeeper.dev/')"
+                      - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
+                        rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                    value:
+                      description: The taint's value. Leaving it out is the same as "".
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                          letter or digit
+                        rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                - effect
+                x-kubernetes-list-type: map
+            type: object
+            x-kubernetes-validations:
+            - message: "needs a nodeSelector or nodeNames; check their spelling, or write nodeNames: ['*'] for all nodes"
+              rule: has(self.nodeSelector) || (has(self.nodeNames) && size(self.nodeNames) > 0)
+            - fieldPath: .startupTaints
+              message: has the same key and effect as one of taints; drop one of the two
+              rule: "!has(self.taints) || !has(self.startupTaints) || self.startupTaints.all(s, !self.taints.exists(t, t.key == s.key && t.effect == s.effect))"
+            - fieldPath: .remove.taints
+              message: removes a taint that this policy sets; drop one of the two
+              rule: "!has(self.remove) || !has(self.remove.taints) || !has(self.taints) || self.remove.taints.all(r, !self.taints.exists(t, t.key == r.key && (!has(r.effect) || r.effect == t.effect)))"
+            - fieldPath: .remove.taints
+              message: removes a taint that this policy sets; drop one of the two
+              rule: "!has(self.remove) || !has(self.remove.taints) || !has(self.startupTaints) || self.remove.taints.all(r, !self.startupTaints.exists(t, t.key == r.key && (!has(r.effect) || r.effect == t.effect)))"
+            - fieldPath: .remove.labels
+              message: removes a label that this policy sets; drop one of the two
+              rule: "!has(self.remove) || !has(self.remove.labels) || !has(self.labels) || self.remove.labels.all(k, !(k in self.labels))"
+            - fieldPath: .remove.labels
+              message: removes a label that this policy selects by; select by another label
+              rule: "!has(self.remove) || !has(self.remove.labels) || !has(self.nodeSelector) || !has(self.nodeSelector.matchLabels) || self.remove.labels.all(k, !(k in self.nodeSelector.matchLabels))"
+            - fieldPath: .remove.labels
+              message: removes a label that this policy selects by; select by another label
+              rule: "!has(self.remove) || !has(self.remove.labels) || !has(self.nodeSelector) || !has(self.nodeSelector.matchExpressions) || self.remove.labels.all(k, !self.nodeSelector.matchExpressions.exists(e, e.key == k))"
+          status:
+            default:
+              observedGeneration: -1
+            description: How far the selected nodes match the policy.
+            nullable: true
+            properties:
+              conditions:
+                description: >-
+                  Ready is always present. Reconciling and Stalled appear only while true, and
+                  never together.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              drainedWorkloads:
+                description: >-
+                  The workloads whose pods Drain has evicted, or is about to. It waits while one
+                  has a pod that cannot be placed.
+                items:
+                  description: The controller of some pods, such as a ReplicaSet.
+                  properties:
+                    alreadyMissing:
+                      description: How many of its replicas did not exist even before the drain.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    createdAfter:
+                      description: >-
+                        Set if it had pods without a node even before the drain. Only those created
+                        after this time are waited for.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    name:
+                      description: Its namespace, kind and name, such as shop/ReplicaSet/web-6f7c9.
+                      type: string
+                    uid:
+                      description: Its uid.
+                      type: string
+                  required:
+                  - name
+                  - uid
+                  type: object
+                maxItems: 256
+                type: array
+              hold:
+                description: >-
+                  The NoExecute taints that are kept off running nodes, because putting them on
+                  would be sweeping. It is present until the hold ends, even while the policy is
+                  paused.
+                nullable: true
+                properties:
+                  generation:
+                    description: The generation that is held. Any change of the spec is decided afresh.
+                    format: int64
+                    type: integer
+                  taints:
+                    description: The taints, as kubectl spells them.
+                    items:
+                      maxLength: 400
+                      type: string
+                    maxItems: 64
+                    type: array
+                  temporary:
+                    description: >-
+                      The hold comes from a repair, a disruption budget, or something that cannot be
+                      read, and is decided again from time to time. Otherwise it lasts until the spec
+                      changes or no node waits.
+                    type: boolean
+                required:
+                - generation
+                type: object
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation that this status describes, or -1 before the controller has seen
+                  the policy.
+                format: int64
+                type: integer
+              problems:
+                description: The first 10 problems, gravest first.
+                items:
+                  description: Something about one node that needs attention.
+                  properties:
+                    message:
+                      description: What is wrong, and what to do.
+                      maxLength: 1024
+                      type: string
+                    node:
+                      description: The node's name.
+                      type: string
+                    reason:
+                      description: The kind of problem, such as Conflict, Refused or Differs.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - message
+                  - node
+                  - reason
+                  type: object
+                maxItems: 10
+                type: array
+              rollout:
+                description: The nodes that a Drain has yet to taint. It is present only while there are any.
+                nullable: true
+                properties:
+                  blockedNodes:
+                    description: Nodes on which every eviction was refused. They are tried again.
+                    format: int64
+                    type: integer
+                  drainingNodes:
+                    description: Nodes that are closed, and whose pods are being evicted.
+                    format: int64
+                    type: integer
+                  waitingNodes:
+                    description: Nodes that wait for their turn.
+                    format: int64
+                    type: integer
+                required:
+                - blockedNodes
+                - drainingNodes
+                - waitingNodes
+                type: object
+              selectedNodes:
+                description: How many nodes the policy selects.
+                format: int64
+                nullable: true
+                type: integer
+              syncedNodes:
+                description: How many of the selected nodes need no change.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: NodeTaintPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
