@@ -9,12 +9,16 @@ if status.observedGeneration ~= obj.metadata.generation then
   return health
 end
 
+-- These are work under way. A drain meets a full budget or waits for a replacement as a matter of course.
+---@type table<string, boolean>
+local under_way = { Progressing = true, Waiting = true, Draining = true, EvictionRefused = true, ReplacementPending = true }
+
 for _, condition in ipairs(status.conditions or {}) do
   if condition.type == "Ready" then
     health.message = condition.message
     if condition.status == "True" then
       health.status = "Healthy"
-    elseif condition.reason ~= "Progressing" and condition.reason ~= "Waiting" then
+    elseif not under_way[condition.reason] then
       health.status = "Degraded"
     end
   end

@@ -22,3 +22,7 @@ spec:
   interval: 10m
   prune: true
   wait: true
+  # A new revision waits until the health check has ended, and a revert must be able to stop a drain. During a longer
+  # drain the Kustomization is not Ready, and is checked again.
+  timeout: 30s
+  retryInterval: 1m
