@@ -1,53 +1,42 @@
-//! The image and the chart on a real kubelet and containerd. Run it as root: `cargo test --test e2e`.
-//!
-//! It builds the images, then starts itself again in namespaces of its own, where the only network is loopback.
-//! Nothing can be pulled there, so the Dockerfile's build stage is stood in for by the script that it calls.
+//! A release, from `scripts/release` to a real kubelet and containerd. Run it as root: `cargo test --test e2e`.
 
-mod images;
 mod node;
+mod release;
 
-use std::{path::Path, process::Command};
+use std::process::Command;
 
-use testbed::{Balancer, Cluster, Options, Scratch, eventually, programs};
+use testbed::{Balancer, Cluster, Options, eventually, http_get, programs};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
 fn main() {
-    if let [_, flag, images] = &std::env::args().collect::<Vec<_>>()[..]
-        && flag == "--inside"
-    {
-        return tokio::runtime::Runtime::new().unwrap().block_on(story(Path::new(images)));
-    }
-    for program in ["etcd", "kubelet", "helm"] {
-        programs::path(program);
-    }
-    let scratch = Scratch::default();
-    images::build(&scratch);
-    // With a process namespace, every container ends when this does.
-    let mut inside = Command::new("unshare");
-    inside.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
-    inside.arg(std::env::current_exe().unwrap()).arg("--inside").arg(scratch.path());
-    assert!(inside.status().unwrap().success());
+    let fetch = || {
+        programs::search_path(&["etcd", "kubelet", "helm", "crane"]);
+        release::build_binaries();
+    };
+    testbed::in_namespaces(fetch, story());
 }
 
 fn run(command: &mut Command) -> String {
     testbed::Outcome::of(command, b"").result().unwrap_or_else(|error| panic!("{command:?} failed: {error}"))
 }
 
-async fn story(images: &Path) {
+async fn story() {
     node::prepare();
     let cluster = Cluster::start_with(Options { workloads: true, ..Options::default() }).await;
     // There is no kube-proxy, and this is the address of the Service `kubernetes`.
     let service = Balancer::start("127.10.0.1:443").await;
     service.add(cluster.api_server.url.trim_start_matches("https://"));
-    let _node = node::start(&cluster, images).await;
+    let release = release::publish(&cluster.scratch).await;
+    let _node = node::start(&cluster).await;
 
-    let chart = format!("{REPOSITORY}/charts/taintkeeper");
-    let values = "image.repository=localhost/taintkeeper,image.tag=e2e,image.pullPolicy=Never,hostNetwork=true,replicas=1";
+    let chart = format!("oci://{}/charts/taintkeeper", release::REGISTRY);
+    let values = "hostNetwork=true,replicas=1";
     let install = [
         "install",
         "taintkeeper",
         &chart,
+        "--plain-http",
         "-n",
         "taintkeeper",
         "--create-namespace",
@@ -66,10 +55,16 @@ async fn story(images: &Path) {
     };
     let before = pod().await;
     assert_eq!(before["spec"]["nodeName"], node::NAME);
+    assert_eq!(before["spec"]["containers"][0]["image"], release.image());
+    for address in ["127.0.0.1", "[::1]"] {
+        http_get(&format!("{address}:8080"), "/readyz").await.unwrap();
+        std::net::TcpStream::connect(format!("{address}:9443")).unwrap();
+    }
 
     cluster.declare("own", "{nodeNames: [real], taints: [{key: own, effect: NoExecute}]}").await;
     cluster.await_taints(node::NAME, &["own:NoExecute"]).await;
     cluster.await_synced("own", 1).await;
+    release.check(&cluster);
     cluster.taint(node::NAME, "own:NoExecute-").await;
     cluster.await_taints(node::NAME, &["own:NoExecute"]).await;
     testbed::stays(3, "the pod", async || pod().await["metadata"]["deletionTimestamp"].take()).await;

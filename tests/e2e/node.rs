@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde_json::json;
 use testbed::{Cluster, Process, command, eventually, programs};
 
-use crate::{images, run};
+use crate::run;
 
 pub const NAME: &str = "real";
 /// A kubelet refuses an address in 127/8. This one is for documentation, and is on our own loopback device.
@@ -14,7 +14,8 @@ const ADDRESS: &str = "192.0.2.1";
 /// Sets up the namespaces. Whatever the two would write to the machine lands in a file system of our own.
 pub fn prepare() {
     let script = r#"
-        ip link set lo up
+        # Within our network namespace, an IPv6 socket then takes IPv4 only if it asks to.
+        echo 1 > /proc/sys/net/ipv6/bindv6only
         ip address add "$0/32" dev lo
         for folder in /run /var/lib /var/log; do mount -t tmpfs tmpfs "$folder"; done
         for setting in vm/overcommit_memory=1 kernel/panic=10 kernel/panic_on_oops=1; do
@@ -25,7 +26,7 @@ pub fn prepare() {
     run(command("sh").args(["-ec", script, ADDRESS]));
 }
 
-pub async fn start(cluster: &Cluster, archives: &Path) -> [Process; 2] {
+pub async fn start(cluster: &Cluster) -> [Process; 2] {
     let scratch = &cluster.scratch;
     fs::create_dir("/run/cni").unwrap();
     let network = json!({"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]});
@@ -34,7 +35,7 @@ pub async fn start(cluster: &Cluster, archives: &Path) -> [Process; 2] {
         version = 2
         disabled_plugins = ["io.containerd.internal.v1.opt"]
         [plugins."io.containerd.grpc.v1.cri"]
-        sandbox_image = "localhost/sandbox:e2e"
+        sandbox_image = "127.0.0.1:5000/sandbox"
         restrict_oom_score_adj = true
         containerd.snapshotter = "native"
         cni = {bin_dir = "/usr/lib/cni", conf_dir = "/run/cni"}"#;
@@ -46,10 +47,6 @@ pub async fn start(cluster: &Cluster, archives: &Path) -> [Process; 2] {
         Path::new("/run/containerd/containerd.sock").exists()
     };
     eventually("containerd", listens, |listens| *listens).await;
-    for name in images::NAMES {
-        let import = ["--namespace=k8s.io", "images", "import", "--snapshotter=native"];
-        run(command("ctr").args(import).arg(archives.join(format!("{name}.tar"))));
-    }
 
     let config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
