@@ -87,7 +87,7 @@ resourceQuota:
   # GKE admits a pod of a system- priority class only beside a quota for that class. This one limits nothing.
   enabled: true
 # With every taint tolerated, no policy can evict the pods or keep them from starting. See docs/clusters.md before
-# you narrow this.
+# you narrow this. [] tolerates none, and null means this default.
 tolerations: [{operator: Exists}]
 # Whatever they tolerate, the pods leave a node that has been not ready or unreachable for this long.
 deadNodeSeconds: 60

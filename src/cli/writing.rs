@@ -82,7 +82,7 @@ async fn write(api: &ApiClient, mut node: objects::Node, plan: impl Fn(&Node) ->
                 let messages: Vec<String> = refusals.into_iter().map(|refusal| refusal.message).collect();
                 return Err(left(format!("{}; any other change to it was made", messages.join("; "))));
             }
-            Err(PatchError::Refused(why)) => refusals::find(api, &node, why, plan_without).await,
+            Err(PatchError::Refused(why)) => refusals::find(api, &node, why, Vec::new(), plan_without).await,
             Err(other) => Err(other),
         };
         match found {

@@ -23,6 +23,8 @@ const FREE_REPEATS: u32 = 4;
 const CALM: Duration = Duration::from_secs(60);
 /// This many writes may go unanswered before status tells of it, since most such faults pass.
 const QUIET_FAILURES: u32 = 2;
+/// Only one retry in this many searches a node's refused entries afresh, since that can take dozens of dry runs.
+const RETRIES_PER_SEARCH: u32 = 5;
 
 /// What a write does, to tell when it is done again.
 pub struct Fingerprint(Vec<u64>);
@@ -99,6 +101,16 @@ impl WriteBackoffs {
             Some(failing.refusals.iter().flat_map(|refusal| refusal.entries.clone()).collect())
         };
         self.read(node, entries).unwrap_or_default()
+    }
+
+    /// What the last search found, unless it is time for another.
+    pub fn recent_refusals(&self, node: &str) -> Vec<Refusal> {
+        let recent = |backoff: &WriteBackoff| {
+            let failing =
+                backoff.failing.as_ref().filter(|it| !it.failures.is_multiple_of(RETRIES_PER_SEARCH))?;
+            Some(failing.refusals.clone())
+        };
+        self.read(node, recent).unwrap_or_default()
     }
 
     pub fn wait_before_repeat(&self, node: &str, write: &Fingerprint) -> Option<Duration> {

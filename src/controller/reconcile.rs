@@ -84,7 +84,8 @@ async fn set_aside(
     let plan_without = |entries: &BTreeSet<Entry>| {
         plan::plan(policies, &node.node, &Inputs { refused: &inputs.refused | entries, ..inputs.clone() })
     };
-    let refusals = k8s::refusals::find(&term.replica.api, node, why, plan_without).await?;
+    let known = term.backoffs.recent_refusals(name);
+    let refusals = k8s::refusals::find(&term.replica.api, node, why, known, plan_without).await?;
     if !term.replica.stores().nodes.has(node) {
         return Ok(Action::await_change());
     }

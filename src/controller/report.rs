@@ -157,8 +157,8 @@ fn build_status(
 }
 
 fn describe(stores: &Stores, term: Option<&Term>, policy: &Policy, reason: Reason, node: &Name) -> String {
-    let from_plan = || {
-        let plan = stores.nodes.get(node).map(|node| final_plan(stores, node));
+    let from_plan = |phase| {
+        let plan = stores.nodes.get(node).map(|node| plan_at(phase, stores, node));
         status::describe(reason, &policy.name, &plan.unwrap_or_default())
     };
     match reason {
@@ -172,9 +172,9 @@ fn describe(stores: &Stores, term: Option<&Term>, policy: &Policy, reason: Reaso
         Reason::StartupStuck => {
             let fault = |set| Some(format!("; {set}: {}", stores.daemon_sets.fault(set)?));
             let faults: BTreeSet<String> = policy.daemon_sets().filter_map(fault).collect();
-            from_plan() + &String::from_iter(faults)
+            from_plan(RolloutPhase::Undecided) + &String::from_iter(faults)
         }
-        _ => from_plan(),
+        _ => from_plan(RolloutPhase::Permitted),
     }
 }
 
@@ -182,23 +182,24 @@ fn drain_obstacle(term: Option<&Term>, policy: &str, node: &str) -> Option<(Reas
     term?.rollouts.machine().drain().obstacle(policy, node)
 }
 
-/// How the node would end, once every rollout is through. Summaries have no words, so these are found this way.
-fn final_plan(stores: &Stores, node: &TrackedNode) -> Plan {
-    let inputs = stores.inputs(node, RolloutPhases::all(RolloutPhase::Permitted));
+/// The node's plan with every request in one phase. Summaries have no words, so these are found this way.
+fn plan_at(phase: RolloutPhase, stores: &Stores, node: &TrackedNode) -> Plan {
+    let inputs = stores.inputs(node, RolloutPhases::all(phase));
     plan::plan(stores.current_policies(), &node.object.node, &inputs)
 }
 
 fn count_stuck_nodes(stores: &Stores, metrics: &Metrics) {
     let is_stuck = |node: &&TrackedNode| node.summary.policies.iter().any(|(_, state)| state.startup_stuck);
-    for note in stores.nodes.iter().filter(is_stuck).flat_map(|node| final_plan(stores, node).notes) {
-        if let Finding::Starting { until } = &note.finding {
-            let labels = [
-                ("policy", note.policy.to_string()),
-                ("taint", note.entry.spell("")),
-                ("waiting_for", status::awaited(until.as_ref())),
-            ];
-            metrics.startup_stuck.get_or_create(&labels).inc();
-        }
+    let notes = |node| plan_at(RolloutPhase::Undecided, stores, node).notes;
+    for note in stores.nodes.iter().filter(is_stuck).flat_map(notes) {
+        let awaited = match &note.finding {
+            Finding::Starting { until } => status::awaited(until.as_ref()),
+            Finding::GateWaits => status::REPLACING_TAINTS.into(),
+            _ => continue,
+        };
+        let labels =
+            [("policy", note.policy.to_string()), ("taint", note.entry.spell("")), ("waiting_for", awaited)];
+        metrics.startup_stuck.get_or_create(&labels).inc();
     }
 }
 

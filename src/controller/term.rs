@@ -76,7 +76,8 @@ impl Term {
 
     fn on_replanned(&self, stores: &Stores, node: &TrackedNode) {
         let (name, requests) = (node.name(), node.summary.requests.to_vec());
-        let joining_age = node.age().filter(|_| node.is_joining);
+        let is_joining = node.is_joining || requests.iter().any(|request| request.replaces_gate);
+        let joining_age = node.age().filter(|_| is_joining);
         self.rollouts.send(Event::Requests { node: name.clone(), requests, joining_age });
         self.rollouts.send(Event::Sidelined(name.clone(), node.summary.sidelined.to_vec()));
         self.backoffs.saw_newer_version(&node.object);

@@ -42,7 +42,7 @@ pub enum PatchError {
 /// Carries out a plan that was made for this version of the node. It is sent at once, even during a pause that the
 /// API server asked for, so a caller that wants to honour one must do so before it plans.
 pub async fn patch(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
-    let result = match send(api, node, plan, &patch_params()).await {
+    let result = match send(api, node, body(node, plan), &patch_params()).await {
         Ok(version) if version == node.metadata.resource_version => Err(PatchError::Refused(
             "the patch was accepted but changed nothing; look for a mutating webhook on Nodes".into(),
         )),
@@ -61,17 +61,22 @@ pub async fn patch(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), Patc
 
 /// Asks whether the patch would be accepted, and changes nothing.
 pub async fn dry_run(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
-    send(api, node, plan, &patch_params().dry_run()).await.map(drop)
+    // With no version it cannot conflict, so a search ends even on a node that keeps changing.
+    let mut patch = body(node, plan);
+    if let Some(metadata) = patch["metadata"].as_object_mut() {
+        metadata.remove("resourceVersion");
+    }
+    send(api, node, patch, &patch_params().dry_run()).await.map(drop)
 }
 
 /// Returns the node's version afterwards.
 async fn send(
     api: &ApiClient,
     node: &Node,
-    plan: &Plan,
+    patch: Value,
     params: &PatchParams,
 ) -> Result<Option<String>, PatchError> {
-    let (nodes, patch) = (Api::<v1::Node>::all(api.client.clone()), Patch::Strategic(body(node, plan)));
+    let (nodes, patch) = (Api::<v1::Node>::all(api.client.clone()), Patch::Strategic(patch));
     // Asking for the metadata alone spares both sides the rest of the Node.
     match nodes.patch_metadata(&node.node.name, params, &patch).await {
         Ok(stored) => Ok(stored.metadata.resource_version),

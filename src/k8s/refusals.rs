@@ -19,31 +19,40 @@ pub struct Refusal {
     pub policies: BTreeSet<Name>,
     /// The changes, and what the API server said of them.
     pub message: String,
+    /// False if the dry runs ran out before it was tried.
+    pub is_confirmed: bool,
 }
 
 impl Refusal {
-    fn new(node: &Node, plan: &Plan, entries: Part, why: &str) -> Self {
+    fn new(plan: &Plan, entries: Part, why: &str) -> Self {
         let changes = plan.changes.iter().filter(|change| entries.contains(&change.entry));
         let names: Vec<String> = changes.map(|change| change.entry.to_string()).collect();
         let message = format!("{} cannot be changed: {why}", names.join(", "));
-        Self { policies: plan.policies_behind(&node.node, &entries), entries, message }
+        Self { policies: plan.policies_behind(&entries), entries, message, is_confirmed: true }
     }
 }
 
-/// Finds the parts at fault in a plan that was refused with the words `why`. If the fault lies with no part, as when
-/// a right is missing, that refusal is the error. `plan_without` plans the node with some entries left as they are.
+/// Finds the parts at fault in a plan that was refused with the words `why`. If it has several and is refused even
+/// without any, as when a right is missing, that refusal is the error.
+///
+/// `plan_without` plans the node with some entries left as they are. `known` is what an earlier search found, and is
+/// the answer again if the plan has just those parts.
 pub async fn find(
     api: &ApiClient,
     node: &Node,
     why: String,
+    known: Vec<Refusal>,
     plan_without: impl Fn(&BTreeSet<Entry>) -> Plan,
 ) -> Result<Vec<Refusal>, PatchError> {
     let plan = plan_without(&BTreeSet::new());
     let mut parts = plan.parts(&node.node);
     match &parts[..] {
         [] => return Err(PatchError::Refused(why)),
-        [only] => return Ok(vec![Refusal::new(node, &plan, only.clone(), &why)]),
+        [only] => return Ok(vec![Refusal::new(&plan, only.clone(), &why)]),
         _ => {}
+    }
+    if known.len() == parts.len() && known.iter().all(|it| it.is_confirmed && parts.contains(&it.entries)) {
+        return Ok(known);
     }
     let mut left_out: BTreeSet<Entry> = parts.iter().flatten().cloned().collect();
     nodes::dry_run(api, node, &plan_without(&left_out)).await?;
@@ -59,9 +68,7 @@ pub async fn find(
         api.wait_out_throttling().await;
         match (nodes::dry_run(api, node, &plan_without(&still_out)).await, batch) {
             (Ok(()), _) => left_out = still_out,
-            (Err(PatchError::Refused(why)), [only]) => {
-                refusals.push(Refusal::new(node, &plan, only.clone(), &why))
-            }
+            (Err(PatchError::Refused(why)), [only]) => refusals.push(Refusal::new(&plan, only.clone(), &why)),
             (Err(PatchError::Refused(_)), _) => {
                 let (first, second) = batch.split_at(batch.len() / 2);
                 untried.extend([first, second]);
@@ -70,6 +77,8 @@ pub async fn find(
         }
     }
     let too_many = "so many other entries are refused that it has yet to be tried alone";
-    refusals.extend(untried.concat().into_iter().map(|part| Refusal::new(node, &plan, part, too_many)));
+    for part in untried.concat() {
+        refusals.push(Refusal { is_confirmed: false, ..Refusal::new(&plan, part, too_many) });
+    }
     if refusals.is_empty() { Err(PatchError::Refused(why)) } else { Ok(refusals) }
 }

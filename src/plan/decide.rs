@@ -106,6 +106,10 @@ impl<'a> EntryInput<'a> {
                 });
             }
         }
+        // A gate whose label has come has done its job, so a pool's taint may have the same key and effect.
+        if contenders.iter().any(|it| matches!(*it.desired, Desired::Set(_))) {
+            contenders.retain(|it| !self.has_its_label(&it.desired));
+        }
         if let Some(claim) = self.claim {
             for (name, recorded_retain) in &claim.holders {
                 let (rank, retain) = match self.policies.get(name) {
@@ -129,13 +133,15 @@ impl<'a> EntryInput<'a> {
     /// taken back with nothing in its place.
     fn deselected_gate_holders(&self) -> impl Iterator<Item = &'a Policy> {
         let is_startup_taint = self.is_intact() && self.claim.is_some_and(|claim| claim.startup);
-        let has_its_label = |policy: &Policy| {
-            let label = policy.desired.get(self.entry).and_then(Desired::awaited_label);
-            label.is_some_and(|key| self.labels.get(key).is_some())
-        };
+        let has_its_label =
+            |policy: &Policy| policy.desired.get(self.entry).is_some_and(|it| self.has_its_label(it));
         let is_selected = |policy: &Policy| self.selected.iter().any(|it| it.name == policy.name);
         let holders = self.holders().filter_map(|name| self.policies.get(name).ok());
         holders.filter(move |policy| is_startup_taint && has_its_label(policy) && !is_selected(policy))
+    }
+
+    fn has_its_label(&self, desired: &Desired) -> bool {
+        desired.awaited_label().is_some_and(|key| self.labels.get(key).is_some())
     }
 
     /// The holder about which too little is known to go against its claim, if there is one.

@@ -229,6 +229,8 @@ impl<'a> Draft<'a> {
         }
         self.plan.needs_live_check |= decision.needs_live_check;
         if let Some((policy, why)) = cause {
+            let others = decision.serves.into_iter().filter(|other| *other != policy);
+            self.plan.also_wanted_by.extend(others.map(|other| (entry.clone(), other)));
             let (entry, before) = (entry.clone(), before.map(Into::into));
             self.plan.changes.push(Change { entry, before, after: decision.value, policy, why });
         }
@@ -243,7 +245,7 @@ impl<'a> Draft<'a> {
             Finding::Differs { .. } => self.state_of(policy).differs = true,
             Finding::CleanupPending => self.state_of(policy).cleanup_pending = true,
             Finding::Blocked { .. } => self.state_of(policy).blocked = true,
-            Finding::Starting { .. } => match self.inputs.stuck_in {
+            Finding::Starting { .. } | Finding::GateWaits => match self.inputs.stuck_in {
                 Some(Duration::ZERO) => self.state_of(policy).startup_stuck = true,
                 stuck_in => self.plan.replan_after = stuck_in,
             },

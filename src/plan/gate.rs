@@ -3,20 +3,23 @@
 //! Admission could not tell such a node's policies. So the write that lifts the gate does what admission would have
 //! done, and the gate stays for as long as any of that cannot be done.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Desired, Entry, Finding, Kind, Name, Policy, Why, draft::Draft, record::Claim};
+use super::{Desired, Entry, Finding, Kind, Name, Note, Policy, Why, draft::Draft, record::Claim};
 use crate::policy::Effect;
 
 /// The gates whose label has come, and what takes their place.
 #[derive(Default)]
 pub struct Opening {
-    gates: BTreeSet<Entry>,
+    /// Each with one of the policies that declare it.
+    gates: BTreeMap<Entry, Name>,
     /// The taints that the node lacks, of the policies that select it by such a label.
     pub taints: BTreeSet<Entry>,
-    /// Those of them that are startup taints. They go on only in the write that lifts the gates.
+    /// Such policies that have only just gone or cannot be read. One may be in the middle of a rename.
+    missing_policies: BTreeSet<Name>,
+    /// Those taints that are startup taints. They go on only in the write that lifts the gates.
     startup_taints: BTreeSet<Entry>,
-    /// Those of them that replace a claimed gate. Anyone can put an unclaimed one on a running node, so only a claim
+    /// Those that replace a claimed gate. Anyone can put an unclaimed one on a running node, so only a claim
     /// shows that the node has been closed since it joined.
     pub part_of_joining: BTreeSet<Entry>,
 }
@@ -30,13 +33,20 @@ impl Opening {
 impl<'a> Draft<'a> {
     /// Finds the gates that the decisions lift, and adds the startup taints that replace them.
     pub fn open_gates(&mut self) {
-        for (gate, label) in self.lifted_gates() {
+        for (gate, owner, label) in self.lifted_gates() {
             let is_claimed = self
                 .record
                 .claims
                 .get(&gate)
                 .is_some_and(|claim| claim.startup && self.node.value(&gate) == Some(&claim.value));
-            self.opening.gates.insert(gate);
+            let was_always_closed = is_claimed && gate.kind != Kind::Taint(Effect::PreferNoSchedule);
+            self.opening.gates.insert(gate, owner.name.clone());
+            for policy in self.inactive().into_iter().filter(|policy| policy.selector.needs_label(label)) {
+                // A paused policy is passed over, as at admission, so that a pause can end an incident.
+                if policy.frozen.is_none() && policy.desired.keys().any(Entry::is_taint) {
+                    self.opening.missing_policies.insert(policy.name.clone());
+                }
+            }
             let mut policies = self.selected.clone();
             policies.retain(|policy| policy.frozen.is_none() && policy.selector.needs_label(label));
             policies.sort_by_key(|policy| policy.rank());
@@ -44,7 +54,7 @@ impl<'a> Draft<'a> {
                 for (entry, desired) in policy.desired.iter().filter(|(entry, _)| entry.is_taint()) {
                     let takes_its_place = match desired {
                         Desired::Set(value) => self.awaits_taint(&policy.name, entry, value),
-                        Desired::Startup { value, until: Some(until) } if is_claimed => {
+                        Desired::Startup { value, until: Some(until) } if was_always_closed => {
                             !self.inputs.has_happened(until, self.node, &self.view)
                                 && self.add_startup_taint(policy, entry, value)
                         }
@@ -53,7 +63,7 @@ impl<'a> Draft<'a> {
                     };
                     if takes_its_place {
                         self.opening.taints.insert(entry.clone());
-                        self.opening.part_of_joining.extend(is_claimed.then(|| entry.clone()));
+                        self.opening.part_of_joining.extend(was_always_closed.then(|| entry.clone()));
                     }
                 }
             }
@@ -66,18 +76,25 @@ impl<'a> Draft<'a> {
             let is_paused = self.policies.paused_all.is_some() && !self.passes_pause(entry);
             !is_paused && self.decided.get(entry).is_some_and(|it| it.value.as_deref() != self.found(entry))
         };
-        if self.opening.taints.iter().all(goes_on) {
-            if self.opening.lifts_gates() {
-                self.plan.with_gates = &self.opening.gates | &self.opening.taints;
-            }
+        let gates: BTreeSet<Entry> = self.opening.gates.keys().cloned().collect();
+        if self.opening.taints.iter().all(goes_on) && self.opening.missing_policies.is_empty() {
+            self.plan.with_gates = &gates | &self.opening.taints;
             return;
         }
-        for entry in &self.opening.gates | &self.opening.startup_taints {
+        for entry in &gates | &self.opening.startup_taints {
             for policy in self.keep_back(&entry) {
                 self.state_of(&policy).awaits_permit = true;
             }
         }
-        self.opening.gates.clear();
+        for policy in self.opening.missing_policies.clone() {
+            // This gets the node planned again once the policy is back, or known to be gone.
+            self.state_of(&policy).cleanup_pending = true;
+        }
+        for (entry, policy) in std::mem::take(&mut self.opening.gates) {
+            if let Some(decision) = self.decided.get_mut(&entry) {
+                decision.notes.push(Note { policy, entry, finding: Finding::GateWaits });
+            }
+        }
     }
 
     /// Whether the node would have been born with this taint, had admission been reachable and known its labels.
@@ -85,16 +102,29 @@ impl<'a> Draft<'a> {
         self.inputs.is_new || self.opening.part_of_joining.contains(entry)
     }
 
-    /// Each with the label that it waited for.
-    fn lifted_gates(&self) -> Vec<(Entry, &'a str)> {
+    /// The gates that come off, or get a pool's value. Each comes with its policy, and the label that it waited for.
+    fn lifted_gates(&self) -> Vec<(Entry, &'a Policy, &'a str)> {
         let mut gates = Vec::new();
-        for (entry, decision) in &self.decided {
-            if !matches!(decision.cause, Some((_, Why::Started))) || self.found(entry).is_none() {
+        for (entry, decision) in self.decided.iter().filter(|(entry, _)| entry.is_taint()) {
+            let Some(found) = self.found(entry).filter(|found| decision.value.as_deref() != Some(found))
+            else {
                 continue;
-            }
-            for policy in decision.serves.iter().filter_map(|name| self.policies.get(name).ok()) {
-                let label = policy.desired.get(entry).and_then(Desired::awaited_label);
-                gates.extend(label.map(|label| (entry.clone(), label)));
+            };
+            let holders = self.record.claims.get(entry).into_iter().flat_map(|claim| claim.holders.keys());
+            let holders = holders.filter_map(|name| self.policies.get(name).ok());
+            for policy in
+                self.selected.iter().copied().chain(holders).filter(|policy| policy.frozen.is_none())
+            {
+                let Some(desired @ Desired::Startup { value, .. }) = policy.desired.get(entry) else {
+                    continue;
+                };
+                let Some(label) = desired.awaited_label().filter(|key| self.view.get(key).is_some()) else {
+                    continue;
+                };
+                let is_replaced = found == value && matches!(decision.cause, Some((_, Why::Declared)));
+                if is_replaced || matches!(decision.cause, Some((_, Why::Started))) {
+                    gates.push((entry.clone(), policy, label));
+                }
             }
         }
         gates

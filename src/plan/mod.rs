@@ -125,6 +125,11 @@ pub fn why_not(policy: &Policy, node: &Node) -> Vec<String> {
     policy.selector.why_not(&node.name, &View::new(node, &read_record(node).0))
 }
 
+/// Whether the node has this label from someone other than taintkeeper.
+pub fn sees_label(node: &Node, key: &str) -> bool {
+    View::new(node, &read_record(node).0).get(key).is_some()
+}
+
 /// A record that cannot be read claims nothing.
 pub fn read_record(node: &Node) -> (Record, Option<Unreadable>) {
     match record::parse(node.annotations.get(RECORD).unwrap_or_default()) {

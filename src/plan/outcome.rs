@@ -30,6 +30,8 @@ pub struct Plan {
     /// The `NoExecute` taints that the node lacks, whether `changes` has them or they are kept back.
     pub requests: Vec<PendingNoExecute>,
     pub sidelined: Vec<SidelinedTaint>,
+    /// The policies that want a change besides the one that it names.
+    pub also_wanted_by: Vec<(Entry, Name)>,
     /// The gates that `changes` lift, and the taints that take their place.
     pub with_gates: BTreeSet<Entry>,
     /// To be given to the node's next plan.
@@ -112,6 +114,8 @@ pub enum Finding {
     Blocked { holder: Name },
     /// The policy's startup taint is still on.
     Starting { until: Option<Until> },
+    /// The policy's gate has its label, but what replaces it cannot go on yet.
+    GateWaits,
 }
 
 /// How one policy fares on one node, small enough to keep for every node.

@@ -48,12 +48,10 @@ impl Plan {
     }
 
     /// The policies for whose sake the part is written.
-    pub fn policies_behind(&self, node: &Node, part: &Part) -> BTreeSet<Name> {
-        let claims = self.record_after(node).claims;
-        let changes = || self.changes.iter().filter(|change| part.contains(&change.entry));
-        let holders =
-            changes().filter_map(|change| claims.get(&change.entry)).flat_map(|it| it.holders.keys());
-        changes().map(|change| &change.policy).chain(holders).cloned().collect()
+    pub fn policies_behind(&self, part: &Part) -> BTreeSet<Name> {
+        let named = self.changes.iter().map(|change| (&change.entry, &change.policy));
+        let all = named.chain(self.also_wanted_by.iter().map(|(entry, policy)| (entry, policy)));
+        all.filter(|(entry, _)| part.contains(entry)).map(|(_, policy)| policy.clone()).collect()
     }
 
     fn record_after(&self, node: &Node) -> Record {
@@ -88,7 +86,7 @@ impl Plan {
         entries
     }
 
-    /// The taints that one edit of the policy takes out and puts in, if it does both.
+    /// The taints that the policy has let go of and those that it has yet to put on, if there are both.
     fn swapped_taints(&self, policy: &Name) -> Part {
         let own_taints = |why: Why| {
             let is_meant = move |it: &&Change| it.policy == *policy && it.entry.is_taint() && it.why == why;

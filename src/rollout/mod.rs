@@ -57,7 +57,7 @@ pub enum Event {
     Requests {
         node: Name,
         requests: Vec<PendingNoExecute>,
-        /// The node's age, if this replica saw it register and it has not been right since.
+        /// The node's age, if this replica saw it register and it has not been right since, or if its gate opens.
         joining_age: Option<Duration>,
     },
     NodeGone(Name),

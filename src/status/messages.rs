@@ -2,9 +2,12 @@
 
 use super::counts::{NodeHealth, problems_at};
 use crate::{
-    plan::{Entry, Finding, Name, Note, Plan, record::Unreadable},
+    plan::{self, Entry, Finding, Name, Node, Note, Plan, record::Unreadable},
     policy::{PAUSED, RECORD, Reason, Until},
 };
+
+/// What a gate waits for once it has its label.
+pub const REPLACING_TAINTS: &str = "the taints of the policies that select by its label";
 
 /// Every problem that a node's plan shows by itself: the policy, the kind and the words.
 pub fn findings(plan: &Plan) -> Vec<(Name, Reason, String)> {
@@ -38,6 +41,9 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
         (Reason::StartupStuck, Finding::Starting { until }) => {
             Some(format!("startup {entry} waits for {}", awaited(until.as_ref())))
         }
+        (Reason::StartupStuck, Finding::GateWaits) => {
+            Some(format!("startup {entry} waits for {REPLACING_TAINTS}"))
+        }
         (Reason::Differs, Finding::Differs { found, wanted }) => Some(differs(entry, found, wanted)),
         _ => None,
     };
@@ -68,6 +74,16 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
 /// What a startup taint waits for.
 pub fn awaited(until: Option<&Until>) -> String {
     until.map_or_else(|| "its agent to take it off".into(), ToString::to_string)
+}
+
+/// The same on this node, where a gate may have its label already.
+pub fn awaited_on(node: &Node, until: Option<&Until>) -> String {
+    let label = until.and_then(|until| until.label.as_ref());
+    if label.is_some_and(|key| plan::sees_label(node, key)) {
+        REPLACING_TAINTS.into()
+    } else {
+        awaited(until)
+    }
 }
 
 pub fn describe_pause_of_all(reason: &str) -> String {

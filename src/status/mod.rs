@@ -10,4 +10,4 @@ mod tests;
 pub use conditions::{RolloutStatus, StatusBuilder};
 pub use counts::{NodeHealth, PolicyCounts};
 pub use hold::describe_hold;
-pub use messages::{awaited, count, describe, describe_pause_of_all, findings};
+pub use messages::{REPLACING_TAINTS, awaited, awaited_on, count, describe, describe_pause_of_all, findings};

@@ -108,6 +108,12 @@ fn export_gives_an_autoscaler_only_what_it_can_take() {
     let one_node = export("cluster-autoscaler", "{nodeNames: [n1], taints: [{key: k, effect: NoSchedule}]}");
     assert!(one_node.json() == json!({}) && one_node.err.contains("--status-taint=k\n"), "{one_node}");
 
+    let gate = export(
+        "kubelet",
+        "{nodeNames: ['*'], startupTaints: [{key: k, effect: NoSchedule, until: {label: a}}]}",
+    );
+    assert!(gate.json() == json!([]) && gate.err.contains("left out: startup taint k"), "{gate}");
+
     let labels = "labels: {node-restriction.kubernetes.io/pci: a, karpenter.sh/nodepool: a}";
     let pool = export("karpenter", &format!("{{nodeNames: ['*'], {labels}}}"));
     assert_eq!(

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use serde_json::json;
-use testbed::{NodeView, eventually, stays};
+use testbed::{NodeView, Outcome, eventually, stays};
 
 use crate::{admission::admitting, *};
 
@@ -11,8 +11,8 @@ const POOL: &str = "kops.k8s.io/instancegroup";
 const GATE: &str = "example.com/pool-unknown:NoSchedule";
 
 /// A cluster with the example's policies, and a running controller.
-async fn gated(options: Options) -> (Cluster, impl Sized) {
-    let (cluster, webhook) = admitting(Options { workloads: true, ..options }, &[]).await;
+async fn gated(options: Options, values: &[&str]) -> (Cluster, impl Sized) {
+    let (cluster, webhook) = admitting(Options { workloads: true, ..options }, values).await;
     let replica = if webhook.is_none() { Some(cluster.replica(BINARY, &[]).await) } else { None };
     cluster.apply(&read("examples/late-label.yaml"));
     cluster.await_admission("", 1).await;
@@ -26,7 +26,7 @@ fn pool(name: &str, rest: &str) -> String {
 #[tokio::test]
 async fn no_pod_binds_before_the_pools_taints_and_they_come_in_the_write_that_opens_the_node() {
     for options in [best_admission(), Options::default()] {
-        let (cluster, _running) = gated(options).await;
+        let (cluster, _running) = gated(options, &[]).await;
         let entries = "taints: [{key: gpu, effect: NoExecute}], rollout: {strategy: Drain}, startupTaints: [
             {key: driver, effect: NoSchedule, until: {nodeCondition: {type: Driver, status: 'True'}}},
             {key: agents-own, effect: NoSchedule}]";
@@ -78,7 +78,7 @@ async fn no_pod_binds_before_the_pools_taints_and_they_come_in_the_write_that_op
 
 #[tokio::test]
 async fn under_a_hold_or_a_pause_of_all_an_empty_node_opens_and_one_with_pods_to_lose_stays_closed() {
-    let (cluster, _running) = gated(best_admission()).await;
+    let (cluster, _running) = gated(best_admission(), &["startupTaints.stuckAfter=0s"]).await;
     for i in 0..6 {
         let name = format!("old-{i}");
         cluster.join(&name, "").await;
@@ -106,4 +106,10 @@ async fn under_a_hold_or_a_pause_of_all_an_empty_node_opens_and_one_with_pods_to
         cluster.await_reason("web", "Paused").await;
     }
     assert_eq!(cluster.placed_pods().await, 8);
+    let words = "waits for the taints of the policies that select by its label";
+    assert_contains(
+        &cluster.policy("await-pool").await.problems(),
+        &format!("occupied StartupStuck: startup taint {GATE} {words}"),
+    );
+    assert_contains(&Outcome::of(cluster.command(BINARY).args(["explain", "node/occupied"]), b"").out, words);
 }

@@ -32,6 +32,7 @@ async fn a_pools_taint_that_aks_keeps_holds_up_no_other_entry_and_only_its_polic
     aks_with_a_spot_node(&cluster, "pool/mode=user,legacy=a").await;
     let remover = "{nodeNames: [n1], labels: {own: a}, remove: {taints: [{key: pool/spot}], labels: [pool/mode, legacy]}}";
     cluster.declare("remover", remover).await;
+    cluster.declare("second", "{nodeNames: [n1], remove: {labels: [pool/mode]}}").await;
     cluster.declare("web", WEB).await;
     cluster.declare("evicting", "{nodeNames: [n1], taints: [{key: out, effect: NoExecute}]}").await;
     let controller = controller(&cluster, &[]).await;
@@ -44,6 +45,7 @@ async fn a_pools_taint_that_aks_keeps_holds_up_no_other_entry_and_only_its_polic
     {
         assert_contains(&problems, words);
     }
+    assert!(!cluster.await_reason("second", "Refused").await.problems().contains("pool/spot"));
     let node = cluster.node("n1").await;
     assert_eq!(
         (node.label("own"), node.label("legacy"), node.label("pool/mode")),

@@ -122,6 +122,11 @@ fn released_values_keep_their_meaning() {
 fn a_misspelt_field_of_a_policy_is_refused_by_its_path() {
     let values = "policies: {web: {nodeNames: ['*'], taints: [{key: a, efect: NoSchedule}]}}";
     assert_contains(&rendered("helm", values).unwrap_err(), "policies.web.taints[0].efect is no field");
+    let values = "policies: {web: {nodeSelector: {matchLabels: {a: b, zone: null}}}}";
+    assert_contains(
+        &rendered("helm", values).unwrap_err(),
+        "policies.web.nodeSelector.matchLabels.zone is null",
+    );
 }
 
 #[tokio::test]
@@ -154,7 +159,7 @@ async fn a_release_carries_policies_from_its_first_install_through_an_edit_and_a
         cluster.await_taints("n1", &[WEB_TAINT]).await;
         let uid = cluster.policy("web").await.0["metadata"]["uid"].take();
 
-        let edited = WEB.replace("value: a", "value: b").replace("taints:", "labels: {empty: }, taints:");
+        let edited = WEB.replace("value: a", "value: b").replace("taints:", "labels: {empty: ''}, taints:");
         upgrade(&format!("{{web: {edited}}}"), &[]).unwrap();
         let node = cluster.await_taints("n1", &["web=b:NoSchedule"]).await;
         assert_eq!(node.label("empty"), Some(""));
@@ -167,7 +172,7 @@ async fn a_release_carries_policies_from_its_first_install_through_an_edit_and_a
         // The controller runs on, as a pod does that is slow to stop, but has lost its rights before the policies go.
         cluster.await_synced("2", 1).await;
         cluster.run(helm, &["uninstall", name, "-n=taintkeeper"]);
-        unwritten_for(if helm == "helm" { 7 } else { 0 }, &cluster).await;
+        unwritten_for(7, &cluster).await;
         assert_eq!(cluster.node("n1").await.taints(), [WEB_TAINT]);
         cluster.get(CRD_PATH).await;
     }

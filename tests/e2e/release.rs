@@ -53,9 +53,8 @@ pub async fn publish(scratch: &Scratch) -> Release {
 
     let mut release = script("release");
     release.env("PATH", programs::search_path(&["helm"])).env("RELEASE_ARCHES", arches().join(" "));
-    let printed = run(release.args([REGISTRY, "https://example.com/v/"]));
-    let dist =
-        printed.lines().find_map(|line| line.strip_prefix("Publish the files in ")?.split(" at ").next());
+    let dist = scratch.join("dist");
+    run(release.env("RELEASE_DIST", &dist).args([REGISTRY, "https://example.com/v/"]));
 
     // The kubelet needs an image that does nothing, to hold a pod's namespaces.
     let layer = scratch.join("busybox.tar");
@@ -64,7 +63,7 @@ pub async fn publish(scratch: &Scratch) -> Release {
     crane(&["append", "--new_layer", layer.to_str().unwrap(), "--new_tag", &base]);
     let platform = format!("--set-platform=linux/{}", programs::ARCH);
     crane(&["mutate", &base, "--entrypoint=/busybox,sleep,9999999", &platform, "--tag", &sandbox]);
-    Release { dist: dist.unwrap().into(), _registry: registry }
+    Release { dist, _registry: registry }
 }
 
 fn crane(args: &[&str]) -> String {

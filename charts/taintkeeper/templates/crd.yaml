@@ -1,4 +1,7 @@
 {{- /* A template, because Helm never upgrades what is in crds/. Deleting a CRD deletes every policy, so no tool may. */ -}}
+{{- if and .Values.crd.installFirst (not .Values.crd.install) }}
+{{- fail "crd.installFirst installs the CRD, and crd.install says not to; turn both on, or both off" }}
+{{- end }}
 {{- if .Values.crd.install }}
 {{- $metadata := `
 metadata:

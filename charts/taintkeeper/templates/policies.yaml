@@ -11,8 +11,9 @@ Helm 3 lets the API server drop a misspelt field, which could widen a selector. 
 {{- include "taintkeeper.checkFields" (list (printf "%s.%s" $path $name) $field (get $schema.properties $name)) }}
 {{- end }}
 {{- else if kindIs "map" $value }}
-{{- /* `key:` with nothing after it means the empty value, but null in an upgrade's patch would drop the key. */}}
-{{- range $name, $text := $value }}{{ if kindIs "invalid" $text }}{{ $_ := set $value $name "" }}{{ end }}{{ end }}
+{{- range $name, $text := $value }}{{ if kindIs "invalid" $text }}
+{{- fail (printf "%s.%s is null, which could mean an empty value or no key; write \"\", or take the key out" $path $name) }}
+{{- end }}{{ end }}
 {{- else if and (kindIs "slice" $value) $schema.items }}
 {{- range $i, $item := $value }}
 {{- include "taintkeeper.checkFields" (list (printf "%s[%d]" $path $i) $item $schema.items) }}

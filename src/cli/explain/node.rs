@@ -119,7 +119,7 @@ impl Known<'_> {
             }
             Owner::Startup { policy, until } => (
                 vec![policy],
-                format!("a startup taint, which waits for {}", status::awaited(until.as_ref())),
+                format!("a startup taint, which waits for {}", status::awaited_on(self.node, until.as_ref())),
             ),
             Owner::Claimed { policies, was: Some(was) } => {
                 (policies, format!("set by taintkeeper, in place of {was:?}"))

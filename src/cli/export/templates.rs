@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     cli::{keys, output::tell},
     plan::{Entry, Kind},
-    policy::{Effect, SEAL, Spec, Strategy, Taint},
+    policy::{Effect, SEAL, Spec, StartupTaint, Strategy, Taint},
 };
 
 /// AWS's limits on an Auto Scaling group's tags.
@@ -93,7 +93,7 @@ pub fn karpenter(spec: &Spec) -> Value {
     );
     json!({"spec": {"template": {
         "metadata": {"labels": labels},
-        "spec": {"taints": spec.taints, "startupTaints": startup_taints(spec).collect::<Vec<_>>()},
+        "spec": {"taints": spec.taints, "startupTaints": startup_taints(spec)},
     }}})
 }
 
@@ -115,10 +115,16 @@ pub fn kubelet(spec: &Spec) -> Value {
         .collect()
 }
 
-fn startup_taints(spec: &Spec) -> impl Iterator<Item = Taint> {
-    spec.startup_taints.iter().map(|it| Taint {
-        key: it.key.clone(),
-        value: it.value.clone(),
-        effect: it.effect,
-    })
+/// All but the gates. One that a node brings itself is not claimed, and so would bring no startup taint.
+fn startup_taints(spec: &Spec) -> Vec<Taint> {
+    let mut taints = Vec::new();
+    for StartupTaint { key, value, effect, until } in spec.startup_taints.iter().cloned() {
+        match until.and_then(|until| until.label) {
+            Some(label) => tell(format!(
+                "left out: startup taint {key}, which admission puts on a node that lacks label {label}"
+            )),
+            None => taints.push(Taint { key, value, effect }),
+        }
+    }
+    taints
 }

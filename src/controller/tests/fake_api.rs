@@ -183,6 +183,7 @@ impl FakeApi {
             },
             (_, _, None) => failure(404, "NotFound"),
             ("GET", _, Some(found)) => success(&found),
+            (_, _, Some(found)) if parameter("dryRun=").is_some() => success(&found),
             (_, _, Some(found)) if version(&found) != version(&body) => failure(409, "Conflict"),
             (_, name, Some(_)) => {
                 let mut patch = body;

@@ -244,3 +244,48 @@ async fn a_failing_watch_backs_off_with_jitter_up_to_twenty_seconds_and_lists_on
     assert!(waits[7..].iter().any(|wait| *wait != waits[7]), "{waits:?}");
     assert_eq!(api.arrivals("GET /api/v1/nodes").len(), attempts.len() + 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_entry_delays_no_repair_of_another_and_is_searched_for_at_every_fifth_retry() {
+    let api = cluster(&["n1"]);
+    api.declare("p", TAINT);
+    let _controller = api.start().await;
+    // Each search has three dry runs: one with neither label, which passes, and then one for each.
+    let dry_runs = std::sync::atomic::AtomicUsize::new(0);
+    api.inject(move |request| {
+        let is_first = || dry_runs.fetch_add(1, std::sync::atomic::Ordering::Relaxed).is_multiple_of(3);
+        let passes = !request.contains(PATCH_NODE) || request.contains("dryRun") && is_first();
+        (!passes).then_some(Fault::Answer(403))
+    });
+    api.declare("q", "labels: {a: b, c: d}");
+    api.wait_until(40_000).await;
+    assert_times(&api.arrivals("dryRun"), &[1000, 1000, 1000, 16_500, 16_500, 16_500]);
+    assert_eq!((api.reason("p"), api.reason("q")), ("Synced".into(), "Refused".into()));
+
+    api.heal();
+    api.take_taints_off("n1");
+    api.wait_until(40_100).await;
+    assert_eq!(api.taints("n1"), 1);
+    assert!(api.get("nodes", "n1").unwrap()["metadata"]["labels"]["a"].is_null());
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_the_right_to_list_pods_only_a_young_gated_node_is_taken_as_empty() {
+    let api = cluster(&[]);
+    api.declare("gate", "startupTaints: [{key: gate, effect: NoSchedule, until: {label: pool}}]");
+    api.declare("p", "nodeSelector: {matchLabels: {pool: a}}, taints: [{key: k, effect: NoExecute}], rollout: {strategy: Drain}");
+    api.fail("/pods", Fault::Answer(403));
+    let _controller = api.start().await;
+    let record = json!({"annotations": {"taintkeeper.dev/applied": "v1\nstartup gate:NoSchedule by gate"}});
+    for (name, labelled_at, key) in [("young", 10_000, "k"), ("old", 60_000, "gate")] {
+        api.merge(
+            "nodes",
+            name,
+            &json!({"metadata": record, "spec": {"taints": [{"key": "gate", "effect": "NoSchedule"}]}}),
+        );
+        api.wait_until(labelled_at).await;
+        api.merge("nodes", name, &json!({"metadata": {"labels": {"pool": "a"}}}));
+        api.wait_until(labelled_at + 5000).await;
+        assert_eq!(api.get("nodes", name).unwrap()["spec"]["taints"][0]["key"], key);
+    }
+}

@@ -45,6 +45,40 @@ fn the_gate_stays_while_a_no_execute_waits() {
 }
 
 #[test]
+fn the_gate_stays_through_a_rename_of_the_pools_policy_but_not_through_a_pause() {
+    let mut policies = only([policy("gate", GATE)]);
+    let labelled = edit(&born(&policies, ""), "pool=gpu");
+    policies.missing.insert("gpu".into(), Missing::Waiting);
+    policies.remembered.insert("gpu".into(), policy("gpu", POOL).into());
+    let plan = plan_of(&policies, &labelled);
+    assert!(!plan.needs_write() && plan.policies["gpu"].cleanup_pending);
+    assert_eq!(plan.notes[0].finding, Finding::GateWaits);
+
+    let paused = Policy { frozen: Some(Freeze::Paused), ..policy("gpu", POOL) };
+    assert_eq!(show(&sync(&only([policy("gate", GATE), paused]), &labelled)), "pool=gpu");
+}
+
+#[test]
+fn a_pools_taint_may_have_the_gates_key_and_effect_whichever_policy_ranks_first() {
+    let pool = POOL.replace("taints: [{", "taints: [{key: gate, value: gpu, effect: NoSchedule}, {");
+    for name in ["a", "z"] {
+        let policies = only([policy("gate", GATE), policy(name, &pool)]);
+        let labelled = edit(&born(&policies, ""), "pool=gpu");
+        assert_eq!(sync_at(RolloutPhase::Held, &policies, &labelled), labelled);
+        let open = sync(&policies, &labelled);
+        assert_eq!(show(&open), "gate=gpu:NoSchedule unmet:NoSchedule gpu:NoExecute pool=gpu");
+        assert!(plan_of(&policies, &open).policies.values().all(|state| !state.conflict && !state.pending));
+    }
+}
+
+#[test]
+fn a_gate_that_keeps_no_pod_off_brings_no_startup_taint() {
+    let policies =
+        only([policy("gate", &GATE.replace("NoSchedule", "PreferNoSchedule")), policy("gpu", POOL)]);
+    assert_eq!(show(&sync(&policies, &edit(&born(&policies, ""), "pool=gpu"))), "gpu:NoExecute pool=gpu");
+}
+
+#[test]
 fn admission_omits_a_gate_whose_label_is_there() {
     assert_eq!(show(&born(&only([policy("gate", GATE)]), "pool=")), "pool=");
 }
@@ -84,6 +118,14 @@ proptest! {
         let after = case.synced();
         let waits = |request: &PendingNoExecute| request.replaces_gate && case.inputs.phases.of(request) != RolloutPhase::Permitted;
         prop_assert!(after.node.value(&gate).is_some() || !case.plan().requests.iter().any(waits));
+
+        // Once it is off, no later write has a taint to add for a policy that selects by the label.
+        let mut later = after.in_phase(RolloutPhase::Permitted);
+        later.policies.paused_all = None;
+        for change in later.plan().changes.iter().filter(|it| it.entry.is_taint() && it.why == Why::Declared) {
+            let is_of_pool = later.policies.live[&change.policy].selector.needs_label("pool");
+            prop_assert!(after.node.value(&gate).is_some() || !is_of_pool, "{change:?}");
+        }
 
         let new_startup_taint = read_record(&after.node).0.claims.into_iter().find(|(entry, claim)| {
             claim.startup && case.node.value(entry).is_none()

@@ -76,7 +76,6 @@ impl Drain {
 
         let mut own_pods = EvictionEstimate::new(Scope::NewNode, now);
         for (policy, requests) in by_policy {
-            let is_new = is_new || requests.iter().any(|request| request.replaces_gate);
             let mut job = Job::new(requests, now);
             if old_jobs.get(&policy).is_some_and(|old| job.is_same_as(old))
                 && let Some(old) = old_jobs.remove(&policy)

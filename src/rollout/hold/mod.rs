@@ -127,7 +127,8 @@ impl Hold {
             let route = match joining_age {
                 _ if node.was_paused => Route::Change,
                 Some(age) if age < NEW_NODE => Route::Join(now + (NEW_NODE - age)),
-                _ if request.replaces_gate => Route::Join(now + NEW_NODE),
+                // Pods that tolerate the gate may have landed by now, so it is no longer taken as empty.
+                _ if request.replaces_gate => Route::Join(now),
                 _ if request.is_repair && !is_just_resumed => Route::PromptRepair,
                 _ => Route::Change,
             };

@@ -39,8 +39,11 @@ impl Hold {
     /// together.
     pub fn ask_for_own_counts(&mut self, now: Instant) -> Vec<EvictionEstimate> {
         let is_open = |ticket: &Ticket| ticket.stage == TicketStage::Open && ticket.is_pending();
-        let is_new =
-            |it: &Ticket| matches!(it.route, Route::Join(_)) && !it.is_renewal && it.denial.is_none();
+        let is_new = |it: &Ticket| {
+            matches!(it.route, Route::Join(until) if it.since < until)
+                && !it.is_renewal
+                && it.denial.is_none()
+        };
         // A Node that was recreated under its pods, and held, is decided again like a repair.
         let is_open_repair =
             |it: &Ticket| is_open(it) && it.route != Route::Change && !it.is_renewal && !is_new(it);
