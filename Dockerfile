@@ -1,4 +1,4 @@
-# It needs BuildKit or buildah. The build runs on the builder's own architecture and cross-compiles, since a compiler
+# It needs BuildKit. The build runs on the builder's own architecture and cross-compiles, since a compiler
 # under emulation would take hours.
 FROM --platform=$BUILDPLATFORM docker.io/library/rust:1.95-slim-bookworm AS build
 ARG TARGETARCH
