@@ -1084,10 +1084,7 @@ spec:
                   app.kubernetes.io/name: taintkeeper
               topologyKey: kubernetes.io/hostname
             weight: 100
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile:
-          type: RuntimeDefault
+      securityContext: {"runAsNonRoot":true,"seccompProfile":{"type":"RuntimeDefault"}}
       containers:
         - name: taintkeeper
           image: "taintkeeper:0.1.0"
@@ -1118,12 +1115,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {"limits":{"memory":"128Mi"},"requests":{"cpu":"20m","memory":"48Mi"}}
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities:
-              drop:
-              - ALL
-            readOnlyRootFilesystem: true
+          securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
 ---
 # Source: taintkeeper/templates/admission-webhook.yaml
 # The controller sets caBundle. It is left out here, so that no GitOps tool sees a difference.

@@ -1,5 +1,8 @@
 # Keeps each new node closed until its pool label arrives, which on kOps is after it has registered. The write that
 # opens it also puts on the taints of the policies that select by that label. For another label, change both keys.
+#
+# A node that never gets the label stays closed, so leave such nodes out of the selector. `taintkeeper plan -f` names
+# those that lack it today.
 apiVersion: taintkeeper.dev/v1alpha1
 kind: NodeTaintPolicy
 metadata:

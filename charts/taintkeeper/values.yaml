@@ -100,13 +100,11 @@ affinity: {}
 nodeAffinity: {}
 # One without a labelSelector gets that of the pods.
 topologySpreadConstraints: []
-podSecurityContext:
-  runAsNonRoot: true
-  seccompProfile: {type: RuntimeDefault}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+# Each field here replaces or adds to what the restricted Pod Security profile asks for, and null takes one out. The pod
+# has runAsNonRoot and seccompProfile, and the container allowPrivilegeEscalation, capabilities and
+# readOnlyRootFilesystem.
+podSecurityContext: {}
+securityContext: {}
 serviceAccount:
   annotations: {}
 podLabels: {}

@@ -122,7 +122,7 @@ impl Args {
             let failed =
                 writing::write_all(&api, &due, |node| plan::lift(&self.policies, &lift.policies, node)).await;
             (report.groups, report.left) = (lift.groups(), lift.left());
-            report.lifted = due.len() - failed.len();
+            report.lifted = due.len() - failed.iter().filter(|left| !left.is_partly_done).count();
             report.left.extend(failed);
         }
         output::report(self.output, &report, |report| self.page(report))?;
@@ -221,7 +221,7 @@ impl Args {
         } else {
             page.line(
                 BOLD,
-                format!("Paused {names}. Nodes keep what they have; --lift takes the taints off."),
+                format!("Paused {names}. Running nodes keep what they have, and new or gated ones open without it; --lift takes the taints off."),
             );
         }
         if self.all {
@@ -260,7 +260,7 @@ impl Lift {
             for note in &plan.notes {
                 if let Finding::Blocked { holder } = &note.finding {
                     let why = format!("policy {holder} also keeps {}; lift both at once", note.entry);
-                    left.push(Left { node: node.name.clone(), why });
+                    left.push(Left { node: node.name.clone(), why, is_partly_done: false });
                 }
             }
         }

@@ -27,6 +27,9 @@ const ATTEMPTS: usize = 5;
 pub struct Left {
     pub node: Name,
     pub why: String,
+    /// The API server refused some of its changes, and the others were made.
+    #[serde(skip)]
+    pub is_partly_done: bool,
 }
 
 impl Left {
@@ -39,11 +42,12 @@ impl Left {
         } else {
             return None;
         };
-        Some(Self { node: node.clone(), why: why.into() })
+        Some(Self { node: node.clone(), why: why.into(), is_partly_done: false })
     }
 
     pub fn show(&self, page: &mut Page) {
-        page.line(YELLOW, format!("! node {} is left as it is: {}", self.node, self.why));
+        let state = if self.is_partly_done { "is only partly done" } else { "is left as it is" };
+        page.line(YELLOW, format!("! node {} {state}: {}", self.node, self.why));
     }
 }
 
@@ -65,7 +69,7 @@ pub async fn write_all(api: &ApiClient, due: &[&objects::Node], plan: impl Fn(&N
 /// Writes all that the API server accepts. The node is left if it refuses anything.
 async fn write(api: &ApiClient, mut node: objects::Node, plan: impl Fn(&Node) -> Plan) -> Result<(), Left> {
     let name = node.node.name.clone();
-    let left = |why: String| Left { node: name.clone(), why };
+    let left = |why: String| Left { node: name.clone(), why, is_partly_done: false };
     let mut refusals = Vec::<Refusal>::new();
     for _ in 0..ATTEMPTS {
         let refused: BTreeSet<Entry> = refusals.iter().flat_map(|it| it.entries.clone()).collect();
@@ -80,7 +84,7 @@ async fn write(api: &ApiClient, mut node: objects::Node, plan: impl Fn(&Node) ->
             Ok(()) if refusals.is_empty() => return Ok(()),
             Ok(()) => {
                 let messages: Vec<String> = refusals.into_iter().map(|refusal| refusal.message).collect();
-                return Err(left(format!("{}; any other change to it was made", messages.join("; "))));
+                return Err(Left { is_partly_done: !rest.changes.is_empty(), ..left(messages.join("; ")) });
             }
             Err(PatchError::Refused(why)) => refusals::find(api, &node, why, Vec::new(), plan_without).await,
             Err(other) => Err(other),

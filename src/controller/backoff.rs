@@ -262,7 +262,10 @@ impl WriteBackoff {
         let refusals = self.failing.iter().flat_map(|failing| &failing.refusals).filter(|it| is_meant(it));
         let messages: Vec<&str> = refusals.map(|refusal| &*refusal.message).collect();
         if !messages.is_empty() {
-            let message = format!("{}; that is retried with back-off", messages.join("; "));
+            let message = format!(
+                "edit the policy, or change what refuses this, which is retried: {}",
+                messages.join("; ")
+            );
             return Some(WriteProblem { reason: Reason::Refused, message });
         }
         if let Some(problem) = self.failing.as_ref().and_then(|failing| failing.problem.clone()) {

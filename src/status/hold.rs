@@ -10,9 +10,11 @@ const SHOWN: usize = 3;
 
 pub fn describe_hold(hold: &HoldReport) -> String {
     let (why, way_out) = match &hold.cause {
-        HoldCause::Sweeping if hold.stored.temporary => {
-            (excess(hold), " This is a repair, and goes ahead by itself once it is not sweeping.".into())
-        }
+        HoldCause::Sweeping if hold.stored.temporary => (
+            excess(hold),
+            " This comes from repairs or joining nodes, and goes ahead by itself once it is not sweeping."
+                .into(),
+        ),
         HoldCause::Sweeping => (excess(hold), String::new()),
         HoldCause::BreaksBudgets(budgets) => {
             (broken(budgets), " It also goes ahead by itself once the budgets have room.".into())

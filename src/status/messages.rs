@@ -2,7 +2,7 @@
 
 use super::counts::{NodeHealth, problems_at};
 use crate::{
-    plan::{self, Entry, Finding, Name, Node, Note, Plan, record::Unreadable},
+    plan::{self, Entry, Finding, Name, Node, Note, Plan, Policy, record::Unreadable},
     policy::{PAUSED, RECORD, Reason, Until},
 };
 
@@ -76,13 +76,15 @@ pub fn awaited(until: Option<&Until>) -> String {
     until.map_or_else(|| "its agent to take it off".into(), ToString::to_string)
 }
 
-/// The same on this node, where a gate may have its label already.
-pub fn awaited_on(node: &Node, until: Option<&Until>) -> String {
+/// The same for a policy's taint on this node, where a gate may have its label already.
+pub fn awaited_on(node: &Node, policy: Option<&Policy>, until: Option<&Until>) -> String {
     let label = until.and_then(|until| until.label.as_ref());
-    if label.is_some_and(|key| plan::sees_label(node, key)) {
-        REPLACING_TAINTS.into()
-    } else {
+    if !label.is_some_and(|key| plan::sees_label(node, key)) {
         awaited(until)
+    } else if policy.is_some_and(|policy| policy.frozen.is_some()) {
+        "its policy to be resumed".into()
+    } else {
+        REPLACING_TAINTS.into()
     }
 }
 

@@ -93,6 +93,18 @@ fn new_and_export_speak_the_other_sides_language() {
 }
 
 #[test]
+fn plan_warns_of_a_gate_whose_label_some_nodes_never_got() {
+    let plan = run("plan -f ../../../examples/late-label.yaml --nodes nodes.yaml");
+    assert!(
+        plan.out.contains("until they have label kops.k8s.io/instancegroup, which is missing on"),
+        "{plan}"
+    );
+    let labelled = "{nodeSelector: {matchLabels: {group: web}}, startupTaints: [{key: k, effect: NoSchedule, until: {label: group}}]}";
+    let plan = feed("plan -f - --nodes nodes.yaml", testbed::policy_json("p", labelled).to_string());
+    assert!(plan.code == 0 && !plan.out.contains("closed"), "{plan}");
+}
+
+#[test]
 fn export_gives_an_autoscaler_only_what_it_can_take() {
     let export = |target: &str, spec: &str| {
         let policy = testbed::policy_json("p", spec).to_string();

@@ -103,6 +103,7 @@ async fn a_lift_takes_off_what_it_can_and_names_the_rest() {
     cluster.await_taints("n1", &[SPOT, WEB_TAINT]).await;
     let lift = Outcome::of(cluster.command(BINARY).args(["pause", "web", "--lift", "--yes"]), b"");
     assert_eq!(lift.code, 1, "{lift}");
-    assert_contains(&lift.out, "taint pool/spot:NoSchedule cannot be changed");
+    assert_contains(&lift.out, "n1 is only partly done: taint pool/spot:NoSchedule cannot be changed");
+    assert_contains(&lift.out, "lifted taints from 1 node");
     assert_eq!(cluster.node("n1").await.taints(), [SPOT]);
 }

@@ -68,7 +68,8 @@ async fn what_a_company_requires_reaches_the_objects_and_the_api_server_takes_th
     assert_eq!(pod["affinity"]["podAntiAffinity"], json!({}));
     assert_eq!(pod["topologySpreadConstraints"][0]["labelSelector"], stored["spec"]["selector"]);
     assert_eq!(pod["securityContext"], json!({"runAsNonRoot": true, "runAsUser": 1000670000}));
-    assert_eq!(pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"], false);
+    let container = json!({"readOnlyRootFilesystem": false, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    assert_eq!(pod["containers"][0]["securityContext"], container);
     assert_eq!(pod["imagePullSecrets"], json!([{"name": "a"}, {"name": "b"}]));
     // The chart has --log-format=json, and the later flag wins.
     let replica = cluster.replica(BINARY, &[]).await;

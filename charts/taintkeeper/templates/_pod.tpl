@@ -64,3 +64,12 @@ node, whose taints it tolerates.
 {{- end }}
 {{- toJson $constraints }}
 {{- end }}
+
+{{/* Takes defaults and a user's fields, and gives both as JSON. A null field takes the default out. */}}
+{{- define "taintkeeper.overlay" -}}
+{{- $result := first . }}
+{{- range $name, $value := last . }}
+{{- if kindIs "invalid" $value }}{{ $_ := unset $result $name }}{{ else }}{{ $_ := set $result $name $value }}{{ end }}
+{{- end }}
+{{- toJson $result }}
+{{- end }}

@@ -47,13 +47,8 @@ spec:
       {{- with include "taintkeeper.spread" . | fromJsonArray }}
       topologySpreadConstraints: {{ toJson . }}
       {{- end }}
-      securityContext:
-        {{- if hasKey .Values "podSecurityContext" }}
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
-        {{- else }}
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
-        {{- end }}
+      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{ include "taintkeeper.overlay" (list $restricted .Values.podSecurityContext) }}
       containers:
         - name: taintkeeper
           image: {{ include "taintkeeper.image" . | quote }}
@@ -104,14 +99,8 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            {{- if hasKey .Values "securityContext" }}
-            {{- toYaml .Values.securityContext | nindent 12 }}
-            {{- else }}
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            {{- end }}
+          {{- $restricted = dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+          securityContext: {{ include "taintkeeper.overlay" (list $restricted .Values.securityContext) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

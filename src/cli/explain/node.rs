@@ -117,10 +117,10 @@ impl Known<'_> {
             Owner::Twin(policy) => {
                 (vec![policy], "stands in for its NoExecute taint while the node waits or drains".into())
             }
-            Owner::Startup { policy, until } => (
-                vec![policy],
-                format!("a startup taint, which waits for {}", status::awaited_on(self.node, until.as_ref())),
-            ),
+            Owner::Startup { policy, until } => {
+                let awaited = status::awaited_on(self.node, self.policies.get(&policy).ok(), until.as_ref());
+                (vec![policy], format!("a startup taint, which waits for {awaited}"))
+            }
             Owner::Claimed { policies, was: Some(was) } => {
                 (policies, format!("set by taintkeeper, in place of {was:?}"))
             }

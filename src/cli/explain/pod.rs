@@ -137,7 +137,7 @@ fn about(taint: &NodeTaint, node: &Node, snapshot: &Snapshot) -> (String, bool) 
     match (owner, keys::agent(&taint.key)) {
         (Owner::Twin(policy), _) => (format!(", while policy {policy} drains the node"), false),
         (Owner::Startup { policy, until }, _) => {
-            let awaited = status::awaited_on(node, until.as_ref());
+            let awaited = status::awaited_on(node, snapshot.policies.get(&policy).ok(), until.as_ref());
             (format!(", a startup taint of policy {policy} that waits for {awaited}"), false)
         }
         (_, Some(agent)) => (format!(", which {agent} takes off once it is ready"), false),

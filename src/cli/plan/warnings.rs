@@ -1,6 +1,6 @@
 //! What a reviewer should know besides the diff.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::ResourceExt;
@@ -35,6 +35,17 @@ pub fn on(preview: &Preview) -> Vec<String> {
                 "policy {name} selects no node{}",
                 near.map(|it| format!("; {it}")).unwrap_or_default()
             ));
+        }
+        for label in policy.desired.values().filter_map(Desired::awaited_label).collect::<BTreeSet<_>>() {
+            let lacking = preview.selected(name).filter(|node| !plan::sees_label(node, label));
+            let lacking: Vec<&Name> = lacking.map(|node| &node.name).collect();
+            if !lacking.is_empty() {
+                warnings.push(format!(
+                    "policy {name} keeps new nodes closed until they have label {label}, which is missing on {}; \
+                     if such nodes never get it, leave them out of the selector",
+                    output::nodes(&lacking)
+                ));
+            }
         }
         match policy.frozen {
             Some(Freeze::Paused) => warnings.push(format!("policy {name} is paused, so it changes nothing")),
