@@ -11,7 +11,9 @@ end
 
 -- These are work under way. A drain meets a full budget or waits for a replacement as a matter of course.
 ---@type table<string, boolean>
-local under_way = { Progressing = true, Waiting = true, Draining = true, EvictionRefused = true, ReplacementPending = true }
+local under_way = {
+  Progressing = true, Waiting = true, Draining = true, EvictionRefused = true, ReplacementPending = true,
+}
 
 for _, condition in ipairs(status.conditions or {}) do
   if condition.type == "Ready" then

@@ -53,7 +53,9 @@ async fn story() {
         assert_eq!(pods.len(), 1);
         pods.remove(0)
     };
-    let before = pod().await;
+    // On the host's network a rollout may leave one pod unavailable, so with one replica Helm does not wait for it.
+    let is_ready = |pod: &serde_json::Value| pod["status"]["containerStatuses"][0]["ready"] == true;
+    let before = eventually("the pod to be ready", pod, is_ready).await;
     assert_eq!(before["spec"]["nodeName"], node::NAME);
     assert_eq!(before["spec"]["containers"][0]["image"], release.image());
     for address in ["127.0.0.1", "[::1]"] {
