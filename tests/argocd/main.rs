@@ -91,10 +91,12 @@ async fn a_pause_survives_self_heal(cluster: &Cluster, argo: &Argo<'_>) {
     {
         let before = cluster.get(path).await["spec"].take();
         cluster.patch(path, &json!({"spec": edit})).await;
-        // This spares the wait for the chart's next periodic refresh.
-        argo.refresh("taintkeeper").await;
-        let healed =
-            eventually("self-heal", async || cluster.get(path).await, |it| it["spec"] == before).await;
+        // An edit of a CRD starts no refresh, and one that is asked for at once may still compare the cached CRD.
+        let refreshed = async || {
+            argo.refresh("taintkeeper").await;
+            cluster.get(path).await
+        };
+        let healed = eventually("self-heal", refreshed, |it| it["spec"] == before).await;
         assert_eq!(healed["metadata"]["annotations"][PAUSED], "true");
     }
     argo.push(&[("b", &web("newer"))], "Healthy").await;
