@@ -67,6 +67,7 @@ metadata:
     app.kubernetes.io/version: 0.1.0
   annotations:
     taintkeeper.dev/rollouts-enabled: "true"
+    taintkeeper.dev/daemon-set-namespaces: ""
 ---
 # Source: taintkeeper/templates/crd.yaml
 apiVersion: apiextensions.k8s.io/v1
@@ -141,6 +142,320 @@ spec:
                 - message: each key must not be under taintkeeper.dev/, which taintkeeper keeps for itself
                   messageExpression: "'key %s %s'.format([self.filter(k, !(!k.startsWith('taintkeeper.dev/')))[0], \"must not be under taintkeeper.dev/, which taintkeeper keeps for itself\"])"
                   rule: self.all(k, !k.startsWith('taintkeeper.dev/'))
+              conditionalTaints:
+                description: >-
+                  Taints that come and go with a check of the node, each on no more than maxNodes
+                  of the selected nodes. At most 32, each with its own key and effect.
+                items:
+                  description: A taint that follows a check of the node.
+                  properties:
+                    after:
+                      description: >-
+                        How long the check must have called for the taint before it goes on, such as
+                        2m. The default is 0s, but a NoExecute must state it.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a duration in whole hours, minutes and seconds, like 0s, 90s, 5m or
+                          1h30m, and under 10000h
+                        rule: >-
+                          self.matches('^([0-9]{1,4}h([0-9]{1,2}m)?([0-9]{1,2}s)?|[0-9]{1,5}m([0-9]{1,2}s)?|[0-9]{1,6}m?s)$')
+                    clearAfter:
+                      description: >-
+                        How long the check must have stopped calling for the taint before it comes off,
+                        such as 5m. The default is 0s.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a duration in whole hours, minutes and seconds, like 0s, 90s, 5m or
+                          1h30m, and under 10000h
+                        rule: >-
+                          self.matches('^([0-9]{1,4}h([0-9]{1,2}m)?([0-9]{1,2}s)?|[0-9]{1,5}m([0-9]{1,2}s)?|[0-9]{1,6}m?s)$')
+                    effect:
+                      description: >-
+                        What happens to pods that do not tolerate the taint. NoSchedule keeps new ones
+                        off, PreferNoSchedule steers them away, and NoExecute also evicts the running
+                        ones, ignoring disruption budgets.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      maxLength: 16
+                      type: string
+                    key:
+                      description: The taint's key, such as `example.com/kernel-deadlock`.
+                      maxLength: 317
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                          with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                          characters and '/', like example.com/gpu
+                        rule: >-
+                          self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                      - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                        rule: "!self.startsWith('taintkeeper.dev/')"
+                      - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
+                        rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                    maxNodes:
+                      description: "How many of the selected nodes may have the taint: a number, or a percentage, rounded down to at least 1. The others wait. The default is 33%."
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a number from 1 to 100000 without quotes, or a percentage from 1% to
+                          100%
+                        rule: "type(self) in [int] ? self >= 1 && self <= 100000 : self in [\"1%\",\"2%\",\"3%\",\"4%\",\"5%\",\"6%\",\"7%\",\"8%\",\"9%\",\"10%\",\"11%\",\"12%\",\"13%\",\"14%\",\"15%\",\"16%\",\"17%\",\"18%\",\"19%\",\"20%\",\"21%\",\"22%\",\"23%\",\"24%\",\"25%\",\"26%\",\"27%\",\"28%\",\"29%\",\"30%\",\"31%\",\"32%\",\"33%\",\"34%\",\"35%\",\"36%\",\"37%\",\"38%\",\"39%\",\"40%\",\"41%\",\"42%\",\"43%\",\"44%\",\"45%\",\"46%\",\"47%\",\"48%\",\"49%\",\"50%\",\"51%\",\"52%\",\"53%\",\"54%\",\"55%\",\"56%\",\"57%\",\"58%\",\"59%\",\"60%\",\"61%\",\"62%\",\"63%\",\"64%\",\"65%\",\"66%\",\"67%\",\"68%\",\"69%\",\"70%\",\"71%\",\"72%\",\"73%\",\"74%\",\"75%\",\"76%\",\"77%\",\"78%\",\"79%\",\"80%\",\"81%\",\"82%\",\"83%\",\"84%\",\"85%\",\"86%\",\"87%\",\"88%\",\"89%\",\"90%\",\"91%\",\"92%\",\"93%\",\"94%\",\"95%\",\"96%\",\"97%\",\"98%\",\"99%\",\"100%\"]"
+                    unless:
+                      description: >-
+                        The node has the taint while this check does not hold, and a new node is born
+                        with it.
+                      nullable: true
+                      properties:
+                        allocatable:
+                          description: >-
+                            Holds while more than zero of this resource, such as nvidia.com/gpu, is
+                            allocatable on the node.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
+                        daemonSet:
+                          description: >-
+                            Holds while this DaemonSet has a Ready pod on the node, or is for another OS or
+                            architecture. Its pods must tolerate the taint.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The DaemonSet's name.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be lower-case letters, digits, '-' or '.' that start and end with a letter
+                                  or digit
+                                rule: >-
+                                  self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                            namespace:
+                              description: The DaemonSet's namespace.
+                              maxLength: 63
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be lower-case letters, digits, '-' or '.' that start and end with a letter
+                                  or digit
+                                rule: >-
+                                  self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        kubeletOlderThan:
+                          description: >-
+                            Holds while the kubelet's version is lower than this, such as "1.33" in quotes.
+                            Vendors' suffixes are ignored.
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a version of two or three numbers in quotes, like '1.33' or '1.33.4'
+                            rule: self.matches('^v?[0-9]{1,4}[.][0-9]{1,4}([.][0-9]{1,4})?$')
+                        label:
+                          description: >-
+                            Holds while the node has a label with this key that taintkeeper did not set.
+                            Under until, the write that takes the taint off also puts on the taints of the
+                            policies that select the node by that label.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
+                        nodeCondition:
+                          description: Holds while the node reports this condition.
+                          nullable: true
+                          properties:
+                            status:
+                              description: The status that it must have. YAML needs quotes around "True" and "False".
+                              enum:
+                              - "True"
+                              - "False"
+                              - Unknown
+                              type: string
+                            type:
+                              description: The condition's type, such as `Ready`.
+                              maxLength: 317
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                                  with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                                  characters and '/', like example.com/gpu
+                                rule: >-
+                                  self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                              - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                                rule: "!self.startsWith('taintkeeper.dev/')"
+                          required:
+                          - status
+                          - type
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          needs exactly one of daemonSet, nodeCondition, label, allocatable and
+                          kubeletOlderThan
+                        rule: "[has(self.daemonSet), has(self.nodeCondition), has(self.label), has(self.allocatable), has(self.kubeletOlderThan)].exists_one(it, it)"
+                    value:
+                      description: The taint's value. Leaving it out is the same as "".
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be empty, or letters, digits, '-', '_' or '.' that start and end with a
+                          letter or digit
+                        rule: self.matches('^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                    when:
+                      description: The node has the taint while this check holds.
+                      nullable: true
+                      properties:
+                        allocatable:
+                          description: >-
+                            Holds while more than zero of this resource, such as nvidia.com/gpu, is
+                            allocatable on the node.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
+                        daemonSet:
+                          description: >-
+                            Holds while this DaemonSet has a Ready pod on the node, or is for another OS or
+                            architecture. Its pods must tolerate the taint.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The DaemonSet's name.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be lower-case letters, digits, '-' or '.' that start and end with a letter
+                                  or digit
+                                rule: >-
+                                  self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                            namespace:
+                              description: The DaemonSet's namespace.
+                              maxLength: 63
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be lower-case letters, digits, '-' or '.' that start and end with a letter
+                                  or digit
+                                rule: >-
+                                  self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        kubeletOlderThan:
+                          description: >-
+                            Holds while the kubelet's version is lower than this, such as "1.33" in quotes.
+                            Vendors' suffixes are ignored.
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a version of two or three numbers in quotes, like '1.33' or '1.33.4'
+                            rule: self.matches('^v?[0-9]{1,4}[.][0-9]{1,4}([.][0-9]{1,4})?$')
+                        label:
+                          description: >-
+                            Holds while the node has a label with this key that taintkeeper did not set.
+                            Under until, the write that takes the taint off also puts on the taints of the
+                            policies that select the node by that label.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
+                        nodeCondition:
+                          description: Holds while the node reports this condition.
+                          nullable: true
+                          properties:
+                            status:
+                              description: The status that it must have. YAML needs quotes around "True" and "False".
+                              enum:
+                              - "True"
+                              - "False"
+                              - Unknown
+                              type: string
+                            type:
+                              description: The condition's type, such as `Ready`.
+                              maxLength: 317
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                                  with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                                  characters and '/', like example.com/gpu
+                                rule: >-
+                                  self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                              - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                                rule: "!self.startsWith('taintkeeper.dev/')"
+                          required:
+                          - status
+                          - type
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          needs exactly one of daemonSet, nodeCondition, label, allocatable and
+                          kubeletOlderThan
+                        rule: "[has(self.daemonSet), has(self.nodeCondition), has(self.label), has(self.allocatable), has(self.kubeletOlderThan)].exists_one(it, it)"
+                  required:
+                  - effect
+                  - key
+                  type: object
+                  x-kubernetes-validations:
+                  - message: needs when or unless; a taint without a check goes in taints
+                    rule: has(self.when) || has(self.unless)
+                  - fieldPath: .unless
+                    message: cannot go together with when; drop one of the two
+                    rule: "!has(self.when) || !has(self.unless)"
+                  - fieldPath: .after
+                    message: >-
+                      is required with NoExecute, so that a brief fault or an agent's update evicts
+                      nothing; write 0s for no delay
+                    rule: self.effect != 'NoExecute' || has(self.after)
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                - effect
+                x-kubernetes-list-type: map
               deletionPolicy:
                 default: Restore
                 description: >-
@@ -378,6 +693,24 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+              roleFrom:
+                description: >-
+                  Keys of labels that name a node's pool. Each selected node gets the label
+                  node-role.kubernetes.io/VALUE, from the first of these that it has. At most 16.
+                items:
+                  maxLength: 317
+                  type: string
+                  x-kubernetes-validations:
+                  - message: >-
+                      must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                      with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                      characters and '/', like example.com/gpu
+                    rule: >-
+                      self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                  - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                    rule: "!self.startsWith('taintkeeper.dev/')"
+                maxItems: 16
+                type: array
               rollout:
                 description: "How NoExecute taints reach running nodes. Without it they go on at once, unless that would be sweeping: by default, evicting from more than 5 nodes and more than half of the cluster's nodes or pods within 10 minutes."
                 nullable: true
@@ -390,7 +723,7 @@ spec:
                     - message: >-
                         must be a number from 1 to 100000 without quotes, or a percentage from 1% to
                         100%
-                      rule: "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^(100|[1-9][0-9]?)%$')"
+                      rule: "type(self) in [int] ? self >= 1 && self <= 100000 : self in [\"1%\",\"2%\",\"3%\",\"4%\",\"5%\",\"6%\",\"7%\",\"8%\",\"9%\",\"10%\",\"11%\",\"12%\",\"13%\",\"14%\",\"15%\",\"16%\",\"17%\",\"18%\",\"19%\",\"20%\",\"21%\",\"22%\",\"23%\",\"24%\",\"25%\",\"26%\",\"27%\",\"28%\",\"29%\",\"30%\",\"31%\",\"32%\",\"33%\",\"34%\",\"35%\",\"36%\",\"37%\",\"38%\",\"39%\",\"40%\",\"41%\",\"42%\",\"43%\",\"44%\",\"45%\",\"46%\",\"47%\",\"48%\",\"49%\",\"50%\",\"51%\",\"52%\",\"53%\",\"54%\",\"55%\",\"56%\",\"57%\",\"58%\",\"59%\",\"60%\",\"61%\",\"62%\",\"63%\",\"64%\",\"65%\",\"66%\",\"67%\",\"68%\",\"69%\",\"70%\",\"71%\",\"72%\",\"73%\",\"74%\",\"75%\",\"76%\",\"77%\",\"78%\",\"79%\",\"80%\",\"81%\",\"82%\",\"83%\",\"84%\",\"85%\",\"86%\",\"87%\",\"88%\",\"89%\",\"90%\",\"91%\",\"92%\",\"93%\",\"94%\",\"95%\",\"96%\",\"97%\",\"98%\",\"99%\",\"100%\"]"
                   protectPods:
                     description: "Drain leaves a node alone while it has a pod to evict that has no controller, or is annotated karpenter.sh/do-not-disrupt or cluster-autoscaler.kubernetes.io/safe-to-evict: \"false\". The default is false."
                     nullable: true
@@ -457,16 +790,53 @@ spec:
                         rule: "!self.startsWith('taintkeeper.dev/')"
                       - message: is a taint that Kubernetes or an autoscaler runs; use a key of your own
                         rule: "!(self in [\"node.kubernetes.io/not-ready\",\"node.kubernetes.io/unreachable\",\"node.kubernetes.io/unschedulable\",\"node.kubernetes.io/memory-pressure\",\"node.kubernetes.io/disk-pressure\",\"node.kubernetes.io/pid-pressure\",\"node.kubernetes.io/network-unavailable\",\"node.kubernetes.io/out-of-service\",\"node.cloudprovider.kubernetes.io/uninitialized\",\"node.cloudprovider.kubernetes.io/shutdown\",\"karpenter.sh/disrupted\",\"karpenter.sh/disruption\",\"karpenter.sh/unregistered\",\"ToBeDeletedByClusterAutoscaler\",\"DeletionCandidateOfClusterAutoscaler\"])"
+                    settle:
+                      description: How long the check must have held, such as 10s. The default is 0s.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a duration in whole hours, minutes and seconds, like 0s, 90s, 5m or
+                          1h30m, and under 10000h
+                        rule: >-
+                          self.matches('^([0-9]{1,4}h([0-9]{1,2}m)?([0-9]{1,2}s)?|[0-9]{1,5}m([0-9]{1,2}s)?|[0-9]{1,6}m?s)$')
+                    timeout:
+                      description: >-
+                        The age of the node at which the taint comes off anyway, such as 15m. The
+                        default is never.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a duration in whole hours, minutes and seconds, like 0s, 90s, 5m or
+                          1h30m, and under 10000h
+                        rule: >-
+                          self.matches('^([0-9]{1,4}h([0-9]{1,2}m)?([0-9]{1,2}s)?|[0-9]{1,5}m([0-9]{1,2}s)?|[0-9]{1,6}m?s)$')
                     until:
                       description: >-
-                        When taintkeeper takes the taint off, whoever put it on. Leave it out if the
-                        agent does that itself.
+                        taintkeeper takes the taint off once this check holds, whoever put it on. Leave
+                        it out if the agent does that itself.
                       nullable: true
                       properties:
+                        allocatable:
+                          description: >-
+                            Holds while more than zero of this resource, such as nvidia.com/gpu, is
+                            allocatable on the node.
+                          maxLength: 317
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a name of 1 to 63 letters, digits, '-', '_' or '.' that starts and ends
+                              with a letter or digit, after an optional lower-case DNS prefix of up to 253
+                              characters and '/', like example.com/gpu
+                            rule: >-
+                              self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !self.matches('^[^/]{254}')
+                          - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
+                            rule: "!self.startsWith('taintkeeper.dev/')"
                         daemonSet:
                           description: >-
-                            Waits until this DaemonSet has a Ready pod on the node. That pod must tolerate
-                            the taint.
+                            Holds while this DaemonSet has a Ready pod on the node, or is for another OS or
+                            architecture. Its pods must tolerate the taint.
                           nullable: true
                           properties:
                             name:
@@ -493,11 +863,20 @@ spec:
                           - name
                           - namespace
                           type: object
+                        kubeletOlderThan:
+                          description: >-
+                            Holds while the kubelet's version is lower than this, such as "1.33" in quotes.
+                            Vendors' suffixes are ignored.
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a version of two or three numbers in quotes, like '1.33' or '1.33.4'
+                            rule: self.matches('^v?[0-9]{1,4}[.][0-9]{1,4}([.][0-9]{1,4})?$')
                         label:
                           description: >-
-                            Waits until the node has a label with this key that taintkeeper did not set.
-                            The write that takes the taint off also puts on the taints of the policies that
-                            select the node by that label.
+                            Holds while the node has a label with this key that taintkeeper did not set.
+                            Under until, the write that takes the taint off also puts on the taints of the
+                            policies that select the node by that label.
                           maxLength: 317
                           type: string
                           x-kubernetes-validations:
@@ -510,7 +889,7 @@ spec:
                           - message: must not be under taintkeeper.dev/, which taintkeeper keeps for itself
                             rule: "!self.startsWith('taintkeeper.dev/')"
                         nodeCondition:
-                          description: Waits until the node reports this condition.
+                          description: Holds while the node reports this condition.
                           nullable: true
                           properties:
                             status:
@@ -539,8 +918,10 @@ spec:
                           type: object
                       type: object
                       x-kubernetes-validations:
-                      - message: needs exactly one of daemonSet, nodeCondition and label
-                        rule: "[has(self.daemonSet), has(self.nodeCondition), has(self.label)].exists_one(it, it)"
+                      - message: >-
+                          needs exactly one of daemonSet, nodeCondition, label, allocatable and
+                          kubeletOlderThan
+                        rule: "[has(self.daemonSet), has(self.nodeCondition), has(self.label), has(self.allocatable), has(self.kubeletOlderThan)].exists_one(it, it)"
                     value:
                       description: The taint's value. Leaving it out is the same as "".
                       maxLength: 63
@@ -554,6 +935,10 @@ spec:
                   - effect
                   - key
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .settle
+                    message: needs until
+                    rule: "!has(self.settle) || has(self.until)"
                 maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
@@ -619,12 +1004,23 @@ spec:
             - fieldPath: .startupTaints
               message: has the same key and effect as one of taints; drop one of the two
               rule: "!has(self.taints) || !has(self.startupTaints) || self.startupTaints.all(s, !self.taints.exists(t, t.key == s.key && t.effect == s.effect))"
+            - fieldPath: .conditionalTaints
+              message: has the same key and effect as one of taints; drop one of the two
+              rule: "!has(self.taints) || !has(self.conditionalTaints) || self.conditionalTaints.all(s, !self.taints.exists(t, t.key == s.key && t.effect == s.effect))"
+            - fieldPath: .conditionalTaints
+              message: >-
+                has the same key and effect as one of startupTaints; drop one of the two. A new
+                node is born with an unless taint
+              rule: "!has(self.startupTaints) || !has(self.conditionalTaints) || self.conditionalTaints.all(s, !self.startupTaints.exists(t, t.key == s.key && t.effect == s.effect))"
             - fieldPath: .remove.taints
               message: removes a taint that this policy sets; drop one of the two
               rule: "!has(self.remove) || !has(self.remove.taints) || !has(self.taints) || self.remove.taints.all(r, !self.taints.exists(t, t.key == r.key && (!has(r.effect) || r.effect == t.effect)))"
             - fieldPath: .remove.taints
               message: removes a taint that this policy sets; drop one of the two
               rule: "!has(self.remove) || !has(self.remove.taints) || !has(self.startupTaints) || self.remove.taints.all(r, !self.startupTaints.exists(t, t.key == r.key && (!has(r.effect) || r.effect == t.effect)))"
+            - fieldPath: .remove.taints
+              message: removes a taint that this policy sets; drop one of the two
+              rule: "!has(self.remove) || !has(self.remove.taints) || !has(self.conditionalTaints) || self.remove.taints.all(r, !self.conditionalTaints.exists(t, t.key == r.key && (!has(r.effect) || r.effect == t.effect)))"
             - fieldPath: .remove.labels
               message: removes a label that this policy sets; drop one of the two
               rule: "!has(self.remove) || !has(self.remove.labels) || !has(self.labels) || self.remove.labels.all(k, !(k in self.labels))"
@@ -640,6 +1036,48 @@ spec:
             description: How far the selected nodes match the policy.
             nullable: true
             properties:
+              conditionalTaints:
+                description: Where each conditional taint stands.
+                items:
+                  description: >-
+                    How many of the selected nodes have a conditional taint, and how many are to
+                    get it.
+                  properties:
+                    maxNodes:
+                      description: Its maxNodes, in nodes.
+                      format: int64
+                      type: integer
+                    pendingNodes:
+                      description: Nodes whose check calls for it, but has not for as long as after.
+                      format: int64
+                      type: integer
+                    placedNodes:
+                      description: "Nodes that have a place under maxNodes, but not the taint yet: it is being written, held or drained for, or the policy is frozen."
+                      format: int64
+                      type: integer
+                    taint:
+                      description: The taint, as kubectl spells it.
+                      type: string
+                    taintedNodes:
+                      description: >-
+                        Nodes that have it. Those that were born with it and have yet to pass its check
+                        are not counted.
+                      format: int64
+                      type: integer
+                    waitingNodes:
+                      description: Nodes that are due to get it, and wait because of maxNodes.
+                      format: int64
+                      type: integer
+                  required:
+                  - maxNodes
+                  - pendingNodes
+                  - placedNodes
+                  - taint
+                  - taintedNodes
+                  - waitingNodes
+                  type: object
+                maxItems: 32
+                type: array
               conditions:
                 description: >-
                   Ready is always present. Reconciling and Stalled appear only while true, and
@@ -745,9 +1183,9 @@ spec:
                     type: array
                   temporary:
                     description: >-
-                      The hold comes from a repair, a disruption budget, or something that cannot be
-                      read, and is decided again from time to time. Otherwise it lasts until the spec
-                      changes or no node waits.
+                      The hold comes from a repair, a check, a disruption budget, or something that
+                      cannot be read, and is decided again from time to time. Otherwise it lasts until
+                      the spec changes or no node waits.
                     type: boolean
                 required:
                 - generation

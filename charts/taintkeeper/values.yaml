@@ -40,7 +40,8 @@ admission:
   timeoutSeconds: 2
 
 startupTaints:
-  # Namespaces whose DaemonSets `until.daemonSet` may name. Each must exist, and gets a Role to read its pods.
+  # Namespaces whose DaemonSets a check may name, in startup and in conditional taints. Each must exist, and gets a
+  # Role to read its pods.
   daemonSetNamespaces: []
   # The age at which a node that still has a startup taint is reported as stuck.
   stuckAfter: 5m

@@ -1,40 +1,20 @@
 //! The planner's view of a cluster, as the commands read it.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use anyhow::anyhow;
 
-use super::output::{suggestion, tell};
+use super::output::suggestion;
 use crate::{
     k8s::{
         ApiClient, ApiError,
         objects::{self, StoredPolicy},
-        pods,
         policies::read_pause_of_all,
     },
-    plan::{self, Inputs, Missing, Name, Node, Plan, Policies, RolloutPhase, RolloutPhases},
-    policy::DaemonSetRef,
+    plan::{Missing, Node, Policies},
     status::describe_pause_of_all,
 };
 
 pub async fn nodes(api: &ApiClient) -> Result<Vec<Node>, ApiError> {
     Ok(api.list::<objects::Node>().await?.into_iter().map(|it| it.node).collect())
-}
-
-/// Finds where the DaemonSets that startup taints wait for have a Ready pod.
-pub async fn snapshot(api: &ApiClient, policies: Policies) -> Snapshot {
-    let mut ready = BTreeMap::<Name, Vec<DaemonSetRef>>::new();
-    for set in policies.live.values().flat_map(|policy| policy.daemon_sets()).collect::<BTreeSet<_>>() {
-        let note = |pods::Pod { pod, .. }| {
-            if pod.is_ready_for(set) {
-                ready.entry(pod.node).or_default().push(set.clone());
-            }
-        };
-        if let Err(error) = pods::for_each_in(api, &set.namespace, note).await {
-            tell(format!("warning: DaemonSet {set} is taken as not Ready: {error}"));
-        }
-    }
-    Snapshot { policies, ready }
 }
 
 /// Why every policy is paused, if they are. Whoever may not read the CRD gets what the controller last reported.
@@ -69,28 +49,4 @@ pub fn find<'a>(stored: &'a [StoredPolicy], name: &str) -> anyhow::Result<&'a St
     found.ok_or_else(|| {
         anyhow!("the cluster has no policy {name}, as kubectl get ntp shows{}", suggestion(name, names()))
     })
-}
-
-/// All that a plan needs besides the node.
-pub struct Snapshot {
-    pub policies: Policies,
-    /// The DaemonSets that have a Ready pod on each node.
-    ready: BTreeMap<Name, Vec<DaemonSetRef>>,
-}
-
-impl Snapshot {
-    /// Takes no DaemonSet to be Ready.
-    pub fn without_pods(policies: Policies) -> Self {
-        Self { policies, ready: BTreeMap::new() }
-    }
-
-    /// How the node would end, once every rollout is through.
-    pub fn plan(&self, node: &Node) -> Plan {
-        self.plan_at(RolloutPhases::all(RolloutPhase::Permitted), node)
-    }
-
-    pub fn plan_at(&self, phases: RolloutPhases, node: &Node) -> Plan {
-        let ready_daemon_sets = self.ready.get(&node.name).cloned().unwrap_or_default();
-        plan::plan(&self.policies, node, &Inputs { ready_daemon_sets, phases, ..Inputs::default() })
-    }
 }

@@ -17,6 +17,7 @@ mod plan;
 mod release;
 mod resume;
 mod run;
+mod snapshot;
 mod status;
 mod validate;
 mod writing;

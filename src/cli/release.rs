@@ -8,9 +8,9 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
-    cluster::Snapshot,
     connection, diff,
     output::{self, Format, Outcome, Page, ask, count, tell},
+    snapshot::Snapshot,
     writing::{self, Left},
 };
 use crate::{
@@ -66,7 +66,7 @@ impl Args {
             complete: true,
             ..Policies::default()
         };
-        let (snapshot, nodes) = (Snapshot::without_pods(policies), api.list::<objects::Node>().await?);
+        let (snapshot, nodes) = (Snapshot::without_pods(policies, &[]), api.list::<objects::Node>().await?);
         let mut plans: Vec<Plan> = nodes.iter().map(|it| snapshot.plan(&it.node)).collect();
         // The policies may well exist still.
         plans.iter_mut().flat_map(|plan| &mut plan.changes).for_each(|change| change.why = Why::Released);

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::{
     cluster, connection, diff,
     output::{self, Format, Outcome, PLAIN, Page, YELLOW, tell},
+    snapshot::Snapshot,
 };
 use crate::{
     k8s::{
@@ -19,7 +20,7 @@ use crate::{
         policies,
     },
     plan::{Name, Plan},
-    policy::{self, Progress, ReadyReason, Reason, Status},
+    policy::{self, ConditionalCounts, Progress, ReadyReason, Reason, Status},
     status,
 };
 
@@ -63,6 +64,8 @@ struct Row {
     reason: String,
     message: String,
     rollout: Option<Progress>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    conditional_taints: Vec<ConditionalCounts>,
 }
 
 #[derive(Serialize)]
@@ -93,9 +96,10 @@ impl Args {
             self.wait(&api).await?;
         }
         let stored = policies::list(&api).await?;
-        let snapshot = cluster::snapshot(&api, cluster::policies(&api, &stored).await).await;
+        let nodes = cluster::nodes(&api).await?;
+        let snapshot = Snapshot::read(&api, cluster::policies(&api, &stored).await, &nodes).await;
         let paused_all = snapshot.policies.paused_all.clone();
-        let (policies, nodes) = (self.rows(&stored, paused_all.is_some())?, cluster::nodes(&api).await?);
+        let policies = self.rows(&stored, paused_all.is_some())?;
         let plans: Vec<(&Name, Plan)> = nodes.iter().map(|node| (&node.name, snapshot.plan(node))).collect();
         let is_asked = |policy: &Name| self.policy.as_deref().is_none_or(|asked| *asked == **policy);
 
@@ -190,6 +194,7 @@ fn row(stored: &StoredPolicy, is_all_paused: bool) -> Row {
         reason: ready.map_or("Unobserved", |ready| &ready.reason).into(),
         message: ready.map_or(unseen, |ready| &ready.message).into(),
         rollout,
+        conditional_taints: status.conditional_taints.clone(),
     }
 }
 
@@ -230,10 +235,17 @@ fn page(Report { paused_all, policies, drift, problems, nodes_in_no_group }: &Re
     let is_told = |row: &Row| paused_all.is_some() && row.reason == ReadyReason::Paused.as_str();
     let has_problem =
         |row: &Row| problems.iter().any(|it| it.policy == row.name && it.reason.as_str() == row.reason);
-    let notes = policies
-        .iter()
-        .filter(|row| row.reason != ReadyReason::Synced.as_str() && !has_problem(row) && !is_told(row))
-        .map(|row| format!("{}: {}", row.name, row.message));
+    let note = |row: &Row| {
+        let is_news = row.reason != ReadyReason::Synced.as_str() && !has_problem(row) && !is_told(row);
+        // The message has the counts too.
+        let texts = if is_news {
+            vec![row.message.clone()]
+        } else {
+            status::describe_counts(&row.conditional_taints)
+        };
+        texts.iter().map(|text| format!("{}: {text}", row.name)).collect::<Vec<_>>()
+    };
+    let notes = policies.iter().flat_map(note);
     let problems = problems.iter().map(|it| {
         format!("{}: {} on {}: {}", it.policy, it.reason.as_str(), output::nodes(&it.nodes), it.message)
     });

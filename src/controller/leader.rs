@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    live_check,
+    catch_up,
     reconcile::{error_policy, reconcile},
     replica::Replica,
     rollouts::RolloutRunner,
@@ -74,9 +74,7 @@ async fn follow_until<T>(
 /// One term of leadership. It returns only after `stop`.
 async fn lead(replica: &Arc<Replica>, role: Leadership, stop: &CancellationToken) {
     // The stores of a replica that was elected may lag behind what the last leader wrote.
-    if role != Leadership::Unelected
-        && follow_until(replica, stop, live_check::catch_up(replica)).await.is_none()
-    {
+    if role != Leadership::Unelected && follow_until(replica, stop, catch_up::run(replica)).await.is_none() {
         return;
     }
     let (triggers, triggered) = Triggers::new(replica.api.metrics.queue_depth.clone());

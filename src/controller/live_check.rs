@@ -16,7 +16,7 @@ use crate::{backoff, k8s, plan::Name};
 /// How long one read vouches for the store. A long batch is confirmed again when half of this has passed.
 const VALID_FOR: Duration = Duration::from_secs(2);
 /// A read that races with an edit disagrees once or twice, which is no cause for distrust.
-const FAILURES_TO_DISTRUST: u32 = 3;
+pub const FAILURES_TO_DISTRUST: u32 = 3;
 
 #[derive(Default)]
 pub struct LiveCheck {
@@ -88,24 +88,6 @@ pub async fn run(replica: Arc<Replica>) -> Infallible {
     }
 }
 
-/// Waits until the store has all that the last leader acted on, and the holds that it wrote.
-pub async fn catch_up(replica: &Replica) {
-    let mut failures = 0;
-    loop {
-        let live = k8s::policies::read_live(&replica.api).await;
-        if live.is_ok_and(|live| replica.stores().policies().has_versions_of(&live)) {
-            return;
-        }
-        failures += 1;
-        if failures == FAILURES_TO_DISTRUST {
-            tracing::warn!(
-                "a live read does not confirm the cached policies, so nothing is written until one does"
-            );
-        }
-        sleep(retry_after(failures)).await;
-    }
-}
-
-fn retry_after(failures: u32) -> Duration {
+pub fn retry_after(failures: u32) -> Duration {
     backoff::exponential(failures, Duration::from_millis(200), Duration::from_secs(10))
 }

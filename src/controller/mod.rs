@@ -9,6 +9,8 @@
 //! ```
 
 mod backoff;
+mod catch_up;
+mod check_log;
 mod leader;
 mod live_check;
 mod reconcile;

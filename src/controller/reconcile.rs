@@ -26,7 +26,7 @@ pub async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, Patch
         return Ok(Action::requeue(wait));
     }
 
-    // Gather. The inputs say which `NoExecute` taints have a permit, and the plan keeps any other off.
+    // Gather. The inputs say which taints have their permit or their place, and the plan keeps any other off.
     let Some(Gathered { node, policies, inputs, store_revision }) = gather(name, &term) else {
         return Ok(Action::await_change());
     };
@@ -57,6 +57,7 @@ pub async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, Patch
 
     // Patch.
     term.backoffs.note_patch_of(&node);
+    term.replica.stores().ceilings.note_write(name, node.version());
     let mut rival = None;
     if term.backoffs.would_flap(name, &write) {
         rival = k8s::nodes::find_rival(api, name, &plan).await;

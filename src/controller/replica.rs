@@ -124,9 +124,7 @@ impl Replica {
                 Some(batch) = batches.next() => {
                     self.update(|stores| batch.into_iter().for_each(|event| stores.apply(event)));
                 }
-                node = poll_fn(|context| self.stores().daemon_sets.poll_changed_node(context)) => {
-                    self.update(|stores| stores.nodes.mark_changed(&node));
-                }
+                () = poll_fn(|context| self.stores().daemon_sets.poll(context)) => self.update(|_| {}),
                 () = sleep_until(next_change) => self.update(|_| {}),
             }
         }

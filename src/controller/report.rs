@@ -6,11 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::{
+    check_log::CheckLog,
     stores::{Stored, Stores, TrackedNode},
     term::Term,
 };
 use crate::{
-    plan::{self, Finding, Missing, Name, Plan, Policy, RolloutPhase, RolloutPhases},
+    plan::{
+        self, Finding, Missing, Name, Plan, Policy, RolloutPhase, RolloutPhases,
+        agent::{self, Agent},
+    },
     policy::{Reason, Status},
     rollout::HoldReport,
     status::{self, NodeHealth, PolicyCounts, RolloutStatus, StatusBuilder},
@@ -30,6 +34,7 @@ pub struct Reporter {
     /// What each policy's entries were last logged to be waiting for.
     logged_waits: BTreeMap<Name, String>,
     logged_holds: BTreeSet<Name>,
+    checks: CheckLog,
 }
 
 impl Reporter {
@@ -47,6 +52,9 @@ impl Reporter {
         stores.forget_deleted_policies(|name| counts.contains_key(name));
         stores.find_near_misses(|name| counts.get(name).is_none_or(|counts| counts.selected == 0));
         self.log_waits(stores, &counts);
+        if let Some(term) = term {
+            self.checks.update(stores, term);
+        }
         metrics.clear_policies();
         metrics.paused.set(stores.current_policies().paused_all.is_some().into());
         count_stuck_nodes(stores, metrics);
@@ -61,7 +69,10 @@ impl Reporter {
             let awaits_count = hold.as_ref().is_some_and(|hold| hold.awaits_count);
             let status = build_status(stores, term, name, stored, counts, hold);
             set_metrics(metrics, name, counts, &status, held_nodes);
-            if stored.status.as_ref() != Some(&status) && !awaits_count {
+            // Until its DaemonSets have been listed, there is no telling whether the policy is in sync.
+            let mut sets = stored.policy.iter().flat_map(|policy| policy.daemon_sets());
+            let awaits_agent = sets.any(|set| stores.daemon_sets.agent(set) == Agent::Unseen);
+            if stored.status.as_ref() != Some(&status) && !awaits_count && !awaits_agent {
                 let resource_version = stored.resource_version.clone();
                 updates.push(StatusUpdate { policy: name.clone(), resource_version, status });
             }
@@ -143,6 +154,8 @@ fn build_status(
         counts,
         problems: Vec::new(),
         rollout,
+        conditional_taints: Vec::new(),
+        agent_faults: Vec::new(),
         near_miss: stores.near_miss(name).map(Into::into),
         previous: stored.status.as_ref(),
         now: Timestamp::now(),
@@ -150,7 +163,11 @@ fn build_status(
     match &stored.policy {
         Ok(policy) => {
             let problems = counts.problems(|reason, node| describe(stores, term, policy, reason, node));
-            StatusBuilder { frozen: policy.frozen, problems, ..builder }.build()
+            let conditional_taints =
+                policy.conditional.values().map(|it| stores.ceilings.counts(it)).collect();
+            let agent_faults = agent::faults(policy, |set| stores.daemon_sets.agent(set));
+            StatusBuilder { frozen: policy.frozen, problems, conditional_taints, agent_faults, ..builder }
+                .build()
         }
         Err(faults) => builder.build_invalid(faults),
     }
@@ -170,9 +187,8 @@ fn describe(stores: &Stores, term: Option<&Term>, policy: &Policy, reason: Reaso
             drain_obstacle(term, &policy.name, node).map(|(_, message)| message).unwrap_or_default()
         }
         Reason::StartupStuck => {
-            let fault = |set| Some(format!("; {set}: {}", stores.daemon_sets.fault(set)?));
-            let faults: BTreeSet<String> = policy.daemon_sets().filter_map(fault).collect();
-            from_plan(RolloutPhase::Undecided) + &String::from_iter(faults)
+            let faults = agent::faults(policy, |set| stores.daemon_sets.agent(set));
+            [from_plan(RolloutPhase::Undecided)].into_iter().chain(faults).collect::<Vec<_>>().join("; ")
         }
         _ => from_plan(RolloutPhase::Permitted),
     }
@@ -212,6 +228,22 @@ fn set_metrics(metrics: &Metrics, name: &str, counts: &PolicyCounts, status: &St
     metrics.ready.get_or_create(&policy).set(is_ready.into());
     for (reason, nodes) in &counts.by_reason {
         metrics.problems.get_or_create(&policy_and("reason", reason.as_str())).set(*nodes);
+    }
+    for counts in &status.conditional_taints {
+        let [policy, taint] = policy_and("taint", &counts.taint);
+        metrics.conditional_limit.get_or_create(&[policy.clone(), taint.clone()]).set(counts.max_nodes);
+        let states = [
+            ("tainted", counts.tainted_nodes),
+            ("placed", counts.placed_nodes),
+            ("waiting", counts.waiting_nodes),
+            ("pending", counts.pending_nodes),
+        ];
+        for (state, nodes) in states {
+            metrics
+                .conditional
+                .get_or_create(&[policy.clone(), taint.clone(), ("state", state.into())])
+                .set(nodes);
+        }
     }
     if let Some(drain) = status.rollout {
         let phases = [

@@ -61,11 +61,12 @@ impl Term {
                         self.trigger(stores, name);
                     }
                 }
-                (NodeChange::Replanned { policy_edited, join_delay }, Some(node)) => {
+                (NodeChange::Replanned { policy_edited, check_changed, join_delay }, Some(node)) => {
                     if let Some(delay) = join_delay {
                         self.replica.api.metrics.join_delay.observe(delay.as_secs_f64());
                     }
-                    if policy_edited {
+                    // A taint that comes and goes with a flapping check has no rival.
+                    if policy_edited || check_changed {
                         self.backoffs.start_over(name);
                     }
                     self.on_replanned(stores, node);

@@ -1,11 +1,10 @@
 //! What the log and the node's Events tell of a write.
 
-use std::collections::BTreeSet;
-
 use super::{backoff::WriteProblem, term::Term};
 use crate::{
     k8s::objects::Node,
     plan::{Change, Plan, Why},
+    status,
 };
 
 pub fn applied(term: &Term, node: &Node, plan: &Plan) {
@@ -13,14 +12,21 @@ pub fn applied(term: &Term, node: &Node, plan: &Plan) {
     let before = join(changes.iter().map(|change| change.entry.describe(change.before.as_deref())));
     let after = join(changes.iter().map(|change| change.entry.describe(change.after.as_deref())));
     let policy = join(plan.policies.iter().filter(|(_, state)| state.pending).map(|(name, _)| name));
-    let reasons: BTreeSet<Why> = changes.iter().map(|change| change.why).collect();
-    let why = if reasons.is_empty() { "only the record changed".into() } else { join(reasons) };
+    let mut reasons: Vec<(Why, String)> =
+        changes.iter().map(|change| (change.why, cause(change, plan))).collect();
+    reasons.sort();
+    reasons.dedup();
+    let why = if reasons.is_empty() {
+        "only the record changed".into()
+    } else {
+        join(reasons.iter().map(|(_, text)| text))
+    };
     tracing::info!(node = &*node.node.name, policy, before, after, why, "updated node");
 
     let repairs = changes.iter().filter(|change| change.why == Why::Drift).count();
     term.replica.api.metrics.drift_repairs.inc_by(repairs as u64);
     if !changes.is_empty() {
-        term.events.applied(node, changes.iter().map(sentence).collect::<Vec<_>>().join("; "));
+        term.events.applied(node, changes.iter().map(|it| sentence(it, plan)).collect::<Vec<_>>().join("; "));
     }
 }
 
@@ -30,7 +36,19 @@ pub fn cannot_sync(term: &Term, node: &Node, WriteProblem { reason, message }: W
     term.replica.status_timer.touch();
 }
 
-fn sentence(Change { entry, before, after, policy, why }: &Change) -> String {
+/// Why the change is made and, if a check is the reason, what that found.
+fn cause(change: &Change, plan: &Plan) -> String {
+    let mut states = plan.conditional.iter();
+    match states.find(|it| it.taint.entry == change.entry && it.taint.policy == change.policy) {
+        Some(state) if matches!(change.why, Why::Triggered | Why::Cleared) => {
+            format!("{}: {}", change.why, status::describe_verdict(&state.taint.check, state.reading.verdict))
+        }
+        _ => change.why.to_string(),
+    }
+}
+
+fn sentence(change: &Change, plan: &Plan) -> String {
+    let Change { entry, before, after, policy, .. } = change;
     let what = match (before, after) {
         (Some(before), Some(after)) => {
             format!("changed {} to {}", entry.describe(Some(before)), entry.spell(after))
@@ -38,7 +56,7 @@ fn sentence(Change { entry, before, after, policy, why }: &Change) -> String {
         (None, _) => format!("added {}", entry.describe(after.as_deref())),
         (_, None) => format!("removed {}", entry.describe(before.as_deref())),
     };
-    format!("{what} (policy {policy}: {why})")
+    format!("{what} (policy {policy}: {})", cause(change, plan))
 }
 
 fn join(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -11,6 +11,8 @@ use crate::rollout::StoredLedger;
 
 pub const NAME: &str = "taintkeeper-ledger";
 /// A form that an earlier release could misread must go under another key.
+/// The chart sets this annotation to its `startupTaints.daemonSetNamespaces`, so that `plan` can warn of a missing one.
+const DAEMON_SET_NAMESPACES: &str = "taintkeeper.dev/daemon-set-namespaces";
 const KEY: &str = "v1.json";
 /// The annotation that has the chart's `rollouts.enabled`.
 const ROLLOUTS: &str = "taintkeeper.dev/rollouts-enabled";
@@ -52,6 +54,12 @@ pub async fn save(api: &ApiClient, namespace: &str, ledger: &StoredLedger) -> Re
 pub async fn find_all(api: &ApiClient) -> Result<Vec<(String, serde_json::Result<StoredLedger>)>, ApiError> {
     let found = api.list_named::<ConfigMap>(NAME).await?;
     Ok(found.iter().map(|object| (object.namespace().unwrap_or_default(), parse(object))).collect())
+}
+
+/// The namespaces in which the chart lets the controller read DaemonSets, if there is one ledger and it tells.
+pub async fn daemon_set_namespaces(api: &ApiClient) -> Option<Vec<String>> {
+    let [ledger] = &api.list_named::<ConfigMap>(NAME).await.ok()?[..] else { return None };
+    Some(ledger.annotations().get(DAEMON_SET_NAMESPACES)?.split(',').map(Into::into).collect())
 }
 
 fn parse(object: &ConfigMap) -> serde_json::Result<StoredLedger> {

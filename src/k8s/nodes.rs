@@ -12,12 +12,12 @@ use k8s_openapi::{
 };
 use kube::{
     Api,
-    api::{Patch, PatchParams},
+    api::{ListParams, Patch, PatchParams},
 };
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{ApiClient, ApiError, ErrorKind, FIELD_MANAGER, objects::Node, patch_params};
+use super::{ApiClient, ApiError, ErrorKind, FIELD_MANAGER, objects::Node, patch_params, watch::PAGE_SIZE};
 use crate::{
     plan::{Entry, Kind, Plan},
     policy::RECORD,
@@ -115,6 +115,14 @@ fn body(node: &Node, plan: &Plan) -> Value {
         patch["spec"]["taints"] = json!(taints);
     }
     patch
+}
+
+/// Calls `each` for every node, as it is now.
+pub async fn for_each(api: &ApiClient, each: impl FnMut(Node)) -> Result<(), ApiError> {
+    let result =
+        api.for_each(Api::all(api.client.clone()), ListParams::default().limit(PAGE_SIZE), each).await;
+    api.log_outcome("list nodes", &result);
+    result
 }
 
 /// Names the writer whose change the plan undoes. Ask before the patch, since that takes the field over.

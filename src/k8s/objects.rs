@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    plan::{self, Name, NodeTaint, Pairs, Policy},
+    plan::{self, Name, NodeStatus, NodeTaint, Pairs, Policy},
     policy::{self, NodeTaintPolicy, Revision},
 };
 
@@ -30,7 +30,7 @@ impl Node {
 pub struct FullNode {
     pub metadata: NodeMeta,
     pub spec: Option<NodeSpec>,
-    pub status: Option<Conditions>,
+    pub status: Option<NodeStatus>,
 }
 
 #[derive(Deserialize)]
@@ -51,27 +51,6 @@ pub struct NodeSpec {
     taints: Option<Box<[NodeTaint]>>,
 }
 
-/// The part of a Node's status that is read.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Conditions {
-    conditions: Option<Vec<Condition>>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Condition {
-    #[serde(rename = "type", default)]
-    type_: String,
-    #[serde(default)]
-    status: String,
-}
-
-impl Conditions {
-    /// The status of each condition, by type.
-    pub fn pairs(&self) -> Pairs {
-        self.conditions.iter().flatten().map(|condition| (&condition.type_, &condition.status)).collect()
-    }
-}
-
 impl From<FullNode> for Node {
     fn from(FullNode { metadata, spec, status }: FullNode) -> Self {
         let NodeMeta { name, uid, resource_version, creation_timestamp, labels, annotations } = metadata;
@@ -81,7 +60,8 @@ impl From<FullNode> for Node {
                 labels,
                 annotations,
                 taints: spec.and_then(|spec| spec.taints).unwrap_or_default(),
-                conditions: status.map(|status| status.pairs()).unwrap_or_default(),
+                created: creation_timestamp.as_ref().map(|time| time.0),
+                status: status.unwrap_or_default(),
             },
             metadata: ObjectMeta { name, uid, resource_version, creation_timestamp, ..ObjectMeta::default() },
         }

@@ -154,6 +154,7 @@ impl From<FullPod> for Pod {
     fn from(FullPod { metadata, spec, status }: FullPod) -> Self {
         let Meta { name, namespace, uid, resource_version, labels, owner_references: owners, .. } = metadata;
         let daemon_set = owners.iter().find(|owner| owner.workload.kind == "DaemonSet");
+        let ready = status.conditions.iter().find(|condition| condition.type_ == "Ready");
         let verdict = status.condition("PodScheduled", "False");
         Self {
             pod: pods::Pod {
@@ -166,7 +167,8 @@ impl From<FullPod> for Pod {
                 mirror: metadata.annotations.mirror.is_some(),
                 finished: ["Succeeded", "Failed"].contains(&&*status.phase),
                 terminating: metadata.deletion_timestamp.is_some(),
-                ready: status.condition("Ready", "True").is_some(),
+                ready: ready.is_some_and(|ready| ready.status == "True"),
+                ready_changed: ready.and_then(|it| it.last_transition_time.as_ref()).map(|time| time.0),
                 created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
                 workload: owners.into_iter().find(|it| it.controller == Some(true)).map(|it| it.workload),
                 is_pinned: metadata.managed_fields.iter().any(|it| it.fields.spec.node_name.is_some()),

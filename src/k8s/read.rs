@@ -44,6 +44,17 @@ impl ApiClient {
         self.list_with(by_name(name)).await
     }
 
+    /// The same in one namespace. Unlike a `get`, it takes only the right that a watch does.
+    pub async fn list_named_in<K>(&self, namespace: &str, name: &str) -> Result<Vec<K>, ApiError>
+    where
+        K: Object<Scope = NamespaceResourceScope>,
+    {
+        let mut objects = Vec::new();
+        self.for_each(Api::namespaced(self.client.clone(), namespace), by_name(name), |it| objects.push(it))
+            .await?;
+        Ok(objects)
+    }
+
     /// Lists a page at a time, so that a caller which keeps little needs little memory.
     pub(super) async fn for_each<K: Object>(
         &self,
@@ -52,7 +63,7 @@ impl ApiClient {
         mut each: impl FnMut(K),
     ) -> Result<(), ApiError> {
         let task = format!("list {}", K::plural(&()));
-        let mut params = params.limit(PAGE_SIZE);
+        let mut params = ListParams { limit: params.limit.or(Some(PAGE_SIZE)), ..params };
         loop {
             let page = self.call(&task, api.list(&params)).await?;
             page.items.into_iter().for_each(&mut each);

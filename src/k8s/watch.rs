@@ -17,7 +17,7 @@ use crate::{backoff, telemetry::metrics::LastSeen};
 
 /// A page is held several times over while it is parsed, and the default of 500 large Nodes would be most of the
 /// controller's memory. Streaming lists are no way out, because they need a newer etcd than many clusters have.
-const PAGE_SIZE: u32 = 100;
+pub(super) const PAGE_SIZE: u32 = 100;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(20);
 /// A watch that ran for this long without an error was healthy, so its back-off starts afresh.

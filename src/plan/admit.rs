@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Change, Desired, Entry, Kind, Node, Plan, Policies, Why, read_record,
+    Change, Desired, Entry, Node, Plan, Policies, Startup, Why, read_record,
     record::{self, Claim, Record, Unreadable},
     select::View,
 };
@@ -12,7 +12,7 @@ use crate::policy::RECORD;
 /// The API server refuses an object whose annotations, keys and values together, have more bytes than this.
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
-/// Gives the node the taints and startup taints of every enforcing policy, and their record.
+/// Gives the node the taints, startup taints and `unless` taints of every enforcing policy, and their record.
 ///
 /// No label is added, because NodeRestriction refuses a kubelet's Node that has a role label. Priority and
 /// `remove` cannot keep a taint off, because CEL gets its policies one at a time and in no fixed order.
@@ -30,8 +30,8 @@ pub fn admit(policies: &Policies, node: &Node) -> Plan {
 
     let mut settled = BTreeSet::new();
     for policy in selected {
-        for (entry, want) in policy.desired.iter().filter(|(entry, _)| matches!(entry.kind, Kind::Taint(_))) {
-            let (Desired::Set(value) | Desired::Startup { value, .. }) = want else { continue };
+        for (entry, want) in policy.at_birth() {
+            let (Desired::Set(value) | Desired::Startup(Startup { value, .. })) = &want else { continue };
             let is_needless_gate = want.awaited_label().is_some_and(|key| labels.get(key).is_some());
             if is_needless_gate || !settled.insert(entry) {
                 continue;

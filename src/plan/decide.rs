@@ -6,12 +6,13 @@
 use std::borrow::Cow;
 
 use super::{
-    Desired, Entry, Finding, Freeze, Inputs, Kind, Missing, Name, Node, Note, Policies, Policy, Why,
+    Desired, Entry, Finding, Freeze, Inputs, Kind, Missing, Name, Note, Policies, Policy, Startup, Why,
+    check::Observer,
     policies::Rank,
     record::{Claim, Record},
-    select::View,
+    wishes::Wishes,
 };
-use crate::policy::{Effect, Strategy, Until};
+use crate::policy::{Effect, Strategy};
 
 /// One entry as it is found, and all that bears on it.
 pub struct EntryInput<'a> {
@@ -24,9 +25,9 @@ pub struct EntryInput<'a> {
     pub selected: &'a [&'a Policy],
     /// The paused, unreadable and just-deleted policies that select it, but for those in `Audit` mode.
     pub inactive: &'a [&'a Policy],
+    pub wishes: &'a Wishes,
     pub policies: &'a Policies,
-    pub node: &'a Node,
-    pub labels: &'a View<'a>,
+    pub observer: Observer<'a>,
     pub record: &'a Record,
     pub inputs: &'a Inputs,
 }
@@ -76,6 +77,10 @@ impl<'a> Contender<'a> {
     fn name(&self) -> &'a Name {
         self.rank.name
     }
+
+    fn startup(&self) -> Option<&Startup> {
+        if let Desired::Startup(startup) = &*self.desired { Some(startup) } else { None }
+    }
 }
 
 impl<'a> EntryInput<'a> {
@@ -96,7 +101,7 @@ impl<'a> EntryInput<'a> {
         let mut contenders = Vec::new();
         let with_a_say = self.selected.iter().copied().chain(self.deselected_gate_holders());
         for policy in with_a_say.filter(|policy| policy.frozen.is_none()) {
-            if let Some(desired) = policy.desired.get(self.entry) {
+            if let Some(desired) = self.wish_of(policy) {
                 let desired = Cow::Borrowed(desired);
                 contenders.push(Contender {
                     rank: policy.rank(),
@@ -125,8 +130,16 @@ impl<'a> EntryInput<'a> {
                 });
             }
         }
+        // An `unless` taint whose check holds asks for nothing, so it takes off no taint that another policy keeps on.
+        if contenders.iter().any(|it| matches!(*it.desired, Desired::Set(_))) {
+            contenders.retain(|it| !it.startup().is_some_and(|startup| startup.is_conditional));
+        }
         contenders.sort_by_key(|contender| contender.rank);
         contenders
+    }
+
+    fn wish_of(&self, policy: &'a Policy) -> Option<&'a Desired> {
+        self.wishes.of(policy, self.entry)
     }
 
     /// The holders of a gate that its label has just deselected. The gate must still open like any other, and not be
@@ -141,7 +154,7 @@ impl<'a> EntryInput<'a> {
     }
 
     fn has_its_label(&self, desired: &Desired) -> bool {
-        desired.awaited_label().is_some_and(|key| self.labels.get(key).is_some())
+        desired.awaited_label().is_some_and(|key| self.observer.labels.get(key).is_some())
     }
 
     /// The holder about which too little is known to go against its claim, if there is one.
@@ -266,21 +279,24 @@ impl<'a> EntryInput<'a> {
 
     /// Only admission and an opening gate put a startup taint on. Here it can only stay or go.
     fn keep_or_lift_startup_taint(&self, contenders: &[&Contender], decision: &mut Decision) {
-        let awaited: Vec<(&Name, &Until)> =
-            contenders.iter().filter_map(|it| Some((it.name(), it.desired.until()?))).collect();
-        if let Some((policy, _)) = awaited.first()
-            && awaited.iter().all(|(_, until)| self.has_happened(Some(until)))
-        {
-            return decision.remove(policy, Why::Started);
+        let all: Vec<(&Name, &Startup)> =
+            contenders.iter().filter_map(|it| Some((it.name(), it.startup()?))).collect();
+        // Where policies share the taint, it waits for all their checks. If none has one, it waits for all their timeouts.
+        let has_checks = all.iter().any(|(_, it)| it.until.is_some());
+        let awaited =
+            all.iter().filter(|(_, it)| if has_checks { it.until.is_some() } else { it.timeout.is_some() });
+        let ends: Option<Vec<(Why, &Name)>> =
+            awaited.map(|(policy, startup)| Some((self.observer.end_of(startup)?, *policy))).collect();
+        if let Some((why, policy)) = ends.into_iter().flatten().min_by_key(|(why, _)| *why != Why::TimedOut) {
+            return decision.remove(policy, why);
         }
         if !decision.claim.as_ref().is_some_and(|claim| claim.startup && self.is_intact()) {
             // If it was enforced until now, its agent has already looked and would never take it off.
             self.take_back(decision);
         }
         if decision.value.is_some() {
-            for contender in contenders.iter().filter(|it| !self.has_happened(it.desired.until())) {
-                let until = contender.desired.until().cloned();
-                self.note(decision, contender.name(), Finding::Starting { until });
+            for (policy, startup) in all.iter().filter(|(_, it)| self.observer.end_of(it).is_none()) {
+                self.note(decision, policy, Finding::Starting { until: startup.until.clone() });
             }
         }
     }
@@ -308,7 +324,7 @@ impl<'a> EntryInput<'a> {
         let Some(best) = contenders.first().filter(|_| self.puts_no_execute_on(decision)) else { return };
         let as_found = self.found.map_or(Desired::Absent, |value| Desired::Set(value.into()));
         let would_win = |policy: &&&Policy| {
-            policy.desired.get(self.entry) == Some(&as_found) && policy.rank() < best.rank
+            self.wishes.of(policy, self.entry) == Some(&as_found) && policy.rank() < best.rank
         };
         let Some(winner) = self.inactive.iter().filter(would_win).min_by_key(|policy| policy.rank()) else {
             return;
@@ -357,7 +373,7 @@ impl<'a> EntryInput<'a> {
         }
         let requester = self.policies.requester(&decision.serves)?;
         let would_request = |policy: &&&Policy| {
-            let Some(desired) = policy.desired.get(self.entry) else { return false };
+            let Some(desired) = self.wishes.of(policy, self.entry) else { return false };
             if !desired.agrees(&best.desired) {
                 return policy.rank() < best.rank && !matches!(desired, Desired::Startup { .. });
             }
@@ -374,7 +390,7 @@ impl<'a> EntryInput<'a> {
 
     fn note_what_frozen_policies_would_change(&self, contenders: &[Contender], decision: &mut Decision) {
         for policy in self.selected.iter().filter(|policy| policy.frozen.is_some()) {
-            let Some(desired) = policy.desired.get(self.entry) else { continue };
+            let Some(desired) = self.wish_of(policy) else { continue };
             let would_lose = |best: &Contender| best.rank < policy.rank() && !best.desired.agrees(desired);
             if contenders.first().is_some_and(would_lose) {
                 continue;
@@ -382,8 +398,11 @@ impl<'a> EntryInput<'a> {
             let wanted = match desired {
                 Desired::Set(value) => Some(value.clone()),
                 Desired::Absent => None,
-                Desired::Startup { until, .. } if self.has_happened(until.as_ref()) => None,
-                Desired::Startup { until, .. } => {
+                Desired::Startup(Startup { is_conditional: true, .. }) if !decision.serves.is_empty() => {
+                    continue;
+                }
+                Desired::Startup(startup) if self.observer.end_of(startup).is_some() => None,
+                Desired::Startup(Startup { until, .. }) => {
                     if decision.value.is_some() {
                         self.note(decision, &policy.name, Finding::Starting { until: until.clone() });
                     }
@@ -398,7 +417,7 @@ impl<'a> EntryInput<'a> {
         // A frozen policy would also take back what it alone holds and no longer wants.
         let ([only], Some(claim)) = (contenders, self.claim) else { return };
         let wants_it =
-            |policy: &&Policy| policy.name == *only.name() && policy.desired.contains_key(self.entry);
+            |policy: &&Policy| policy.name == *only.name() && self.wishes.of(policy, self.entry).is_some();
         let is_frozen = !only.is_enforcing && !only.rank.is_unknown();
         if is_frozen && self.is_intact() && !self.selected.iter().any(wants_it) {
             let finding = Finding::Differs { found: decision.value.clone(), wanted: claim.was.clone() };
@@ -446,11 +465,6 @@ impl<'a> EntryInput<'a> {
         !self.is_upheld(contenders)
             && self.leaving_holders(contenders).count() == claim.holders.len()
             && claim.holders.iter().any(retains)
-    }
-
-    /// A startup taint without `until` waits for its agent, which nothing here can see.
-    fn has_happened(&self, until: Option<&Until>) -> bool {
-        until.is_some_and(|until| self.inputs.has_happened(until, self.node, self.labels))
     }
 
     fn note(&self, decision: &mut Decision, policy: &Name, finding: Finding) {

@@ -7,12 +7,14 @@ use std::{
 };
 
 use super::{
-    Change, Desired, Entry, Finding, FoundRight, Freeze, Inputs, Kind, Name, Node, Plan, Policies, Policy,
-    PolicyNodeState,
+    Change, Desired, Entry, Finding, FoundRight, Freeze, Inputs, Kind, Name, Node, Note, Plan, Policies,
+    Policy, PolicyNodeState,
+    check::Observer,
     decide::{Decision, EntryInput},
     gate::Opening,
-    record::{self, Record},
+    record::{self, Claim, Record},
     select::View,
+    wishes::Wishes,
 };
 
 pub struct Draft<'a> {
@@ -23,6 +25,7 @@ pub struct Draft<'a> {
     /// The labels as selectors see them once the decisions so far are carried out.
     pub view: View<'a>,
     pub selected: Vec<&'a Policy>,
+    pub wishes: Wishes,
     pub decided: BTreeMap<Entry, Decision>,
     /// The entries that an earlier round changed.
     changed: BTreeSet<Entry>,
@@ -42,6 +45,7 @@ impl<'a> Draft<'a> {
             node,
             record,
             inputs,
+            wishes: Wishes::default(),
             decided: BTreeMap::new(),
             changed: BTreeSet::new(),
             opening: Opening::default(),
@@ -58,6 +62,7 @@ impl<'a> Draft<'a> {
     /// removed label comes back only with a claim. So the loop ends by itself within its bound.
     pub fn decide_labels(&mut self) {
         for round in 0.. {
+            self.wish_for_roles();
             self.decide(|kind| kind == Kind::Label);
             let view = self.view_after_decisions();
             if view == self.view {
@@ -80,38 +85,18 @@ impl<'a> Draft<'a> {
 
     /// Decides every entry of these kinds that is wanted or claimed, starting from what earlier rounds made of it.
     fn decide(&mut self, is_included: impl Fn(Kind) -> bool) {
-        let wanted = self.selected.iter().flat_map(|policy| policy.desired.keys());
+        let wanted =
+            self.selected.iter().flat_map(|policy| policy.desired.keys()).chain(self.wishes.entries());
         let known = wanted.chain(self.record.claims.keys()).chain(self.decided.keys());
         let entries: BTreeSet<Entry> = known.filter(|entry| is_included(entry.kind)).cloned().collect();
         let inactive = self.inactive();
 
         for entry in entries {
-            let earlier = self.decided.remove(&entry);
-            let (found, claim) = match &earlier {
-                Some(earlier) => (earlier.value.as_deref(), earlier.claim.as_ref()),
-                None => (self.found(&entry), self.record.claims.get(&entry)),
-            };
-            let input = EntryInput {
-                entry: &entry,
-                found,
-                claim,
-                may_be_repaired: !self.changed.contains(&entry),
-                selected: &self.selected,
-                inactive: &inactive,
-                policies: self.policies,
-                node: self.node,
-                labels: &self.view,
-                record: self.record,
-                inputs: self.inputs,
-            };
-            // A refused label is left out here and not at the end, since it may decide which policies select the node.
-            let is_refused_label = entry.kind == Kind::Label && self.inputs.refused.contains(&entry);
-            let mut decision =
-                if is_refused_label { Decision::unchanged(found, claim) } else { input.decide() };
-            if entry.kind == Kind::Label && decision.value.as_deref() != found {
+            let mut decision = self.decide_entry(&entry, &inactive);
+            if entry.kind == Kind::Label && decision.value.as_deref() != self.so_far(&entry).0 {
                 self.changed.insert(entry.clone());
             }
-            if let Some(earlier) = earlier {
+            if let Some(earlier) = self.decided.remove(&entry) {
                 decision.needs_live_check |= earlier.needs_live_check;
                 if decision.value == earlier.value {
                     decision.cause = earlier.cause;
@@ -119,6 +104,40 @@ impl<'a> Draft<'a> {
             }
             self.decided.insert(entry, decision);
         }
+    }
+
+    pub fn decide_entry(&self, entry: &Entry, inactive: &[&Policy]) -> Decision {
+        let (found, claim) = self.so_far(entry);
+        // A refused label is left out here and not at the end, since it may decide which policies select the node.
+        if entry.kind == Kind::Label && self.inputs.refused.contains(entry) {
+            return Decision::unchanged(found, claim);
+        }
+        let input = EntryInput {
+            entry,
+            found,
+            claim,
+            may_be_repaired: !self.changed.contains(entry),
+            selected: &self.selected,
+            inactive,
+            wishes: &self.wishes,
+            policies: self.policies,
+            observer: self.observer(),
+            record: self.record,
+            inputs: self.inputs,
+        };
+        input.decide()
+    }
+
+    /// The entry's value and claim, as earlier rounds have left them.
+    fn so_far(&self, entry: &Entry) -> (Option<&str>, Option<&Claim>) {
+        match self.decided.get(entry) {
+            Some(earlier) => (earlier.value.as_deref(), earlier.claim.as_ref()),
+            None => (self.found(entry), self.record.claims.get(entry)),
+        }
+    }
+
+    pub fn observer(&self) -> Observer<'_> {
+        Observer { node: self.node, labels: &self.view, inputs: self.inputs }
     }
 
     /// The paused, unreadable and just-deleted policies that select the node, but for those in `Audit` mode.
@@ -223,10 +242,7 @@ impl<'a> Draft<'a> {
         for policy in holders.chain(&decision.serves).chain(cause.iter().map(|(policy, _)| policy)) {
             self.state_of(policy).pending |= needs_write;
         }
-        for note in decision.notes {
-            self.note_finding(&note.policy, &note.finding);
-            self.plan.notes.push(note);
-        }
+        decision.notes.into_iter().for_each(|note| self.add_note(note));
         self.plan.needs_live_check |= decision.needs_live_check;
         if let Some((policy, why)) = cause {
             let others = decision.serves.into_iter().filter(|other| *other != policy);
@@ -239,17 +255,25 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn note_finding(&mut self, policy: &Name, finding: &Finding) {
-        match finding {
+    pub fn add_note(&mut self, note: Note) {
+        let policy = &note.policy;
+        match note.finding {
             Finding::Conflict { .. } => self.state_of(policy).conflict = true,
             Finding::Differs { .. } => self.state_of(policy).differs = true,
             Finding::CleanupPending => self.state_of(policy).cleanup_pending = true,
             Finding::Blocked { .. } => self.state_of(policy).blocked = true,
             Finding::Starting { .. } | Finding::GateWaits => match self.inputs.stuck_in {
                 Some(Duration::ZERO) => self.state_of(policy).startup_stuck = true,
-                stuck_in => self.plan.replan_after = stuck_in,
+                stuck_in => self.replan_after(stuck_in),
             },
+            Finding::AtLimit { .. } => self.state_of(policy).at_limit = true,
+            Finding::RoleSkipped { .. } => self.state_of(policy).role_skipped = true,
         }
+        self.plan.notes.push(note);
+    }
+
+    pub fn replan_after(&mut self, wait: Option<Duration>) {
+        self.plan.replan_after = self.plan.replan_after.into_iter().chain(wait).min();
     }
 }
 

@@ -27,6 +27,10 @@ impl Entry {
         matches!(self.kind, Kind::Taint(_))
     }
 
+    pub fn evicts(&self) -> bool {
+        self.kind == Kind::Taint(Effect::NoExecute)
+    }
+
     /// The entry with a value in kubectl's spelling, on one line: `a=b:NoSchedule`, `a=b` or `a="some text"`.
     pub fn spell(&self, value: &str) -> String {
         let key = &self.key;

@@ -25,15 +25,35 @@ pub fn obstacles<'a>(pod: &'a PodSpec, node: &'a Node) -> Vec<Obstacle<'a>> {
     let taints = node.taints.iter().filter(|taint| taint.repels() && !is_tolerated(taint));
     let labels =
         pod.node_selector.iter().flatten().filter(|(key, value)| node.labels.get(key) != Some(value));
-    let required = pod.affinity.as_ref().and_then(|affinity| {
-        affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
-    });
-    let terms = required.into_iter().flat_map(|required| &required.node_selector_terms);
-    let closest = terms.map(|term| failing(term, node)).min_by_key(Vec::len);
+    let closest = required_terms(pod).iter().map(|term| failing(term, node)).min_by_key(Vec::len);
     (taints.map(Obstacle::Taint))
         .chain(labels.map(|(key, value)| Obstacle::Label { key, value }))
         .chain(closest.into_iter().flatten().map(Obstacle::Affinity))
         .collect()
+}
+
+/// Whether the pod asks for an OS or an architecture other than the one that the node reports.
+pub fn is_for_another_platform(pod: &PodSpec, node: &Node) -> bool {
+    const OS: &str = "kubernetes.io/os";
+    const KEYS: [&str; 4] = [OS, "kubernetes.io/arch", "beta.kubernetes.io/os", "beta.kubernetes.io/arch"];
+    let reported = |key: &str| node.labels.get(key).filter(|_| KEYS.contains(&key));
+    let selector = pod.node_selector.iter().flatten().map(|(key, value)| (&**key, value));
+    let mut wanted = selector.chain(pod.os.as_ref().map(|os| (OS, &os.name)));
+    let rules_out = |term: &NodeSelectorTerm| {
+        let mut tests = term.match_expressions.iter().flatten();
+        tests.any(|test| reported(&test.key).is_some_and(|found| !holds(test, Some(found))))
+    };
+    let terms = required_terms(pod);
+    wanted.any(|(key, value)| reported(key).is_some_and(|found| found != value))
+        || !terms.is_empty() && terms.iter().all(rules_out)
+}
+
+/// The alternatives of its required node affinity.
+fn required_terms(pod: &PodSpec) -> &[NodeSelectorTerm] {
+    let required = pod.affinity.as_ref().and_then(|affinity| {
+        affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+    });
+    required.map_or(&[], |required| &required.node_selector_terms)
 }
 
 fn failing(term: &NodeSelectorTerm, node: &Node) -> Vec<String> {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Desired, Entry, Finding, Kind, Name, Note, Policy, Why, draft::Draft, record::Claim};
+use super::{Desired, Entry, Finding, Kind, Name, Note, Policy, Startup, Why, draft::Draft, record::Claim};
 use crate::policy::Effect;
 
 /// The gates whose label has come, and what takes their place.
@@ -43,7 +43,7 @@ impl<'a> Draft<'a> {
             self.opening.gates.insert(gate, owner.name.clone());
             for policy in self.inactive().into_iter().filter(|policy| policy.selector.needs_label(label)) {
                 // A paused policy is passed over, as at admission, so that a pause can end an incident.
-                if policy.frozen.is_none() && policy.desired.keys().any(Entry::is_taint) {
+                if policy.frozen.is_none() && !policy.at_birth().is_empty() {
                     self.opening.missing_policies.insert(policy.name.clone());
                 }
             }
@@ -51,12 +51,12 @@ impl<'a> Draft<'a> {
             policies.retain(|policy| policy.frozen.is_none() && policy.selector.needs_label(label));
             policies.sort_by_key(|policy| policy.rank());
             for policy in policies {
-                for (entry, desired) in policy.desired.iter().filter(|(entry, _)| entry.is_taint()) {
-                    let takes_its_place = match desired {
+                for (entry, desired) in policy.at_birth() {
+                    let takes_its_place = match &desired {
                         Desired::Set(value) => self.awaits_taint(&policy.name, entry, value),
-                        Desired::Startup { value, until: Some(until) } if was_always_closed => {
-                            !self.inputs.has_happened(until, self.node, &self.view)
-                                && self.add_startup_taint(policy, entry, value)
+                        Desired::Startup(startup) if startup.until.is_some() && was_always_closed => {
+                            self.observer().end_of(startup).is_none()
+                                && self.add_startup_taint(policy, entry, &startup.value)
                         }
                         // An agent that takes its own taint off may have looked already, and would strand the node.
                         Desired::Startup { .. } | Desired::Absent => false,
@@ -115,14 +115,16 @@ impl<'a> Draft<'a> {
             for policy in
                 self.selected.iter().copied().chain(holders).filter(|policy| policy.frozen.is_none())
             {
-                let Some(desired @ Desired::Startup { value, .. }) = policy.desired.get(entry) else {
+                let Some(desired @ Desired::Startup(Startup { value, .. })) = policy.desired.get(entry)
+                else {
                     continue;
                 };
                 let Some(label) = desired.awaited_label().filter(|key| self.view.get(key).is_some()) else {
                     continue;
                 };
-                let is_replaced = found == value && matches!(decision.cause, Some((_, Why::Declared)));
-                if is_replaced || matches!(decision.cause, Some((_, Why::Started))) {
+                let Some((_, why)) = decision.cause else { continue };
+                let is_replaced = found == value && matches!(why, Why::Declared | Why::Triggered);
+                if is_replaced || why.ends_startup() {
                     gates.push((entry.clone(), policy, label));
                 }
             }
@@ -140,6 +142,7 @@ impl<'a> Draft<'a> {
 
     /// Returns whether it was added. It is not if the node has it, or if another policy has the say over the entry.
     fn add_startup_taint(&mut self, policy: &Policy, entry: &Entry, value: &str) -> bool {
+        self.decide_as_at_birth(entry);
         // Pausing a policy must not let on a `NoExecute` that it would have kept off.
         let is_outranked_by_inactive = entry.kind == Kind::Taint(Effect::NoExecute)
             && self.inactive().iter().any(|other| {

@@ -30,6 +30,8 @@ pub fn lift(lifted: &[Name], policies: &Policies, node: &Node) -> Plan {
     for policy in ours.iter().filter(|policy| !policy.is_audit) {
         let is_there = |entry: &&Entry| keeps(policy, entry, node);
         taints.extend(policy.desired.keys().filter(is_there).map(|entry| (entry, &policy.name)));
+        let conditional = policy.conditional.values().filter(|it| node.value(&it.entry) == Some(&it.value));
+        taints.extend(conditional.map(|it| (&it.entry, &policy.name)));
     }
     for (entry, claim) in old.claims.iter().filter(|(entry, claim)| node.value(entry) == Some(&claim.value)) {
         taints.extend(lifted.iter().find(|name| claim.holders.contains_key(*name)).map(|name| (entry, name)));

@@ -1,12 +1,16 @@
 //! What to do to one node. Values go in and a [`Plan`] comes out: there is no client, clock, callback or logging here.
 //!
 //! ```text
-//! policies, node, inputs ─▶ select (which policies?) ─▶ decide (each entry) ─▶ no_execute (may it go on yet?) ─▶ Plan
-//!                              ▲                           │
-//!                              └── a label that it sees ───┘
+//! policies, node, inputs ─▶ select ─▶ wishes ─▶ decide (each entry) ─▶ no_execute (may it go on yet?) ─▶ Plan
+//!                              ▲                   │
+//!                              └───── a label ─────┘
 //! ```
 
 mod admit;
+pub mod agent;
+mod ceiling;
+mod check;
+mod conditional;
 mod decide;
 mod draft;
 mod entry;
@@ -16,6 +20,7 @@ mod gate;
 mod lift;
 mod no_execute;
 mod node;
+mod node_status;
 mod outcome;
 mod owner;
 mod pairs;
@@ -28,25 +33,38 @@ pub mod record;
 mod select;
 #[cfg(test)]
 pub mod tests;
+mod waits;
+mod wishes;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub use admit::admit;
+use agent::{Agent, AgentOnNode};
+pub use ceiling::{CeilingId, Ceilings, PLACE_ROUNDS};
+pub use check::{FirstSeen, Reading, Verdict};
+pub use conditional::{Conditional, ConditionalState, Count, Stage};
 use draft::Draft;
 pub use entry::{Entry, Kind};
 pub use found_right::FoundRight;
+use jiff::Timestamp;
 pub use lift::lift;
 pub use node::{Node, NodeTaint};
+pub use node_status::NodeStatus;
+use node_status::Version;
 pub use outcome::{Change, Finding, Note, Plan, PolicyNodeState, Why};
 pub use owner::{Owner, Tie, owner_of, setter_of, tie_between};
 pub use pairs::Pairs;
 pub use parts::Part;
 pub use phase::{PendingNoExecute, RolloutPhase, RolloutPhases, SidelinedTaint};
-pub use policies::{Desired, Freeze, Missing, Policies, Policy};
+pub use policies::{Desired, Freeze, Missing, Policies, Policy, Startup};
 use record::{Record, Unreadable};
 use select::View;
+pub use waits::StartupWait;
 
-use crate::policy::{DaemonSetRef, RECORD, Until};
+use crate::policy::{DaemonSetRef, RECORD};
 
 /// The name of a policy or a node.
 pub type Name = std::sync::Arc<str>;
@@ -59,8 +77,13 @@ pub const NEW_NODE: Duration = Duration::from_secs(30);
 pub struct Inputs {
     /// What the node's last plan returned as [`Plan::found_right`].
     pub found_right: FoundRight,
-    /// The DaemonSets that have a Ready pod on the node.
-    pub ready_daemon_sets: Vec<DaemonSetRef>,
+    /// The same for [`Plan::first_seen`].
+    pub first_seen: FirstSeen,
+    pub now: Timestamp,
+    /// The DaemonSets that checks name. One that is not here cannot be seen.
+    pub agents: BTreeMap<DaemonSetRef, AgentOnNode>,
+    /// The conditional taints for which the node has a place under `maxNodes`.
+    pub places: Vec<CeilingId>,
     /// How far each `NoExecute` taint that the node lacks has got.
     pub phases: RolloutPhases,
     /// The node has only just registered, and has not been right since.
@@ -73,18 +96,6 @@ pub struct Inputs {
     pub refused: BTreeSet<Entry>,
 }
 
-impl Inputs {
-    fn has_happened(&self, until: &Until, node: &Node, labels: &View) -> bool {
-        let has_pod = until.daemon_set.as_ref().is_none_or(|set| self.ready_daemon_sets.contains(set));
-        let has_condition = until
-            .node_condition
-            .as_ref()
-            .is_none_or(|wanted| node.conditions.get(&wanted.type_) == Some(wanted.status.as_str()));
-        let has_label = until.label.as_ref().is_none_or(|key| labels.get(key).is_some());
-        has_pod && has_condition && has_label
-    }
-}
-
 /// Plans one node.
 pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
     let (record, unreadable_record) = read_record(node);
@@ -94,7 +105,13 @@ pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
     if !is_newer {
         // Labels come first, because they decide which policies select the node.
         draft.decide_labels();
+        draft.note_skipped_roles();
+    }
+    // Even a node that is left alone counts towards `maxNodes`.
+    draft.wish_for_conditional_taints();
+    if !is_newer {
         draft.decide_taints_and_annotations();
+        draft.name_checks_as_causes();
         draft.open_gates();
         draft.note_found_right();
         draft.stage_no_execute();
@@ -103,6 +120,8 @@ pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
         }
     }
     draft.note_sidelined();
+    draft.note_waiting_for_places();
+    draft.note_waits();
     draft.finish().without(node, &inputs.refused)
 }
 

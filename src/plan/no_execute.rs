@@ -33,6 +33,7 @@ impl Draft<'_> {
         // The policies that have a taint whose phase is not known yet.
         let mut undecided = BTreeSet::new();
         let mut delayed = self.blocked_no_execute();
+        delayed.extend(self.upcoming_no_execute());
         for (entry, request) in self.requests() {
             let phase = self.inputs.phases.of(&request);
             if phase != RolloutPhase::Permitted {
@@ -97,6 +98,8 @@ impl Draft<'_> {
             let is_all_paused = self.policies.paused_all.is_some();
             let must_not_evict = is_all_paused && self.is_part_of_joining(entry);
             let is_drain = policy.drain().is_some();
+            let is_conditional =
+                |name: &Name| self.policies.get(name).is_ok_and(|it| it.conditional.contains_key(entry));
             let request = PendingNoExecute {
                 policy: policy.name.clone(),
                 strategy: policy.strategy().filter(|_| !must_not_evict),
@@ -104,6 +107,7 @@ impl Draft<'_> {
                 protects_pods: is_drain && protects_pods,
                 waits_for_replacements: decision.serves.iter().any(waits_for_replacements),
                 is_repair: matches!(decision.cause, Some((_, Why::Drift))),
+                is_from_check: decision.serves.iter().all(is_conditional),
                 node_is_closed,
                 node_lacks_twin: node_is_closed
                     && self.node.value(&Entry::new(Kind::Taint(Effect::NoSchedule), &entry.key)).is_none(),
@@ -126,7 +130,7 @@ impl Draft<'_> {
                 && matches!(note.finding, Finding::Blocked { .. })
         });
         let is_set = |name: &Name, entry: &Entry| {
-            self.policies.get(name).is_ok_and(|it| matches!(it.desired.get(entry), Some(Desired::Set(_))))
+            self.policies.get(name).is_ok_and(|it| matches!(self.wishes.of(it, entry), Some(Desired::Set(_))))
         };
         blocked
             .filter(|note| is_set(&note.policy, &note.entry))
@@ -269,6 +273,7 @@ impl Draft<'_> {
                 undecided.contains(policy) && !self.inputs.found_right.contains(policy, entry, None)
             }
             Why::Drift | Why::Started | Why::PolicyDeleted | Why::Released | Why::Lifted => false,
+            Why::TimedOut | Why::Triggered | Why::Cleared => false,
             Why::Waiting | Why::Closed | Why::TwinDone => false,
         }
     }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Entry, Kind, Pairs, Plan, pods::NoExecuteTaint};
+use super::{Change, Entry, Kind, NodeStatus, Pairs, Plan, pods::NoExecuteTaint};
 use crate::policy::{Effect, PAUSED, RECORD, means_paused};
 
 /// Two equal values get the same plan, so nothing that a heartbeat changes belongs here.
@@ -14,8 +15,8 @@ pub struct Node {
     pub labels: Pairs,
     pub annotations: Pairs,
     pub taints: Box<[NodeTaint]>,
-    /// The status of each condition, by type.
-    pub conditions: Pairs,
+    pub created: Option<Timestamp>,
+    pub status: NodeStatus,
 }
 
 /// A taint as it is stored. Any write replaces the whole list, so this keeps every field, known or not.
@@ -96,7 +97,8 @@ impl Node {
                 plan.record.as_ref().map(|text| (RECORD, text.as_deref())),
             ),
             taints: self.taints_after(&plan.changes, None).map_or_else(|| self.taints.clone(), Into::into),
-            conditions: self.conditions.clone(),
+            created: self.created,
+            status: self.status.clone(),
         }
     }
 

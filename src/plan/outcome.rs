@@ -6,8 +6,11 @@ use std::{
     time::Duration,
 };
 
-use super::{Entry, FoundRight, Name, PendingNoExecute, SidelinedTaint, record::Unreadable};
-use crate::policy::Until;
+use super::{
+    ConditionalState, Entry, FirstSeen, FoundRight, Name, PendingNoExecute, SidelinedTaint, StartupWait,
+    record::Unreadable,
+};
+use crate::policy::Check;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -34,8 +37,13 @@ pub struct Plan {
     pub also_wanted_by: Vec<(Entry, Name)>,
     /// The gates that `changes` lift, and the taints that take their place.
     pub with_gates: BTreeSet<Entry>,
+    /// Where each conditional taint of the policies that select the node stands.
+    pub conditional: Vec<ConditionalState>,
+    pub startup_waits: Vec<StartupWait>,
     /// To be given to the node's next plan.
     pub found_right: FoundRight,
+    /// So is this.
+    pub first_seen: FirstSeen,
     /// After how long the plan would differ by time alone.
     pub replan_after: Option<Duration>,
 }
@@ -65,6 +73,9 @@ pub enum Why {
     Drift,
     Removed,
     Started,
+    TimedOut,
+    Triggered,
+    Cleared,
     EditedOut,
     Deselected,
     PolicyDeleted,
@@ -75,6 +86,12 @@ pub enum Why {
     TwinDone,
 }
 
+impl Why {
+    pub fn ends_startup(self) -> bool {
+        matches!(self, Self::Started | Self::TimedOut)
+    }
+}
+
 impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -82,6 +99,9 @@ impl fmt::Display for Why {
             Self::Drift => "drift repaired",
             Self::Removed => "the policy removes it",
             Self::Started => "startup is over",
+            Self::TimedOut => "its timeout has passed",
+            Self::Triggered => "its check calls for it",
+            Self::Cleared => "its check no longer calls for it",
             Self::EditedOut => "the policy no longer declares it",
             Self::Deselected => "the policy no longer selects the node",
             Self::PolicyDeleted => "the policy was deleted",
@@ -113,9 +133,13 @@ pub enum Finding {
     /// The policy must wait, because the entry's holder is paused, or too little is known about it.
     Blocked { holder: Name },
     /// The policy's startup taint is still on.
-    Starting { until: Option<Until> },
+    Starting { until: Option<Check> },
     /// The policy's gate has its label, but what replaces it cannot go on yet.
     GateWaits,
+    /// The conditional taint with this value is due, but `maxNodes` others have it.
+    AtLimit { value: String },
+    /// The entry is a label of `roleFrom`, and this value of it may not be a role.
+    RoleSkipped { role: String },
 }
 
 /// How one policy fares on one node, small enough to keep for every node.
@@ -130,6 +154,8 @@ pub struct PolicyNodeState {
     pub cleanup_pending: bool,
     pub blocked: bool,
     pub startup_stuck: bool,
+    pub at_limit: bool,
+    pub role_skipped: bool,
     /// One of its `NoExecute` taints is kept back.
     pub awaits_permit: bool,
     /// The record says that the node is closed for its drain.

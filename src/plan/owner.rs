@@ -1,7 +1,12 @@
 //! Whose entry is it? The commands ask here, so that they rank policies just as a plan does.
 
-use super::{Desired, Entry, Freeze, Name, Node, Plan, Policies, Policy, policies::Rank, read_record};
-use crate::policy::Until;
+use std::borrow::Cow;
+
+use super::{
+    ConditionalState, Desired, Entry, Freeze, Name, Node, Plan, Policies, Policy, Stage, Startup,
+    policies::Rank, read_record,
+};
+use crate::policy::Check;
 
 /// Where an entry that is on a node comes from. Each list of policies has the best-ranked first.
 #[derive(Clone, Debug, PartialEq)]
@@ -10,8 +15,10 @@ pub enum Owner {
     Twin(Name),
     Startup {
         policy: Name,
-        until: Option<Until>,
+        until: Option<Check>,
     },
+    /// It follows a check.
+    Conditional(ConditionalState),
     /// taintkeeper set it, in place of `was`.
     Claimed {
         policies: Vec<Name>,
@@ -35,8 +42,17 @@ pub fn owner_of(entry: &Entry, node: &Node, policies: &Policies, plan: &Plan) ->
         selecting.filter_map(|policy| Some((&policy.name, policy.desired.get(entry)?))).collect();
     let claim = record.claims.remove(entry).filter(|claim| claim.value == value);
 
+    let follows_check = |state: &&ConditionalState| {
+        let is_holder = claim.as_ref().is_some_and(|claim| claim.holders.contains_key(&state.taint.policy));
+        let is_there = matches!(state.stage, Stage::Starting | Stage::Cleared | Stage::On);
+        state.taint.entry == *entry && (is_holder || is_there)
+    };
+    if let Some(state) = plan.conditional.iter().find(follows_check).filter(|_| wishes.is_empty()) {
+        return Owner::Conditional(state.clone());
+    }
+
     match (claim, wishes.first()) {
-        (claim, Some((policy, Desired::Startup { until, .. })))
+        (claim, Some((policy, Desired::Startup(Startup { until, .. }))))
             if claim.as_ref().is_none_or(|it| it.startup) =>
         {
             Owner::Startup { policy: (*policy).clone(), until: until.clone() }
@@ -79,8 +95,18 @@ pub fn tie_between<'a>(a: &'a Policy, b: &'a Policy) -> Option<Tie<'a>> {
     if a.frozen.is_some() || b.frozen.is_some() || !a.rank().ties_with(b.rank()) {
         return None;
     }
-    let disagree =
-        |(entry, desired): &(&Entry, &Desired)| b.desired.get(entry).is_some_and(|it| !it.agrees(desired));
-    let (entry, _) = a.desired.iter().find(disagree)?;
+    let disagree = |entry: &&Entry| {
+        let (Some(ours), Some(theirs)) = (strongest_wish(a, entry), strongest_wish(b, entry)) else {
+            return false;
+        };
+        !ours.agrees(&theirs)
+    };
+    let entry = a.desired.keys().chain(a.conditional.keys()).find(disagree)?;
     Some(Tie { entry, loser: a.rank().max(b.rank()).name })
+}
+
+/// What the policy wants of the entry, on a node where a conditional taint is due.
+fn strongest_wish<'a>(policy: &'a Policy, entry: &Entry) -> Option<Cow<'a, Desired>> {
+    let conditional = || Some(Cow::Owned(Desired::Set(policy.conditional.get(entry)?.value.clone())));
+    policy.desired.get(entry).map(Cow::Borrowed).or_else(conditional)
 }

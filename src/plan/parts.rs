@@ -92,7 +92,8 @@ impl Plan {
             let is_meant = move |it: &&Change| it.policy == *policy && it.entry.is_taint() && it.why == why;
             with_all_effects(self.changes.iter().filter(is_meant).map(|change| &change.entry))
         };
-        let (old, new) = (own_taints(Why::EditedOut), own_taints(Why::Declared));
+        let (old, new) =
+            (own_taints(Why::EditedOut), &own_taints(Why::Declared) | &own_taints(Why::Triggered));
         if old.is_empty() || new.is_empty() { Part::new() } else { &old | &new }
     }
 }

@@ -35,7 +35,7 @@ impl Draft<'_> {
     /// Whether the change of this entry is part of joining, and so goes on under the pause.
     pub fn passes_pause(&self, entry: &Entry) -> bool {
         match self.decided[entry].cause {
-            Some((_, Why::Started)) => true,
+            Some((_, why)) if why.ends_startup() => true,
             Some((_, Why::Declared | Why::Drift)) if self.opening.part_of_joining.contains(entry) => true,
             Some((_, Why::Declared)) => entry.is_taint() && self.inputs.is_new,
             _ => false,

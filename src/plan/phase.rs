@@ -18,6 +18,8 @@ pub struct PendingNoExecute {
     pub waits_for_replacements: bool,
     /// The taint was on the node before, and someone took it off or changed it.
     pub is_repair: bool,
+    /// Only a check asks for it, and no policy wants it on every node.
+    pub is_from_check: bool,
     /// The record says that the node is draining for this policy.
     pub node_is_closed: bool,
     /// It is closed, but someone has taken the `NoSchedule` twin off, and that has yet to be repaired.

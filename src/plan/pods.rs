@@ -78,6 +78,8 @@ pub struct Pod {
     pub finished: bool,
     pub terminating: bool,
     pub ready: bool,
+    /// When its Ready condition last changed.
+    pub ready_changed: Option<Timestamp>,
     pub created: Timestamp,
     /// Its controller, which makes its replacement.
     pub workload: Option<Workload>,
@@ -113,9 +115,8 @@ impl fmt::Display for NoExecuteTaint {
 }
 
 impl Pod {
-    /// Whether it is a Ready pod of this DaemonSet.
-    pub fn is_ready_for(&self, set: &DaemonSetRef) -> bool {
-        self.daemon_set.as_ref() == Some(&set.name) && self.ready && !self.terminating
+    pub fn belongs_to(&self, set: &DaemonSetRef) -> bool {
+        self.daemon_set.as_ref() == Some(&set.name)
     }
 
     /// Whether it is one of the pods of which the hold lets only a share be evicted.

@@ -1,15 +1,18 @@
 //! Policies as the planner sees them, and what is known of those that are missing.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Entry, Kind, Name, select::Selector};
-use crate::policy::{DaemonSetRef, DeletionPolicy, Mode, Rollout, Spec, Strategy, Until};
+use super::{Conditional, Entry, Kind, Name, select::Selector};
+use crate::policy::{Check, DaemonSetRef, DeletionPolicy, Mode, Rollout, Spec, Strategy};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub name: Name,
     pub selector: Selector,
+    /// What it asks of every node that it selects.
     pub desired: BTreeMap<Entry, Desired>,
+    pub conditional: BTreeMap<Entry, Arc<Conditional>>,
+    pub role_from: Vec<String>,
     pub priority: i32,
     pub frozen: Option<Freeze>,
     /// Its mode is `Audit`, whether it is also paused or not.
@@ -25,7 +28,17 @@ pub struct Policy {
 pub enum Desired {
     Set(String),
     Absent,
-    Startup { value: String, until: Option<Until> },
+    Startup(Startup),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Startup {
+    pub value: String,
+    pub until: Option<Check>,
+    pub settle: Duration,
+    pub timeout: Option<Duration>,
+    /// It is an `unless` taint, which a node is born with.
+    pub is_conditional: bool,
 }
 
 /// Who wins where policies disagree. The lowest rank does: the highest priority, and then the name that sorts first.
@@ -116,8 +129,14 @@ impl Policy {
             want(Kind::Taint(taint.effect), &taint.key, Desired::Set(taint.value.clone()));
         }
         for taint in &spec.startup_taints {
-            let startup = Desired::Startup { value: taint.value.clone(), until: taint.until.clone() };
-            want(Kind::Taint(taint.effect), &taint.key, startup);
+            let startup = Startup {
+                value: taint.value.clone(),
+                until: taint.until.clone(),
+                settle: duration(&taint.settle).unwrap_or_default(),
+                timeout: duration(&taint.timeout),
+                is_conditional: false,
+            };
+            want(Kind::Taint(taint.effect), &taint.key, Desired::Startup(startup));
         }
         for (kind, pairs) in [(Kind::Label, &spec.labels), (Kind::Annotation, &spec.annotations)] {
             for (key, value) in pairs {
@@ -132,7 +151,10 @@ impl Policy {
         for key in &spec.remove.labels {
             want(Kind::Label, key, Desired::Absent);
         }
+        let conditional = spec.conditional_taints.iter().map(|taint| Conditional::new(&name, taint));
         Self {
+            conditional: conditional.map(|taint| (taint.entry.clone(), Arc::new(taint))).collect(),
+            role_from: spec.role_from.clone(),
             name,
             selector: Selector::new(spec),
             desired,
@@ -167,10 +189,31 @@ impl Policy {
         self.rollout.as_ref().filter(|rollout| rollout.strategy == Strategy::Drain)
     }
 
-    /// The DaemonSets that its startup taints wait for.
-    pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSetRef> {
-        self.desired.values().filter_map(|want| want.until()?.daemon_set.as_ref())
+    /// Each taint that has a check, with its value and that check.
+    pub fn checks(&self) -> impl Iterator<Item = (&Entry, &str, &Check)> {
+        let startup = self.desired.iter().filter_map(|(entry, desired)| match desired {
+            Desired::Startup(Startup { value, until: Some(check), .. }) => Some((entry, &**value, check)),
+            _ => None,
+        });
+        startup.chain(self.conditional.values().map(|it| (&it.entry, &*it.value, &it.check)))
     }
+
+    pub fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSetRef> {
+        self.checks().filter_map(|(.., check)| check.daemon_set.as_ref())
+    }
+
+    /// What it asks of the taints of a node that is joining.
+    pub fn at_birth(&self) -> Vec<(&Entry, Desired)> {
+        let taints = self.desired.iter().filter(|(entry, _)| entry.is_taint());
+        let unless =
+            self.conditional.values().filter_map(|it| Some((&it.entry, Desired::Startup(it.at_birth()?))));
+        taints.map(|(entry, desired)| (entry, desired.clone())).chain(unless).collect()
+    }
+}
+
+/// Every text that validation lets through can be read.
+pub(super) fn duration(text: &Option<String>) -> Option<Duration> {
+    text.as_ref()?.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
 }
 
 impl Desired {
@@ -179,14 +222,14 @@ impl Desired {
         matches!((self, other), (Self::Startup { .. }, Self::Startup { .. })) || self == other
     }
 
-    pub fn until(&self) -> Option<&Until> {
+    pub fn until(&self) -> Option<&Check> {
         match self {
-            Self::Startup { until, .. } => until.as_ref(),
+            Self::Startup(startup) => startup.until.as_ref(),
             _ => None,
         }
     }
 
-    /// The label that it waits for, if it is a gate.
+    /// The label that it waits for, if it is a gate or an `unless` taint that waits for one.
     pub fn awaited_label(&self) -> Option<&str> {
         self.until()?.label.as_deref()
     }

@@ -20,7 +20,7 @@ use std::{
     fmt::Write,
 };
 
-use super::{Desired, Entry, Kind, Name, entry::quote};
+use super::{Desired, Entry, Kind, Name, Startup, entry::quote};
 use crate::policy::{Effect, grammar};
 
 const NEWEST_VERSION: u64 = 2;
@@ -74,7 +74,11 @@ impl Claim {
     /// What a policy wants if this claim is just right for it.
     pub(super) fn desired(&self) -> Desired {
         let value = self.value.clone();
-        if self.startup { Desired::Startup { value, until: None } } else { Desired::Set(value) }
+        if self.startup {
+            Desired::Startup(Startup { value, ..Startup::default() })
+        } else {
+            Desired::Set(value)
+        }
     }
 }
 

@@ -6,6 +6,8 @@ use regex_lite::Regex;
 
 /// Taints in each list. EKS allows 50 in a node group.
 pub const MAX_TAINTS: usize = 64;
+pub const MAX_CONDITIONAL_TAINTS: usize = 32;
+pub const MAX_ROLE_SOURCES: usize = 16;
 pub const MAX_LABELS: usize = 128;
 pub const MAX_ANNOTATIONS: usize = 32;
 /// Terms in each of `matchLabels` and `matchExpressions`.
@@ -113,7 +115,18 @@ syntax!(
     "^(100|[1-9][0-9]?)%$",
     "must be a number from 1 to 100000 without quotes, or a percentage from 1% to 100%"
 );
-pub const MAX_UNAVAILABLE: i32 = 100_000;
+pub const MAX_NODE_LIMIT: i32 = 100_000;
+
+syntax!(
+    DURATION,
+    "^([0-9]{1,4}h([0-9]{1,2}m)?([0-9]{1,2}s)?|[0-9]{1,5}m([0-9]{1,2}s)?|[0-9]{1,6}m?s)$",
+    "must be a duration in whole hours, minutes and seconds, like 0s, 90s, 5m or 1h30m, and under 10000h"
+);
+syntax!(
+    VERSION,
+    "^v?[0-9]{1,4}[.][0-9]{1,4}([.][0-9]{1,4})?$",
+    "must be a version of two or three numbers in quotes, like '1.33' or '1.33.4'"
+);
 
 pub const UNKNOWN_FIELD: &str = "is not a field that this taintkeeper knows";
 pub const ONLY_WITH_DRAIN: &str = "needs strategy: Drain";
@@ -127,8 +140,14 @@ pub const REMOVES_OWN_TAINT: &str = "removes a taint that this policy sets; drop
 pub const REMOVES_OWN_LABEL: &str = "removes a label that this policy sets; drop one of the two";
 pub const REMOVES_SELECTED_LABEL: &str =
     "removes a label that this policy selects by; select by another label";
-pub const ENFORCED_AND_STARTUP: &str = "has the same key and effect as one of taints; drop one of the two";
-pub const ONE_UNTIL: &str = "needs exactly one of daemonSet, nodeCondition and label";
+pub const ALSO_IN_TAINTS: &str = "has the same key and effect as one of taints; drop one of the two";
+pub const ALSO_IN_STARTUP_TAINTS: &str = "has the same key and effect as one of startupTaints; drop one of the two. A new node is born with an unless taint";
+pub const ONE_CHECK: &str =
+    "needs exactly one of daemonSet, nodeCondition, label, allocatable and kubeletOlderThan";
+pub const WHEN_OR_UNLESS: &str = "needs when or unless; a taint without a check goes in taints";
+pub const WHEN_AND_UNLESS: &str = "cannot go together with when; drop one of the two";
+pub const NO_EXECUTE_NEEDS_AFTER: &str = "is required with NoExecute, so that a brief fault or an agent's update evicts nothing; write 0s for no delay";
+pub const SETTLE_NEEDS_UNTIL: &str = "needs until";
 
 pub fn is_system_taint(key: &str) -> bool {
     SYSTEM_TAINTS.contains(&key)

@@ -3,6 +3,7 @@
 //! Validity is stated twice. [`rules`] gives it to the API server as CEL, and [`validate`] checks it here, so
 //! that a policy stored under a laxer CRD is never acted on. Both take their limits and lists from [`grammar`].
 
+mod check;
 pub mod grammar;
 mod object;
 mod rollout;
@@ -13,14 +14,16 @@ pub mod spelling;
 mod status;
 mod validate;
 
+pub use check::{Check, DaemonSetRef};
 pub use object::{SCHEMA, decode_object};
-pub use rollout::{Rollout, Strategy};
+pub use rollout::{Rollout, Strategy, node_limit};
 pub use selector::{NodeSelector, Operator, Term};
 pub use spec::{
-    DaemonSetRef, DeletionPolicy, Effect, Mode, NodeTaintPolicy, RemovedTaint, Spec, StartupTaint, Taint,
-    Until,
+    ConditionalTaint, DeletionPolicy, Effect, Mode, NodeTaintPolicy, RemovedTaint, Spec, StartupTaint, Taint,
 };
-pub use status::{DrainedWorkload, Problem, Progress, ReadyReason, Reason, Status, StoredHold, shorten};
+pub use status::{
+    ConditionalCounts, DrainedWorkload, Problem, Progress, ReadyReason, Reason, Status, StoredHold, shorten,
+};
 pub use validate::{Fault, decode};
 
 /// The name of the CustomResourceDefinition.

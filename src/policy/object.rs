@@ -84,7 +84,7 @@ fn as_stored(value: &Value, field: &str) -> Value {
             };
             fields.iter().filter_map(|(key, value)| Some((key, stored(key, value)?))).collect()
         }
-        Value::Number(number) if ["priority", "maxUnavailable"].contains(&field) => {
+        Value::Number(number) if ["priority", "maxUnavailable", "maxNodes"].contains(&field) => {
             let whole = number.as_f64().filter(|float| number.is_f64() && float.fract() == 0.0);
             whole.map_or_else(|| value.clone(), |whole| json!(whole as i64))
         }

@@ -20,7 +20,7 @@ pub struct Rollout {
     /// How many nodes Drain works on at a time: a number, or a percentage of the selected nodes, rounded down to
     /// at least 1. The default is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("x-kubernetes-validations" = rules::max_unavailable()))]
+    #[schemars(extend("x-kubernetes-validations" = rules::node_limit()))]
     pub max_unavailable: Option<IntOrString>,
 
     /// Drain leaves a node alone while it has a pod to evict that has no controller, or is annotated
@@ -54,13 +54,17 @@ impl Rollout {
 
     /// How many of this many selected nodes may be draining at once.
     pub fn limit(&self, selected: usize) -> usize {
-        let limit = match &self.max_unavailable {
-            Some(IntOrString::Int(nodes)) => usize::try_from(*nodes).ok(),
-            Some(IntOrString::String(share)) => {
-                share.trim_end_matches('%').parse().ok().map(|percent: usize| selected * percent / 100)
-            }
-            None => None,
-        };
-        limit.unwrap_or(1).max(1)
+        self.max_unavailable.as_ref().map_or(1, |limit| node_limit(limit, selected))
     }
+}
+
+/// A number of nodes, or a percentage of the selected ones, rounded down to at least 1.
+pub fn node_limit(limit: &IntOrString, selected: usize) -> usize {
+    let nodes = match limit {
+        IntOrString::Int(nodes) => usize::try_from(*nodes).ok(),
+        IntOrString::String(share) => {
+            share.trim_end_matches('%').parse().ok().map(|percent: usize| selected * percent / 100)
+        }
+    };
+    nodes.unwrap_or(1).max(1)
 }

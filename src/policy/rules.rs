@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::grammar::*;
 
 /// A test on the string named `it`, and the cause to give when it fails.
-type Check = (String, &'static str);
+type Test = (String, &'static str);
 
-fn matches(syntax: &Syntax, it: &str) -> Check {
+fn matches(syntax: &Syntax, it: &str) -> Test {
     (format!("{it}.matches('{}')", syntax.pattern), syntax.cause)
 }
 
-fn key_checks(syntax: &Syntax, it: &str) -> Vec<Check> {
+fn key_checks(syntax: &Syntax, it: &str) -> Vec<Test> {
     let (grammar, cause) = matches(syntax, it);
     vec![
         (format!("{grammar} && !{it}.matches('^[^/]{{{}}}')", MAX_NAME + 1), cause),
@@ -21,19 +21,19 @@ fn key_checks(syntax: &Syntax, it: &str) -> Vec<Check> {
     ]
 }
 
-fn settable_label_checks(it: &str) -> Vec<Check> {
+fn settable_label_checks(it: &str) -> Vec<Test> {
     let mut checks = key_checks(&KEY, it);
     checks.push((format!("!({it} in {})", json!(SYSTEM_LABELS)), SYSTEM_LABEL_CAUSE));
     checks
 }
 
-fn on_self(checks: impl IntoIterator<Item = Check>) -> Value {
+fn on_self(checks: impl IntoIterator<Item = Test>) -> Value {
     checks.into_iter().map(|(rule, message)| json!({"rule": rule, "message": message})).collect()
 }
 
 /// A map's keys have no path of their own, so the message quotes the first bad one.
-fn on_keys(checks: Vec<Check>) -> Value {
-    let rule = |(test, cause): Check| {
+fn on_keys(checks: Vec<Test>) -> Value {
+    let rule = |(test, cause): Test| {
         json!({
             "rule": format!("self.all(k, {test})"),
             "message": format!("each key {cause}"),
@@ -107,11 +107,22 @@ pub fn term() -> Value {
     ])
 }
 
-pub fn until() -> Value {
-    on_self([(
-        "[has(self.daemonSet), has(self.nodeCondition), has(self.label)].exists_one(it, it)".into(),
-        ONE_UNTIL,
-    )])
+pub fn check() -> Value {
+    let given = ["daemonSet", "nodeCondition", "label", "allocatable", "kubeletOlderThan"]
+        .map(|field| format!("has(self.{field})"));
+    on_self([(format!("[{}].exists_one(it, it)", given.join(", ")), ONE_CHECK)])
+}
+
+pub fn startup_taint() -> Value {
+    json!([at(".settle", "!has(self.settle) || has(self.until)", SETTLE_NEEDS_UNTIL)])
+}
+
+pub fn conditional_taint() -> Value {
+    json!([
+        {"rule": "has(self.when) || has(self.unless)", "message": WHEN_OR_UNLESS},
+        at(".unless", "!has(self.when) || !has(self.unless)", WHEN_AND_UNLESS),
+        at(".after", "self.effect != 'NoExecute' || has(self.after)", NO_EXECUTE_NEEDS_AFTER),
+    ])
 }
 
 pub fn rollout() -> Value {
@@ -121,9 +132,11 @@ pub fn rollout() -> Value {
     json!(["maxUnavailable", "protectPods", "waitForReplacements"].map(needs_drain))
 }
 
-pub fn max_unavailable() -> Value {
-    let (percentage, cause) = matches(&PERCENTAGE, "self");
-    on_self([(format!("type(self) == int ? self >= 1 && self <= {MAX_UNAVAILABLE} : {percentage}"), cause)])
+/// A number or a string has no `maxLength`, so matching a pattern in each item of a list would pass the cost limit.
+pub fn node_limit() -> Value {
+    let percentages = json!((1..=100).map(|percent| format!("{percent}%")).collect::<Vec<_>>());
+    let rule = format!("type(self) in [int] ? self >= 1 && self <= {MAX_NODE_LIMIT} : self in {percentages}");
+    on_self([(rule, PERCENTAGE.cause)])
 }
 
 pub fn spec() -> Value {
@@ -134,6 +147,13 @@ pub fn spec() -> Value {
         );
         at(".remove.taints", &rule, REMOVES_OWN_TAINT)
     };
+    let is_apart = |list: &str, other: &str, cause: &str| {
+        let rule = format!(
+            "!has(self.{other}) || !has(self.{list}) || self.{list}.all(s, \
+             !self.{other}.exists(t, t.key == s.key && t.effect == s.effect))"
+        );
+        at(&format!(".{list}"), &rule, cause)
+    };
     let each_removed_label = |absent: &str, test: &str, cause: &str| {
         let rule = format!(
             "!has(self.remove) || !has(self.remove.labels) || {absent} || self.remove.labels.all(k, {test})"
@@ -142,14 +162,12 @@ pub fn spec() -> Value {
     };
     json!([
         {"rule": "has(self.nodeSelector) || (has(self.nodeNames) && size(self.nodeNames) > 0)", "message": NO_SELECTION},
-        at(
-            ".startupTaints",
-            "!has(self.taints) || !has(self.startupTaints) || self.startupTaints.all(s, \
-             !self.taints.exists(t, t.key == s.key && t.effect == s.effect))",
-            ENFORCED_AND_STARTUP,
-        ),
+        is_apart("startupTaints", "taints", ALSO_IN_TAINTS),
+        is_apart("conditionalTaints", "taints", ALSO_IN_TAINTS),
+        is_apart("conditionalTaints", "startupTaints", ALSO_IN_STARTUP_TAINTS),
         keeps_own("taints"),
         keeps_own("startupTaints"),
+        keeps_own("conditionalTaints"),
         each_removed_label("!has(self.labels)", "!(k in self.labels)", REMOVES_OWN_LABEL),
         each_removed_label(
             "!has(self.nodeSelector) || !has(self.nodeSelector.matchLabels)",

@@ -3,13 +3,14 @@
 //! Nothing inside a list has a default and no empty list is written, because GitOps tools would show either as a
 //! difference that never goes.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeSelector, Rollout, Status, grammar::*, rules};
+use super::{Check, NodeSelector, Rollout, Status, grammar::*, rules};
 
 /// Which nodes the policy selects, and what it keeps on and off them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -68,6 +69,19 @@ pub struct Spec {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
     pub startup_taints: Vec<StartupTaint>,
 
+    /// Taints that come and go with a check of the node, each on no more than maxNodes of the selected nodes. At most
+    /// 32, each with its own key and effect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_CONDITIONAL_TAINTS))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
+    pub conditional_taints: Vec<ConditionalTaint>,
+
+    /// Keys of labels that name a node's pool. Each selected node gets the label node-role.kubernetes.io/VALUE, from
+    /// the first of these that it has. At most 16.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ROLE_SOURCES), with = "Vec<AnyKey>")]
+    pub role_from: Vec<String>,
+
     /// Labels to keep on the selected nodes. At most 128.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend(
@@ -125,6 +139,7 @@ pub struct Taint {
 
 /// A taint that keeps pods off a new node until an agent is ready there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = rules::startup_taint()))]
 pub struct StartupTaint {
     /// The taint's key, such as `node.cilium.io/agent-not-ready`.
     #[schemars(with = "TaintKey")]
@@ -137,57 +152,62 @@ pub struct StartupTaint {
 
     pub effect: Effect,
 
+    /// taintkeeper takes the taint off once this check holds, whoever put it on. Leave it out if the agent does that
+    /// itself.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub until: Option<Until>,
+    pub until: Option<Check>,
+
+    /// How long the check must have held, such as 10s. The default is 0s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "DurationText")]
+    pub settle: Option<String>,
+
+    /// The age of the node at which the taint comes off anyway, such as 15m. The default is never.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "DurationText")]
+    pub timeout: Option<String>,
 }
 
-/// When taintkeeper takes the taint off, whoever put it on. Leave it out if the agent does that itself.
+/// A taint that follows a check of the node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = rules::until()))]
-pub struct Until {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub daemon_set: Option<DaemonSetRef>,
+#[schemars(extend("x-kubernetes-validations" = rules::conditional_taint()))]
+pub struct ConditionalTaint {
+    /// The taint's key, such as `example.com/kernel-deadlock`.
+    #[schemars(with = "TaintKey")]
+    pub key: String,
 
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub node_condition: Option<NodeCondition>,
+    /// The taint's value. Leaving it out is the same as "".
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(with = "TaintValue")]
+    pub value: String,
 
-    /// Waits until the node has a label with this key that taintkeeper did not set. The write that takes the taint
-    /// off also puts on the taints of the policies that select the node by that label.
+    pub effect: Effect,
+
+    /// The node has the taint while this check holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<Check>,
+
+    /// The node has the taint while this check does not hold, and a new node is born with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unless: Option<Check>,
+
+    /// How long the check must have called for the taint before it goes on, such as 2m. The default is 0s, but a
+    /// NoExecute must state it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "AnyKey")]
-    pub label: Option<String>,
-}
+    #[schemars(with = "DurationText")]
+    pub after: Option<String>,
 
-/// Waits until this DaemonSet has a Ready pod on the node. That pod must tolerate the taint.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct DaemonSetRef {
-    /// The DaemonSet's namespace.
-    #[schemars(length(max = MAX_VALUE), extend("x-kubernetes-validations" = rules::text(&OBJECT_NAME)))]
-    pub namespace: String,
+    /// How long the check must have stopped calling for the taint before it comes off, such as 5m. The default is 0s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "DurationText")]
+    pub clear_after: Option<String>,
 
-    /// The DaemonSet's name.
-    #[schemars(length(max = MAX_NAME), extend("x-kubernetes-validations" = rules::text(&OBJECT_NAME)))]
-    pub name: String,
-}
-
-/// Waits until the node reports this condition.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct NodeCondition {
-    /// The condition's type, such as `Ready`.
-    #[serde(rename = "type")]
-    #[schemars(length(max = MAX_KEY), extend("x-kubernetes-validations" = rules::key()))]
-    pub type_: String,
-
-    /// The status that it must have. YAML needs quotes around "True" and "False".
-    pub status: ConditionStatus,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum ConditionStatus {
-    True,
-    False,
-    Unknown,
+    /// How many of the selected nodes may have the taint: a number, or a percentage, rounded down to at least 1. The
+    /// others wait. The default is 33%.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = rules::node_limit()))]
+    pub max_nodes: Option<IntOrString>,
 }
 
 /// What to keep off the selected nodes, whoever put it there. A removal is never undone.
@@ -243,7 +263,7 @@ pub enum DeletionPolicy {
 /// Names the schema of a kind of string.
 macro_rules! string_schema {
     ($name:ident, $max:expr, $rules:expr) => {
-        struct $name;
+        pub(super) struct $name;
 
         impl JsonSchema for $name {
             fn schema_name() -> std::borrow::Cow<'static, str> {
@@ -261,6 +281,8 @@ string_schema!(TaintKey, MAX_KEY, rules::taint_key());
 string_schema!(TaintValue, MAX_VALUE, rules::text(&VALUE));
 string_schema!(AnyKey, MAX_KEY, rules::key());
 string_schema!(LabelKey, MAX_KEY, rules::label_key());
+string_schema!(DurationText, MAX_VALUE, rules::text(&DURATION));
+string_schema!(VersionText, MAX_VALUE, rules::text(&VERSION));
 string_schema!(NamePattern, MAX_NAME, rules::text(&NAME_PATTERN));
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -285,43 +307,12 @@ impl Effect {
 
 impl From<Taint> for StartupTaint {
     fn from(Taint { key, value, effect }: Taint) -> Self {
-        Self { key, value, effect, until: None }
+        Self { key, value, effect, until: None, settle: None, timeout: None }
     }
 }
 
 impl RemovedTaint {
     pub fn effects(&self) -> impl Iterator<Item = Effect> {
         Effect::ALL.into_iter().filter(|effect| self.effect.is_none_or(|only| only == *effect))
-    }
-}
-
-impl ConditionStatus {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::True => "True",
-            Self::False => "False",
-            Self::Unknown => "Unknown",
-        }
-    }
-}
-
-impl fmt::Display for DaemonSetRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
-impl fmt::Display for Until {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(set) = &self.daemon_set {
-            write!(f, "a Ready pod of DaemonSet {set}")?;
-        }
-        if let Some(NodeCondition { type_, status }) = &self.node_condition {
-            write!(f, "node condition {type_}={}", status.as_str())?;
-        }
-        if let Some(key) = &self.label {
-            write!(f, "label {key}")?;
-        }
-        Ok(())
     }
 }

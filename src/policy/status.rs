@@ -28,6 +28,11 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<StoredHold>,
 
+    /// Where each conditional taint stands.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = super::grammar::MAX_CONDITIONAL_TAINTS))]
+    pub conditional_taints: Vec<ConditionalCounts>,
+
     /// The workloads whose pods Drain has evicted, or is about to. It waits while one has a pod that cannot be placed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = Status::MAX_WORKLOADS))]
@@ -58,6 +63,30 @@ pub struct Progress {
     pub blocked_nodes: i64,
 }
 
+/// How many of the selected nodes have a conditional taint, and how many are to get it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConditionalCounts {
+    /// The taint, as kubectl spells it.
+    pub taint: String,
+
+    /// Its maxNodes, in nodes.
+    pub max_nodes: i64,
+
+    /// Nodes that have it. Those that were born with it and have yet to pass its check are not counted.
+    pub tainted_nodes: i64,
+
+    /// Nodes that have a place under maxNodes, but not the taint yet: it is being written, held or drained for, or the
+    /// policy is frozen.
+    pub placed_nodes: i64,
+
+    /// Nodes that are due to get it, and wait because of maxNodes.
+    pub waiting_nodes: i64,
+
+    /// Nodes whose check calls for it, but has not for as long as after.
+    pub pending_nodes: i64,
+}
+
 /// The NoExecute taints that are kept off running nodes, because putting them on would be sweeping. It is present until
 /// the hold ends, even while the policy is paused.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,8 +99,8 @@ pub struct StoredHold {
     #[schemars(length(max = 64), inner(length(max = 400)))]
     pub taints: Vec<String>,
 
-    /// The hold comes from a repair, a disruption budget, or something that cannot be read, and is decided again from
-    /// time to time. Otherwise it lasts until the spec changes or no node waits.
+    /// The hold comes from a repair, a check, a disruption budget, or something that cannot be read, and is decided
+    /// again from time to time. Otherwise it lasts until the spec changes or no node waits.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub temporary: bool,
 }
@@ -121,8 +150,10 @@ pub enum Reason {
     ReplacementPending,
     EvictionRefused,
     Waiting,
+    AtLimit,
     StartupStuck,
     NodePaused,
+    RoleSkipped,
     Differs,
     DamagedRecord,
     OwnLabelsOnly,
@@ -143,7 +174,9 @@ impl Reason {
             Self::EvictionRefused => "EvictionRefused",
             Self::ReplacementPending => "ReplacementPending",
             Self::Waiting => "Waiting",
+            Self::AtLimit => "AtLimit",
             Self::StartupStuck => "StartupStuck",
+            Self::RoleSkipped => "RoleSkipped",
             Self::NodePaused => "NodePaused",
             Self::Differs => "Differs",
             Self::DamagedRecord => "DamagedRecord",
@@ -177,6 +210,8 @@ pub enum ReadyReason {
     Draining,
     RolloutRequired,
     Invalid,
+    /// A check names a DaemonSet that is missing, cannot be read, or does not tolerate the taint.
+    DaemonSetUnusable,
     /// The policy's gravest problem.
     Problem(Reason),
 }
@@ -192,6 +227,7 @@ impl ReadyReason {
             Self::Draining => "Draining",
             Self::RolloutRequired => "RolloutRequired",
             Self::Invalid => "Invalid",
+            Self::DaemonSetUnusable => "DaemonSetUnusable",
             Self::Problem(reason) => reason.as_str(),
         }
     }

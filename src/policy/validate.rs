@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_ignored::Path;
 use serde_json::Value;
 
-use super::{Effect, NodeSelector, Operator, Rollout, Spec, Strategy, Until, grammar::*};
+use super::{Check, ConditionalTaint, Effect, NodeSelector, Operator, Rollout, Spec, Strategy, grammar::*};
 
 /// One thing wrong with a policy.
 #[derive(Clone, Debug, PartialEq)]
@@ -106,15 +106,10 @@ impl Faults {
             self.text(&format!("spec.nodeNames[{i}]"), name, &NAME_PATTERN, MAX_NAME);
         }
 
-        let enforced = self.taints("spec.taints", spec.taints.iter().map(|t| (&*t.key, &*t.value, t.effect)));
-        let startup = self
-            .taints("spec.startupTaints", spec.startup_taints.iter().map(|t| (&*t.key, &*t.value, t.effect)));
-        for (i, taint) in spec.startup_taints.iter().enumerate() {
-            let path = format!("spec.startupTaints[{i}]");
-            self.require(!enforced.contains(&(&taint.key, taint.effect)), &path, ENFORCED_AND_STARTUP);
-            if let Some(until) = &taint.until {
-                self.until(&format!("{path}.until"), until);
-            }
+        let own_taints = self.all_taints(spec);
+        self.limit("spec.roleFrom", spec.role_from.len(), MAX_ROLE_SOURCES, "items");
+        for (i, key) in spec.role_from.iter().enumerate() {
+            self.key(&format!("spec.roleFrom[{i}]"), key, &KEY);
         }
 
         self.limit("spec.labels", spec.labels.len(), MAX_LABELS, "items");
@@ -129,20 +124,14 @@ impl Faults {
             self.key(&path, key, &ANNOTATION_KEY);
             self.limit(&path, value.chars().count(), MAX_ANNOTATION_VALUE, "characters");
         }
-        self.remove(spec, &(&enforced | &startup));
+        self.remove(spec, &own_taints);
         if let Some(rollout) = &spec.rollout {
             self.rollout(rollout);
         }
     }
 
     fn rollout(&mut self, rollout: &Rollout) {
-        if let Some(limit) = &rollout.max_unavailable {
-            let fits = match limit {
-                IntOrString::Int(nodes) => (1..=MAX_UNAVAILABLE).contains(nodes),
-                IntOrString::String(share) => PERCENTAGE.allows(share),
-            };
-            self.require(fits, "spec.rollout.maxUnavailable", PERCENTAGE.cause);
-        }
+        self.node_limit("spec.rollout.maxUnavailable", rollout.max_unavailable.as_ref());
         for (path, is_set) in [
             ("spec.rollout.maxUnavailable", rollout.max_unavailable.is_some()),
             ("spec.rollout.protectPods", rollout.protect_pods.is_some()),
@@ -184,12 +173,54 @@ impl Faults {
         }
     }
 
+    /// Checks the three lists, and returns the key and effect of every taint in them.
+    fn all_taints<'a>(&mut self, spec: &'a Spec) -> BTreeSet<(&'a str, Effect)> {
+        let taints = spec.taints.iter().map(|it| (&*it.key, &*it.value, it.effect));
+        let enforced = self.taints("spec.taints", MAX_TAINTS, taints);
+
+        let taints = spec.startup_taints.iter().map(|it| (&*it.key, &*it.value, it.effect));
+        let startup = self.taints("spec.startupTaints", MAX_TAINTS, taints);
+        for (i, taint) in spec.startup_taints.iter().enumerate() {
+            let path = format!("spec.startupTaints[{i}]");
+            self.require(!enforced.contains(&(&taint.key, taint.effect)), &path, ALSO_IN_TAINTS);
+            self.check(&format!("{path}.until"), taint.until.as_ref());
+            self.duration(&format!("{path}.settle"), taint.settle.as_deref());
+            self.duration(&format!("{path}.timeout"), taint.timeout.as_deref());
+            let settles_nothing = taint.settle.is_some() && taint.until.is_none();
+            self.require(!settles_nothing, &format!("{path}.settle"), SETTLE_NEEDS_UNTIL);
+        }
+
+        let taints = spec.conditional_taints.iter().map(|it| (&*it.key, &*it.value, it.effect));
+        let conditional = self.taints("spec.conditionalTaints", MAX_CONDITIONAL_TAINTS, taints);
+        for (i, taint) in spec.conditional_taints.iter().enumerate() {
+            let path = format!("spec.conditionalTaints[{i}]");
+            self.require(!enforced.contains(&(&taint.key, taint.effect)), &path, ALSO_IN_TAINTS);
+            self.require(!startup.contains(&(&taint.key, taint.effect)), &path, ALSO_IN_STARTUP_TAINTS);
+            self.conditional_taint(&path, taint);
+        }
+        &(&enforced | &startup) | &conditional
+    }
+
+    fn conditional_taint(&mut self, path: &str, taint: &ConditionalTaint) {
+        let ConditionalTaint { effect, when, unless, after, clear_after, max_nodes, .. } = taint;
+        self.require(when.is_some() || unless.is_some(), path, WHEN_OR_UNLESS);
+        self.require(when.is_none() || unless.is_none(), &format!("{path}.unless"), WHEN_AND_UNLESS);
+        self.check(&format!("{path}.when"), when.as_ref());
+        self.check(&format!("{path}.unless"), unless.as_ref());
+        let lacks_after = *effect == Effect::NoExecute && after.is_none();
+        self.require(!lacks_after, &format!("{path}.after"), NO_EXECUTE_NEEDS_AFTER);
+        self.duration(&format!("{path}.after"), after.as_deref());
+        self.duration(&format!("{path}.clearAfter"), clear_after.as_deref());
+        self.node_limit(&format!("{path}.maxNodes"), max_nodes.as_ref());
+    }
+
     fn taints<'a>(
         &mut self,
         path: &str,
+        max: usize,
         taints: impl ExactSizeIterator<Item = (&'a str, &'a str, Effect)>,
     ) -> BTreeSet<(&'a str, Effect)> {
-        self.limit(path, taints.len(), MAX_TAINTS, "items");
+        self.limit(path, taints.len(), max, "items");
         let mut seen = BTreeSet::new();
         for (i, (key, value, effect)) in taints.enumerate() {
             self.taint_key(&format!("{path}[{i}].key"), key);
@@ -200,19 +231,49 @@ impl Faults {
         seen
     }
 
-    fn until(&mut self, path: &str, until: &Until) {
-        let checks = [until.daemon_set.is_some(), until.node_condition.is_some(), until.label.is_some()];
-        self.require(checks.into_iter().filter(|is_given| *is_given).count() == 1, path, ONE_UNTIL);
-        if let Some(key) = &until.label {
-            self.key(&format!("{path}.label"), key, &KEY);
-        }
-        if let Some(set) = &until.daemon_set {
+    fn check(&mut self, path: &str, check: Option<&Check>) {
+        let Some(Check { daemon_set, node_condition, label, allocatable, kubelet_older_than }) = check else {
+            return;
+        };
+        let given = [
+            daemon_set.is_some(),
+            node_condition.is_some(),
+            label.is_some(),
+            allocatable.is_some(),
+            kubelet_older_than.is_some(),
+        ];
+        self.require(given.into_iter().filter(|is_given| *is_given).count() == 1, path, ONE_CHECK);
+        if let Some(set) = daemon_set {
             self.text(&format!("{path}.daemonSet.namespace"), &set.namespace, &OBJECT_NAME, MAX_VALUE);
             self.text(&format!("{path}.daemonSet.name"), &set.name, &OBJECT_NAME, MAX_NAME);
         }
-        if let Some(condition) = &until.node_condition {
+        if let Some(condition) = node_condition {
             self.key(&format!("{path}.nodeCondition.type"), &condition.type_, &KEY);
         }
+        if let Some(key) = label {
+            self.key(&format!("{path}.label"), key, &KEY);
+        }
+        if let Some(resource) = allocatable {
+            self.key(&format!("{path}.allocatable"), resource, &KEY);
+        }
+        if let Some(version) = kubelet_older_than {
+            self.text(&format!("{path}.kubeletOlderThan"), version, &VERSION, MAX_VALUE);
+        }
+    }
+
+    fn duration(&mut self, path: &str, text: Option<&str>) {
+        if let Some(text) = text {
+            self.text(path, text, &DURATION, MAX_VALUE);
+        }
+    }
+
+    fn node_limit(&mut self, path: &str, limit: Option<&IntOrString>) {
+        let fits = match limit {
+            Some(IntOrString::Int(nodes)) => (1..=MAX_NODE_LIMIT).contains(nodes),
+            Some(IntOrString::String(share)) => PERCENTAGE.allows(share),
+            None => true,
+        };
+        self.require(fits, path, PERCENTAGE.cause);
     }
 
     fn remove(&mut self, spec: &Spec, own_taints: &BTreeSet<(&str, Effect)>) {

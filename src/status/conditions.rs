@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::{PolicyCounts, describe_hold, describe_pause_of_all, messages::with_reason};
+use super::{PolicyCounts, describe_counts, describe_hold, describe_pause_of_all, messages::with_reason};
 use crate::{
     plan::Freeze,
-    policy::{Problem, Progress, ReadyReason, Reason, Status, shorten},
+    policy::{ConditionalCounts, Problem, Progress, ReadyReason, Reason, Status, shorten},
     rollout::HoldReport,
 };
 
@@ -30,6 +30,9 @@ pub struct StatusBuilder<'a> {
     /// Gravest first.
     pub problems: Vec<Problem>,
     pub rollout: RolloutStatus,
+    pub conditional_taints: Vec<ConditionalCounts>,
+    /// What is wrong with the DaemonSets that its checks name.
+    pub agent_faults: Vec<String>,
     /// A node that the selector nearly matches. It is told only if no node is selected.
     pub near_miss: Option<String>,
     pub previous: Option<&'a Status>,
@@ -55,6 +58,7 @@ impl StatusBuilder<'_> {
             conditions: self.conditions(reason, self.message(reason)),
             hold: self.rollout.hold.map(|hold| hold.stored),
             drained_workloads: self.previous.map(|it| it.drained_workloads.clone()).unwrap_or_default(),
+            conditional_taints: self.conditional_taints,
             problems: self.problems,
         }
     }
@@ -91,6 +95,9 @@ impl StatusBuilder<'_> {
         {
             return reason;
         }
+        if !self.agent_faults.is_empty() {
+            return ReadyReason::DaemonSetUnusable;
+        }
         if self.rollout.drain.is_some() {
             return ReadyReason::Draining;
         }
@@ -101,7 +108,9 @@ impl StatusBuilder<'_> {
             return ReadyReason::NoNodesSelected;
         }
         match gravest {
-            Some(reason @ (Reason::StartupStuck | Reason::NodePaused)) => ReadyReason::Problem(reason),
+            Some(
+                reason @ (Reason::AtLimit | Reason::StartupStuck | Reason::NodePaused | Reason::RoleSkipped),
+            ) => ReadyReason::Problem(reason),
             _ => ReadyReason::Synced,
         }
     }
@@ -121,6 +130,8 @@ impl StatusBuilder<'_> {
                     with_reason("the policy is frozen and changes nothing", self.pause_reason.unwrap_or(""))
                 }
             }),
+            // The counts below say more than one node could.
+            ReadyReason::Problem(Reason::AtLimit) => None,
             ReadyReason::Problem(_) => self.problems.first().map(at_node),
             ReadyReason::Draining => self.rollout.drain_waits_for.clone(),
             ReadyReason::Progressing => Some(format!("{} still to change", self.counts.unfinished)),
@@ -128,16 +139,17 @@ impl StatusBuilder<'_> {
                 let own_labels = self.problems.iter().find(|problem| problem.reason == Reason::OwnLabelsOnly);
                 own_labels.map(at_node).or(self.near_miss.clone())
             }
-            ReadyReason::Synced | ReadyReason::Invalid => None,
+            ReadyReason::Synced | ReadyReason::Invalid | ReadyReason::DaemonSetUnusable => None,
         };
         let summary = match reason {
             ReadyReason::NoNodesSelected => "no node is selected".into(),
             _ => self.progress(),
         };
-        match detail {
-            Some(detail) => format!("{summary}; {detail}"),
-            None => summary,
-        }
+        let mut parts = vec![summary];
+        parts.extend(detail);
+        parts.extend(self.agent_faults.iter().cloned());
+        parts.extend(describe_counts(&self.conditional_taints));
+        parts.join("; ")
     }
 
     fn progress(&self) -> String {
@@ -184,12 +196,15 @@ fn health_of(reason: ReadyReason) -> Health {
     match reason {
         ReadyReason::RolloutRequired | ReadyReason::Invalid => Health::Stalled,
         ReadyReason::Problem(Conflict | NewerRecord) => Health::Stalled,
-        ReadyReason::Progressing | ReadyReason::Draining => Health::Reconciling,
+        ReadyReason::Progressing | ReadyReason::Draining | ReadyReason::DaemonSetUnusable => {
+            Health::Reconciling
+        }
         ReadyReason::Problem(
             Refused | WriteFailed | Contested | EvictionRefused | ReplacementPending | Waiting,
         ) => Health::Reconciling,
         ReadyReason::Problem(
-            StartupStuck | NodePaused | Differs | DamagedRecord | OwnLabelsOnly | Unknown,
+            AtLimit | StartupStuck | NodePaused | RoleSkipped | Differs | DamagedRecord | OwnLabelsOnly
+            | Unknown,
         ) => Health::Ready,
         ReadyReason::Synced | ReadyReason::NoNodesSelected | ReadyReason::Audit | ReadyReason::Paused => {
             Health::Ready

@@ -35,7 +35,14 @@ impl PolicyCounts {
     pub fn add(&mut self, node: &Name, state: PolicyNodeState, health: NodeHealth) {
         let reasons = problems_at(state, health);
         let keeps_from_sync = |reason: &Reason| {
-            matches!(reason, Reason::Conflict | Reason::Differs | Reason::NewerRecord | Reason::Contested)
+            matches!(
+                reason,
+                Reason::Conflict
+                    | Reason::Differs
+                    | Reason::NewerRecord
+                    | Reason::Contested
+                    | Reason::AtLimit
+            )
         };
         let is_synced = !state.is_unfinished() && !reasons.iter().any(keeps_from_sync);
         self.selected += i64::from(state.selected);
@@ -77,8 +84,10 @@ pub(super) fn problems_at(state: PolicyNodeState, health: NodeHealth) -> Vec<Rea
         (Reason::ReplacementPending, health.drain_problem == Some(Reason::ReplacementPending)),
         (Reason::EvictionRefused, health.drain_problem == Some(Reason::EvictionRefused)),
         (Reason::Waiting, state.blocked),
+        (Reason::AtLimit, state.at_limit),
         (Reason::StartupStuck, state.startup_stuck),
         (Reason::NodePaused, health.paused && (state.selected || state.is_unfinished())),
+        (Reason::RoleSkipped, state.role_skipped),
         (Reason::Differs, state.differs),
         (Reason::DamagedRecord, state.selected && is_damaged),
         (Reason::OwnLabelsOnly, state.own_labels_only),

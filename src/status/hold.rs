@@ -12,7 +12,7 @@ pub fn describe_hold(hold: &HoldReport) -> String {
     let (why, way_out) = match &hold.cause {
         HoldCause::Sweeping if hold.stored.temporary => (
             excess(hold),
-            " This comes from repairs or joining nodes, and goes ahead by itself once it is not sweeping."
+            " This comes from repairs, checks or joining nodes, and goes ahead by itself once it is not sweeping."
                 .into(),
         ),
         HoldCause::Sweeping => (excess(hold), String::new()),

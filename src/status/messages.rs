@@ -3,7 +3,7 @@
 use super::counts::{NodeHealth, problems_at};
 use crate::{
     plan::{self, Entry, Finding, Name, Node, Note, Plan, Policy, record::Unreadable},
-    policy::{PAUSED, RECORD, Reason, Until},
+    policy::{Check, PAUSED, RECORD, Reason},
 };
 
 /// What a gate waits for once it has its label.
@@ -44,6 +44,11 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
         (Reason::StartupStuck, Finding::GateWaits) => {
             Some(format!("startup {entry} waits for {REPLACING_TAINTS}"))
         }
+        (Reason::AtLimit, Finding::AtLimit { value }) => Some(at_limit(&entry.spell(value))),
+        (Reason::RoleSkipped, Finding::RoleSkipped { role }) => Some(format!(
+            "{entry} is {role:?}, which gives no role: that may not be empty, control-plane or master; \
+             change the label, or leave the node out of the selector"
+        )),
         (Reason::Differs, Finding::Differs { found, wanted }) => Some(differs(entry, found, wanted)),
         _ => None,
     };
@@ -71,13 +76,20 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
     parts.join("; ")
 }
 
+pub fn at_limit(taint: &str) -> String {
+    format!(
+        "taint {taint} is due, but waits because maxNodes is reached; see whether so many nodes are really at fault, \
+         and if so raise maxNodes"
+    )
+}
+
 /// What a startup taint waits for.
-pub fn awaited(until: Option<&Until>) -> String {
+pub fn awaited(until: Option<&Check>) -> String {
     until.map_or_else(|| "its agent to take it off".into(), ToString::to_string)
 }
 
 /// The same for a policy's taint on this node, where a gate may have its label already.
-pub fn awaited_on(node: &Node, policy: Option<&Policy>, until: Option<&Until>) -> String {
+pub fn awaited_on(node: &Node, policy: Option<&Policy>, until: Option<&Check>) -> String {
     let label = until.and_then(|until| until.label.as_ref());
     if !label.is_some_and(|key| plan::sees_label(node, key)) {
         awaited(until)

@@ -1,5 +1,6 @@
 //! A policy's status, worked out from its nodes' plans. Like `plan`, this has no client, clock or logging.
 
+mod checks;
 mod conditions;
 mod counts;
 mod hold;
@@ -7,7 +8,12 @@ mod messages;
 #[cfg(test)]
 mod tests;
 
+pub use checks::{
+    describe_counts, describe_outlook, describe_reading, describe_rule, describe_verdict, describe_wait,
+};
 pub use conditions::{RolloutStatus, StatusBuilder};
 pub use counts::{NodeHealth, PolicyCounts};
 pub use hold::describe_hold;
-pub use messages::{REPLACING_TAINTS, awaited, awaited_on, count, describe, describe_pause_of_all, findings};
+pub use messages::{
+    REPLACING_TAINTS, at_limit, awaited, awaited_on, count, describe, describe_pause_of_all, findings,
+};

@@ -16,6 +16,8 @@ fn status(generation: i64, previous: Option<&Status>, pending: bool, second: i64
         counts: &counts,
         problems: Vec::new(),
         rollout: RolloutStatus::default(),
+        conditional_taints: Vec::new(),
+        agent_faults: Vec::new(),
         near_miss: None,
         previous,
         now: jiff::Timestamp::from_second(second).unwrap(),

@@ -28,6 +28,8 @@ pub struct Metrics {
     pub ready: Labelled<Gauge>,
     pub problems: Labelled<Gauge, 2>,
     pub startup_stuck: Labelled<Gauge, 3>,
+    pub conditional: Labelled<Gauge, 3>,
+    pub conditional_limit: Labelled<Gauge, 2>,
     pub rollout: Labelled<Gauge, 2>,
     pub evictions: Labelled<Counter>,
     pub writes: Labelled<Counter>,
@@ -86,6 +88,12 @@ impl Metrics {
                 "Nodes on which a policy has a problem, such as Conflict",
             ),
             startup_stuck: add(r, "startup_stuck_nodes", "Nodes stuck behind a startup taint"),
+            conditional: add(
+                r,
+                "conditional_nodes",
+                "Nodes that have a conditional taint or are to get it, by state",
+            ),
+            conditional_limit: add(r, "conditional_max_nodes", "How many nodes may have a conditional taint"),
             rollout: add(r, "rollout_nodes", "Nodes that a NoExecute taint has yet to reach, by phase"),
             evictions: add(r, "evictions", "Evictions that Drain asked for, by result"),
             writes: add(r, "node_writes", "Patches sent for Nodes, by result"),
@@ -128,6 +136,8 @@ impl Metrics {
         self.problems.clear();
         self.rollout.clear();
         self.startup_stuck.clear();
+        self.conditional.clear();
+        self.conditional_limit.clear();
     }
 
     pub fn render(&self) -> String {

@@ -195,6 +195,20 @@ fn any_policy() -> impl Strategy<Value = Value> {
                 chosen.map(|((k, effect), (value, _))| json!({"key": key(k), "value": value, "effect": effect})).collect::<Vec<_>>()
             };
             let mut spec = json!({"nodeNames": names, "taints": list(false), "startupTaints": list(true), "priority": priority});
+            // Admission takes an `unless` taint for a startup taint, and leaves a `when` taint to the controller.
+            if priority == 1 {
+                let taints = spec["startupTaints"].take();
+                let conditional = taints.as_array().unwrap().iter().enumerate().map(|(i, taint)| {
+                    let check = if i == 2 { json!({"allocatable": "never"}) } else { json!({"label": "b"}) };
+                    let mut taint = taint.clone();
+                    taint[if i == 2 { "when" } else { "unless" }] = check;
+                    taint["key"] = json!(format!("s{}", taint["key"].as_str().unwrap()));
+                    taint["after"] = json!("1h");
+                    taint
+                });
+                spec["conditionalTaints"] = conditional.collect();
+                spec["startupTaints"] = json!([]);
+            }
             if !terms.is_empty() || !labels.is_empty() {
                 spec["nodeSelector"] = json!({"matchLabels": labels, "matchExpressions": terms});
             } else if names.is_empty() {

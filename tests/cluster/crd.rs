@@ -179,6 +179,78 @@ fn rules() -> Vec<(String, String, &'static str, &'static str)> {
     rule(&until(set), &until("daemonSet: {namespace: '', name: b}"), "daemonSet.namespace", "lower-case");
     rule(&until(condition), &until("nodeCondition: {type: Up, status: Up}"), "status", "Unsupported value");
 
+    rule(
+        &until("allocatable: nvidia.com/gpu"),
+        &until("allocatable: a b"),
+        "until.allocatable",
+        "must be a name",
+    );
+    rule(
+        &until("kubeletOlderThan: v1.33.4"),
+        &until("kubeletOlderThan: '1'"),
+        "until.kubeletOlderThan",
+        "two or three numbers",
+    );
+    rule(
+        &until("kubeletOlderThan: '1.30'"),
+        &until("kubeletOlderThan: 1.30"),
+        "until.kubeletOlderThan",
+        "type string",
+    );
+
+    let startup = |rest: &str| format!("startupTaints: [{{key: a, effect: NoSchedule, {rest}}}]");
+    let conditional = |rest: &str| format!("conditionalTaints: [{{key: a, effect: NoSchedule, {rest}}}]");
+    let when = |rest: &str| conditional(&format!("when: {{label: a}}, {rest}"));
+    rule(&startup("timeout: 1h30m"), &startup("timeout: 1d"), "startupTaints[0].timeout", "a duration");
+    rule(
+        &startup("until: {label: a}, settle: 500ms"),
+        &startup("until: {label: a}, settle: '10'"),
+        "[0].settle",
+        "a duration",
+    );
+    rule(&startup("timeout: 0s"), &startup("settle: 1s"), "startupTaints[0].settle", "needs until");
+    rule(&when("after: 90s"), &when("after: -1s"), "conditionalTaints[0].after", "a duration");
+    rule(
+        &when("clearAfter: 9999h"),
+        &when("clearAfter: 10000h"),
+        "conditionalTaints[0].clearAfter",
+        "a duration",
+    );
+    rule(
+        &conditional("unless: {label: a}"),
+        &when("unless: {label: b}"),
+        "conditionalTaints[0].unless",
+        "together with when",
+    );
+    rule(&when("value: a"), &conditional("value: a"), "conditionalTaints[0]", "needs when or unless");
+    rule(&when("maxNodes: 1"), &when("maxNodes: 0"), "conditionalTaints[0].maxNodes", "a percentage from 1%");
+    rule(
+        &when("maxNodes: 100%"),
+        &when("maxNodes: 0.5%"),
+        "conditionalTaints[0].maxNodes",
+        "a percentage from 1%",
+    );
+    let evicting = |rest| when(rest).replace("NoSchedule", "NoExecute");
+    rule(
+        &evicting("after: 0s"),
+        &evicting("value: a"),
+        "conditionalTaints[0].after",
+        "required with NoExecute",
+    );
+    for (other, field, cause) in [
+        ("taints: [{key: @, effect: NoSchedule}]", "spec.conditionalTaints", "as one of taints"),
+        (
+            "startupTaints: [{key: @, effect: NoSchedule}]",
+            "spec.conditionalTaints",
+            "as one of startupTaints",
+        ),
+        ("remove: {taints: [{key: @}]}", "spec.remove.taints", "a taint that this policy sets"),
+    ] {
+        let beside = |key| format!("{}, {}", when("value: a"), other.replace('@', key));
+        rule(&beside("b"), &beside("a"), field, cause);
+    }
+    rule("roleFrom: [a/b]", "roleFrom: [a=b]", "spec.roleFrom[0]", "must be a name");
+
     let drain = |limit| format!("rollout: {{strategy: Drain, maxUnavailable: {limit}}}");
     for (good, bad) in [("1", "0"), ("100000", "100001"), ("1%", "0%"), ("100%", "101%"), ("3", "'3'")] {
         rule(&drain(good), &drain(bad), "rollout.maxUnavailable", "a percentage from 1%");
@@ -239,6 +311,13 @@ fn rules() -> Vec<(String, String, &'static str, &'static str)> {
     for (shape, item, limit, field) in [
         ("taints: [@]", "{key: k#, effect: NoSchedule}", 64, "spec.taints"),
         ("startupTaints: [@]", "{key: k#, effect: NoSchedule}", 64, "spec.startupTaints"),
+        (
+            "conditionalTaints: [@]",
+            "{key: k#, effect: NoSchedule, when: {label: a}}",
+            32,
+            "spec.conditionalTaints",
+        ),
+        ("roleFrom: [@]", "k#", 16, "spec.roleFrom"),
         ("remove: {taints: [@]}", "{key: k#}", 64, "spec.remove.taints"),
         ("labels: {@}", "k#: v", 128, "spec.labels"),
         ("remove: {labels: [@]}", "k#", 128, "spec.remove.labels"),
@@ -380,7 +459,7 @@ async fn the_largest_policy_fits_the_cost_limit() {
     let terms = many(32, &format!("{{key: {}, operator: In, values: [{}]}}", key("e"), many(128, &value)));
     let spec = format!(
         "nodeSelector: {{matchLabels: {{{}}}, matchExpressions: [{terms}]}}, taints: [{}], startupTaints: [{}], \
-         labels: {{{}}}, annotations: {{{}}}, remove: {{taints: [{}], labels: [{}]}}",
+         labels: {{{}}}, annotations: {{{}}}, remove: {{taints: [{}], labels: [{}]}}, conditionalTaints: [{}]",
         pairs(32, "m"),
         taints("t"),
         taints("s"),
@@ -388,6 +467,7 @@ async fn the_largest_policy_fits_the_cost_limit() {
         pairs(32, "a"),
         many(64, &format!("{{key: {}}}", key("r"))),
         many(128, &key("r")),
+        many(32, &format!("{{key: {}, effect: PreferNoSchedule, when: {{label: {}}}}}", key("c"), key("w"))),
     );
     cluster.try_policy(&case(&spec)).await.unwrap();
 }
@@ -406,10 +486,11 @@ async fn under_a_crd_without_rules_the_controller_refuses_the_same_policies() {
     }
     let misjudged = async || {
         let policies = cluster.list(path).await.into_iter().map(PolicyView);
-        let expected = |p: &PolicyView| {
-            if p.0["metadata"]["name"].to_string().contains("good") { "True" } else { "False" }
+        let is_judged_right = |p: &PolicyView| {
+            let is_good = p.0["metadata"]["name"].to_string().contains("good");
+            !p.ready("reason").is_empty() && is_good == (p.ready("reason") != "Invalid")
         };
-        let wrong = policies.filter(|policy| policy.ready("status") != expected(policy));
+        let wrong = policies.filter(|policy| !is_judged_right(policy));
         wrong
             .map(|policy| format!("{:.200} {}", policy.0["spec"].to_string(), policy.ready("message")))
             .take(5)

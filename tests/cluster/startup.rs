@@ -130,7 +130,7 @@ async fn a_ready_pod_of_the_named_daemon_set_takes_the_taint_off_its_own_node() 
         &["--set=startupTaints.daemonSetNamespaces={default}", "--show-only=templates/rbac.yaml"],
     );
     cluster.apply(&grant.unwrap());
-    problem("that DaemonSet does not exist").await;
+    problem("DaemonSet default/agent does not exist").await;
     declare_agent(&cluster).await;
     let pods =
         async || cluster.list("/api/v1/namespaces/default/pods?fieldSelector=spec.nodeName=gpu-0").await;

@@ -52,7 +52,10 @@ spec:
     - name: startup
       expression: >-
         params.spec.?startupTaints.orValue([]).filter(t, !(t.key + ':' + t.effect in variables.present) &&
-        !(t.?until.?label.orValue('') in object.metadata.?labels.orValue({})))
+        !(t.?until.?label.orValue('') in object.metadata.?labels.orValue({}))) +
+        params.spec.?conditionalTaints.orValue([]).filter(t, has(t.unless) &&
+        !(t.key + ':' + t.effect in variables.present) &&
+        !(t.unless.?label.orValue('') in object.metadata.?labels.orValue({})))
     - name: holder
       expression: "' by ' + params.metadata.name + (params.spec.?deletionPolicy.orValue('') == 'Retain' ? '(retain)' : '')"
     - name: annotations

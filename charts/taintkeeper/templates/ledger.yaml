@@ -5,6 +5,7 @@ kind: ConfigMap
 {{ include "taintkeeper.metadata" (list . "taintkeeper-ledger" .Release.Namespace) }}
   annotations:
     taintkeeper.dev/rollouts-enabled: {{ quote .Values.rollouts.enabled }}
+    taintkeeper.dev/daemon-set-namespaces: {{ join "," .Values.startupTaints.daemonSetNamespaces | quote }}
 {{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-ledger" "namespace" .Release.Namespace "rules" `
 - {apiGroups: [""], resources: [configmaps], resourceNames: [taintkeeper-ledger], verbs: [get, update]}
 `) }}

@@ -1,5 +1,6 @@
 //! `taintkeeper explain`
 
+mod checks;
 mod node;
 mod pod;
 

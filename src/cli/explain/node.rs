@@ -4,10 +4,12 @@ use anyhow::Context;
 use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
 use serde::Serialize;
 
+use super::checks::{self, CheckedTaint};
 use crate::{
     cli::{
         cluster, diff, keys,
         output::{self, BOLD, Format, Outcome, PLAIN, Page, YELLOW},
+        snapshot::Snapshot,
     },
     k8s::{
         ApiClient,
@@ -41,6 +43,9 @@ struct Report {
     node: Name,
     paused: bool,
     entries: Vec<Origin>,
+    /// The taints that wait for a check or follow one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    checks: Vec<CheckedTaint>,
     policies: Vec<Selection>,
     /// What taintkeeper has yet to change, or would if the node were not paused.
     changes: Vec<diff::Change>,
@@ -52,7 +57,12 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
     let full: v1::Node = api.get(name).await?.context(missing)?;
     let node = serde_json::from_str::<objects::Node>(&serde_json::to_string(&full)?)?.node;
     let stored = policies::list_if_installed(api).await?;
-    let snapshot = cluster::snapshot(api, cluster::policies(api, &stored).await).await;
+    let all = cluster::policies(api, &stored).await;
+    // Whether the node has a place under `maxNodes` depends on the others.
+    let has_ceiling =
+        all.live.values().any(|it| !it.conditional.is_empty() && plan::why_not(it, &node).is_empty());
+    let others = if has_ceiling { cluster::nodes(api).await? } else { Vec::new() };
+    let snapshot = Snapshot::read(api, all, &others).await;
     let (plan, record) = (snapshot.plan(&node), plan::read_record(&node).0);
     let managers = full.metadata.managed_fields.unwrap_or_default();
     let known = Known { node: &node, plan: &plan, policies: &snapshot.policies, managers: &managers };
@@ -81,6 +91,10 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
     };
     let mut problems: Vec<_> =
         status::findings(&plan).into_iter().map(|(policy, _, text)| format!("{policy}: {text}")).collect();
+    for policy in snapshot.policies.live.values().filter(|policy| plan.selects(&policy.name)) {
+        let faults = plan::agent::faults(policy, |set| snapshot.agent(set));
+        problems.extend(faults.iter().map(|fault| format!("{}: {fault}", policy.name)));
+    }
     problems.extend(snapshot.policies.paused_all.as_deref().map(status::describe_pause_of_all));
     for (policy, status) in stored.iter().map(|it| (objects::name(&it.metadata), it.status())) {
         let here =
@@ -95,6 +109,7 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
         node: node.name.clone(),
         paused: plan.paused,
         entries: taints.chain(labels).chain(annotations).filter_map(|entry| known.origin(&entry)).collect(),
+        checks: checks::of(&plan, &snapshot),
         policies: stored.iter().map(selection).collect(),
         changes: plan.changes.iter().map(Into::into).collect(),
         problems,
@@ -120,6 +135,9 @@ impl Known<'_> {
             Owner::Startup { policy, until } => {
                 let awaited = status::awaited_on(self.node, self.policies.get(&policy).ok(), until.as_ref());
                 (vec![policy], format!("a startup taint, which waits for {awaited}"))
+            }
+            Owner::Conditional(state) => {
+                (vec![state.taint.policy.clone()], format!("is on {}", status::describe_rule(&state)))
             }
             Owner::Claimed { policies, was: Some(was) } => {
                 (policies, format!("set by taintkeeper, in place of {was:?}"))
@@ -150,7 +168,7 @@ impl Known<'_> {
     }
 }
 
-fn page(Report { node, paused, entries, policies, changes, problems }: &Report) -> Page {
+fn page(Report { node, paused, entries, checks, policies, changes, problems }: &Report) -> Page {
     let mut page = Page::default();
     page.line(BOLD, format!("Node {node}{}", if *paused { " is paused" } else { "" }));
     for (kind, title) in [("taint", "Taints"), ("label", "Labels"), ("annotation", "Annotations")] {
@@ -168,6 +186,7 @@ fn page(Report { node, paused, entries, policies, changes, problems }: &Report) 
             page.table("  ", rows);
         }
     }
+    checks::show(&mut page, checks);
     if !policies.is_empty() {
         page.heading("Policies");
         page.table("  ", policies.iter().map(|it| [it.name.to_string(), it.why.clone()]));

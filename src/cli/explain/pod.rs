@@ -9,9 +9,9 @@ use serde_json::json;
 
 use crate::{
     cli::{
-        cluster::{self, Snapshot},
-        keys,
+        cluster, keys,
         output::{self, BOLD, Format, GREEN, Outcome, PLAIN, Page, YELLOW},
+        snapshot::Snapshot,
     },
     k8s::{self, ApiClient},
     plan::{
@@ -68,7 +68,7 @@ pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -
             cluster::policies(api, &k8s::policies::list_if_installed(api).await?).await,
         );
         report.advice = advice(&spec, &nodes, &policies);
-        report.groups = groups(&spec, &nodes, &Snapshot::without_pods(policies));
+        report.groups = groups(&spec, &nodes, &Snapshot::without_pods(policies, &[]));
     }
     output::report(format, &report, page)?;
     Ok(Outcome::of(report.node.is_none()))
@@ -88,7 +88,7 @@ async fn evictions(api: &ApiClient, spec: &PodSpec, node: &str) -> anyhow::Resul
         return Ok(Vec::new());
     }
     let stored = k8s::policies::list_if_installed(api).await?;
-    let snapshot = Snapshot::without_pods(cluster::policies(api, &stored).await);
+    let snapshot = Snapshot::without_pods(cluster::policies(api, &stored).await, &[]);
     let word = |(taint, seconds)| {
         let (whose, _) = about(taint, &node, &snapshot);
         format!("Kubernetes evicts it after {seconds}s with the node's taint {taint}{whose}.")
@@ -140,6 +140,10 @@ fn about(taint: &NodeTaint, node: &Node, snapshot: &Snapshot) -> (String, bool) 
             let awaited = status::awaited_on(node, snapshot.policies.get(&policy).ok(), until.as_ref());
             (format!(", a startup taint of policy {policy} that waits for {awaited}"), false)
         }
+        (Owner::Conditional(state), _) => (
+            format!(", which policy {} keeps on {}", state.taint.policy, status::describe_rule(&state)),
+            false,
+        ),
         (_, Some(agent)) => (format!(", which {agent} takes off once it is ready"), false),
         (Owner::Claimed { policies, .. } | Owner::AlreadyRight(policies), None) => {
             (policies.first().map(|policy| format!(", from policy {policy}")).unwrap_or_default(), true)

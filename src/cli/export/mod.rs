@@ -106,6 +106,7 @@ fn has_wildcard(spec: &Spec) -> bool {
 
 /// `nodes` are the selected ones, if a wildcard must be spelt out.
 fn pod(spec: &Spec, nodes: &[Node]) -> anyhow::Result<Value> {
+    templates::tell_of_conditional_taints(spec);
     let tolerations: Vec<_> =
         spec.taints.iter().map(|it| Toleration::of(&it.key, &it.value, it.effect.as_str())).collect();
     let selector = spec.node_selector.clone().unwrap_or_default();

@@ -19,6 +19,10 @@ pub fn cluster_autoscaler(spec: &Spec) -> Value {
     for taint in &spec.startup_taints {
         tell(format!("note: a startup taint is no tag; give the autoscaler --startup-taint={}", taint.key));
     }
+    for key in spec.conditional_taints.iter().map(|taint| &taint.key).collect::<BTreeSet<_>>() {
+        tell(format!("note: a conditional taint is no tag; give the autoscaler --status-taint={key}"));
+    }
+    tell_of_roles(spec);
     if spec.rollout.as_ref().is_some_and(|rollout| rollout.strategy == Strategy::Drain) {
         tell(format!(
             "note: a draining node may be copied as the template; give the autoscaler --status-taint={SEAL}"
@@ -78,6 +82,8 @@ fn names_single_nodes(spec: &Spec) -> bool {
 }
 
 pub fn karpenter(spec: &Spec) -> Value {
+    tell_of_conditional_taints(spec);
+    tell_of_roles(spec);
     let mut labels = spec.labels.clone();
     for (key, _) in labels.extract_if(.., |key, _| keys::is_karpenters_own(key)) {
         tell(format!("left out: label {key}, which Karpenter keeps for itself"));
@@ -98,6 +104,8 @@ pub fn karpenter(spec: &Spec) -> Value {
 }
 
 pub fn kubelet(spec: &Spec) -> Value {
+    tell_of_conditional_taints(spec);
+    tell_of_roles(spec);
     let mut labels = spec.labels.clone();
     for (key, _) in labels.extract_if(.., |key, _| !keys::kubelet_may_set(key)) {
         tell(format!(
@@ -115,10 +123,27 @@ pub fn kubelet(spec: &Spec) -> Value {
         .collect()
 }
 
+pub fn tell_of_conditional_taints(spec: &Spec) {
+    for taint in &spec.conditional_taints {
+        let taint = Entry::new(Kind::Taint(taint.effect), &taint.key).spell(&taint.value);
+        tell(format!(
+            "left out: conditional taint {taint}, which tells of a node's state and comes and goes with it"
+        ));
+    }
+}
+
+fn tell_of_roles(spec: &Spec) {
+    if !spec.role_from.is_empty() {
+        tell(
+            "left out: the role label of roleFrom, which differs by pool; taintkeeper adds it once a node has joined",
+        );
+    }
+}
+
 /// All but the gates. One that a node brings itself is not claimed, and so would bring no startup taint.
 fn startup_taints(spec: &Spec) -> Vec<Taint> {
     let mut taints = Vec::new();
-    for StartupTaint { key, value, effect, until } in spec.startup_taints.iter().cloned() {
+    for StartupTaint { key, value, effect, until, .. } in spec.startup_taints.iter().cloned() {
         match until.and_then(|until| until.label) {
             Some(label) => tell(format!(
                 "left out: startup taint {key}, which admission puts on a node that lacks label {label}"

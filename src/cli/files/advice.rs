@@ -19,7 +19,8 @@ pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
     let is_negation = |term: &Term| matches!(term.operator, Operator::NotIn | Operator::DoesNotExist);
     let any_name = new.spec.node_names.is_empty() || new.spec.node_names.iter().any(|name| name == "*");
     // A gate is meant for nodes whose group is not known yet.
-    let has_only_gates = new.policy.desired.values().all(|desired| desired.awaited_label().is_some());
+    let has_only_gates = new.policy.desired.values().all(|desired| desired.awaited_label().is_some())
+        && new.policy.conditional.is_empty();
     if new.spec.node_selector.is_some()
         && any_name
         && !has_only_gates
@@ -36,6 +37,7 @@ pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
             continue;
         }
         let path = match entry.kind {
+            Kind::Taint(_) if new.policy.conditional.contains_key(entry) => "spec.conditionalTaints".into(),
             Kind::Taint(_) => "spec.taints".into(),
             kind => format!("spec.{}s[{}]", kind.noun(), entry.key),
         };

@@ -6,8 +6,8 @@ use anyhow::{bail, ensure};
 use serde::Deserialize;
 
 use crate::{
-    k8s::objects::{self, Conditions, FullNode, NodeMeta, NodeSpec},
-    plan::Node,
+    k8s::objects::{self, FullNode, NodeMeta, NodeSpec},
+    plan::{Node, NodeStatus},
 };
 
 const MAX_MIB: u64 = 512;
@@ -19,7 +19,7 @@ struct Object {
     items: Option<Vec<Object>>,
     metadata: Option<NodeMeta>,
     spec: Option<NodeSpec>,
-    status: Option<Conditions>,
+    status: Option<NodeStatus>,
 }
 
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Node>> {

@@ -1,5 +1,7 @@
 //! `taintkeeper plan`
 
+mod agents;
+mod conditional;
 mod drains;
 mod evictions;
 mod render;
@@ -11,10 +13,10 @@ use anyhow::ensure;
 use serde::Serialize;
 
 use super::{
-    cluster::{self, Snapshot},
-    connection, diff,
+    cluster, connection, diff,
     files::{self, policies::Declared},
     output::{self, Outcome},
+    snapshot::Snapshot,
 };
 use crate::{
     k8s::{
@@ -71,6 +73,8 @@ pub struct Report {
     total_nodes: usize,
     changed_nodes: usize,
     groups: Vec<diff::Group>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    conditional_taints: Vec<conditional::Forecast>,
     #[serde(flatten)]
     evictions: evictions::Forecast,
     warnings: Vec<String>,
@@ -86,7 +90,7 @@ struct Preview {
     declared: BTreeSet<Name>,
     /// The stored policies whose spec stays the same, and so keep their hold.
     unchanged: Vec<(Name, PolicyState)>,
-    /// For each node, were nothing held.
+    /// For each node, were nothing held and every `after` over. So a delay hides no eviction.
     plans: Vec<Plan>,
 }
 
@@ -108,12 +112,11 @@ impl Args {
         let policies =
             self.overlay(before.clone(), declared.into_iter().map(|it| it.policy), &stored, &nodes)?;
         let after = match &api {
-            Some(api) => cluster::snapshot(api, policies).await,
-            None => Snapshot::without_pods(policies),
+            Some(api) => Snapshot::read(api, policies, &nodes).await,
+            None => Snapshot::without_pods(policies, &nodes),
         };
-        let plans = nodes.iter().map(|node| after.plan(node)).collect();
-        let report =
-            Preview { nodes, before, after, declared: names, unchanged, plans }.report(api.as_ref()).await;
+        let preview = Preview::new(nodes, before, after, names, unchanged);
+        let report = preview.report(api.as_ref(), &stored).await;
         match self.output {
             Format::Text => output::report(output::Format::Text, &report, render::text),
             Format::Json => output::report(output::Format::Json, &report, render::text),
@@ -165,19 +168,30 @@ impl Args {
 }
 
 impl Preview {
-    async fn report(self, api: Option<&ApiClient>) -> Report {
+    fn new(
+        nodes: Vec<Node>,
+        before: Policies,
+        after: Snapshot,
+        declared: BTreeSet<Name>,
+        unchanged: Vec<(Name, PolicyState)>,
+    ) -> Self {
+        let delayed = after.after_delays(&nodes);
+        let plans = nodes.iter().map(|node| delayed.as_ref().unwrap_or(&after).plan(node)).collect();
+        Self { nodes, before, after, declared, unchanged, plans }
+    }
+
+    async fn report(self, api: Option<&ApiClient>, stored: &[StoredPolicy]) -> Report {
         let mut warnings = warnings::on(&self);
+        warnings.extend(agents::warnings(api, &self, stored).await);
         let (evictions, hold) = evictions::forecast(api, &self, &mut warnings).await;
         if let Some(api) = api {
             warnings.extend(warnings::on_daemon_sets(api, &self).await);
         }
-        let plans = match hold {
-            Some(hold) => {
-                let plan = |node: &Node| self.after.plan_at(hold.final_phases(&node.name), node);
-                self.nodes.iter().map(plan).collect()
-            }
-            None => self.plans,
+        let plan = |node: &Node| match &hold {
+            Some(hold) => self.after.plan_at(hold.final_phases(&node.name), node),
+            None => self.after.plan(node),
         };
+        let plans: Vec<Plan> = self.nodes.iter().map(plan).collect();
         let groups = diff::groups(self.nodes.iter().map(|node| &node.name).zip(&plans));
         let changed_nodes = groups.iter().map(|group| group.nodes.len()).sum();
         let mut report = Report {
@@ -185,6 +199,7 @@ impl Preview {
             total_nodes: plans.len(),
             changed_nodes,
             groups,
+            conditional_taints: conditional::forecast(&self, &plans),
             evictions,
             warnings,
         };
@@ -195,7 +210,9 @@ impl Preview {
 
 impl Report {
     pub fn has_changes(&self) -> bool {
-        self.changed_nodes > 0 || !self.evictions.held.is_empty()
+        self.changed_nodes > 0
+            || !self.evictions.held.is_empty()
+            || conditional::delayed_nodes(&self.conditional_taints) > 0
     }
 
     pub fn print(&self, format: output::Format) -> anyhow::Result<()> {
@@ -210,10 +227,11 @@ pub async fn without_edits(
     before: Policies,
     after: Policies,
 ) -> anyhow::Result<Report> {
-    let (nodes, after) = (cluster::nodes(api).await?, cluster::snapshot(api, after).await);
-    let plans = nodes.iter().map(|node| after.plan(node)).collect();
-    let (declared, unchanged) = (BTreeSet::new(), unchanged(stored, &[]));
-    Ok(Preview { nodes, before, after, declared, unchanged, plans }.report(Some(api)).await)
+    let nodes = cluster::nodes(api).await?;
+    let after = Snapshot::read(api, after, &nodes).await;
+    Ok(Preview::new(nodes, before, after, BTreeSet::new(), unchanged(stored, &[]))
+        .report(Some(api), stored)
+        .await)
 }
 
 /// The specs are compared, and not what they mean, because even a new order of taints ends a hold.

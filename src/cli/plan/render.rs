@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Report, evictions::How};
+use super::{Report, conditional, evictions::How};
 use crate::cli::{
     diff,
     output::{BOLD, PLAIN, Page, RED, YELLOW, count},
@@ -21,6 +21,8 @@ pub fn summary(report: &Report) -> String {
         "pods not seen".into()
     });
     for (number, noun, rest) in [
+        (conditional::delayed_nodes(&report.conditional_taints), "node", " to taint after a delay"),
+        (conditional::waiting_nodes(&report.conditional_taints), "node", " to wait at maxNodes"),
         (forecast.held.len(), "policy", " held"),
         (forecast.broken_budgets.len(), "budget", " in the way"),
         (report.warnings.len(), "warning", ""),
@@ -45,9 +47,10 @@ pub fn markdown(report: &Report) -> String {
     format!("**{}**\n{block}", report.summary)
 }
 
-fn body(Report { groups, evictions: forecast, warnings, .. }: &Report) -> Page {
+fn body(Report { groups, conditional_taints, evictions: forecast, warnings, .. }: &Report) -> Page {
     let mut page = Page::default();
     diff::show(&mut page, groups);
+    conditional::show(&mut page, conditional_taints);
     for held in &forecast.held {
         page.gap();
         page.line(RED.bold(), format!("! policy {}: {}", held.policy, held.message));

@@ -9,8 +9,8 @@ use super::Preview;
 use crate::{
     cli::{keys, output},
     k8s::ApiClient,
-    plan::{self, Desired, Freeze, Kind, Missing, Name, Node, Plan, fit},
-    policy::grammar::is_system_taint,
+    plan::{self, Change, Desired, Freeze, Kind, Missing, Name, Node, Plan, Why, fit},
+    policy::{Reason, grammar::is_system_taint},
     status,
 };
 
@@ -60,6 +60,8 @@ pub fn on(preview: &Preview) -> Vec<String> {
     for (node, plan) in preview.each() {
         let mut texts: Vec<String> = status::findings(plan)
             .into_iter()
+            // The nodes that wait have a list of their own.
+            .filter(|(_, reason, _)| *reason != Reason::AtLimit)
             .map(|(policy, _, text)| format!("policy {policy}: {text}"))
             .collect();
         texts.extend(left_behind(preview, node, plan));
@@ -118,8 +120,9 @@ fn left_behind(preview: &Preview, node: &Node, plan: &Plan) -> Vec<String> {
 
 fn unknown_to_karpenter(node: &Node, plan: &Plan) -> Option<String> {
     let pool = node.labels.get(keys::KARPENTER)?;
-    let policy =
-        &plan.changes.iter().find(|it| it.after.is_some() && it.entry.kind != Kind::Annotation)?.policy;
+    let is_for_template =
+        |change: &Change| change.entry.kind != Kind::Annotation && change.why != Why::Triggered;
+    let policy = &plan.changes.iter().find(|it| it.after.is_some() && is_for_template(it))?.policy;
     Some(format!(
         "Karpenter plans by NodePool {pool}, and may launch nodes in vain unless that has the same taints and labels, \
          but changing those replaces the pool's nodes; see: taintkeeper export {policy} --for karpenter"

@@ -13,11 +13,12 @@ mod policy_watch;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use daemon_sets::DaemonSetReadiness;
+use daemon_sets::{AgentChanges, DaemonSetReadiness};
+use jiff::Timestamp;
 use kube::{api::ObjectMeta, runtime::watcher::Event};
 use missed_joins::MissedJoins;
 use near_misses::NearMisses;
-use nodes::NodeStore;
+use nodes::{Mark, NodeStore};
 pub use nodes::{NodeChange, Priority, TrackedNode};
 pub use policies::{PolicyStore, Stored};
 use policy_watch::{PolicyDiff, PolicyWatch};
@@ -26,7 +27,7 @@ use tokio::time::Instant;
 use super::Options;
 use crate::{
     k8s::{ApiClient, objects},
-    plan::{self, Inputs, Name, Policies, RolloutPhases},
+    plan::{self, Ceilings, Inputs, Name, PLACE_ROUNDS, Policies, RolloutPhases},
     telemetry::metrics::Metrics,
 };
 
@@ -44,24 +45,31 @@ pub struct Changes {
     pub policies: BTreeSet<Name>,
     /// Whether the planner sees other policies than before.
     pub policies_differ: bool,
+    /// Whether something else is known of a DaemonSet that a check names.
+    pub agents_differ: bool,
     pub nodes: Vec<(Name, NodeChange)>,
 }
 
 impl Changes {
     pub fn may_show_in_status(&self) -> bool {
-        !self.policies.is_empty() || self.nodes.iter().any(|(_, change)| *change != NodeChange::NewVersion)
+        self.agents_differ
+            || !self.policies.is_empty()
+            || self.nodes.iter().any(|(_, change)| *change != NodeChange::NewVersion)
     }
 }
 
 pub struct Stores {
     pub nodes: NodeStore,
     pub daemon_sets: DaemonSetReadiness,
+    pub ceilings: Ceilings,
     near_misses: NearMisses,
     /// Only a replica that serves the webhook has this.
     missed_joins: Option<MissedJoins>,
     policy_watch: PolicyWatch,
     /// Counts updates, to tell whether a live read began before or after a plan was made.
     pub revision: u64,
+    /// One moment by both clocks. Time is counted from it by the monotonic one, which no clock adjustment moves.
+    began: (Instant, Timestamp),
     stuck_after: Duration,
     metrics: Arc<Metrics>,
 }
@@ -71,10 +79,12 @@ impl Stores {
         Self {
             nodes: NodeStore::new(),
             daemon_sets: DaemonSetReadiness::new(api.clone()),
+            ceilings: Ceilings::default(),
             near_misses: NearMisses::default(),
             missed_joins: options.serves_webhook.then(MissedJoins::default),
             policy_watch: PolicyWatch::new(options.orphan_grace),
             revision: 0,
+            began: (Instant::now(), Timestamp::now()),
             stuck_after: options.stuck_after,
             metrics: api.metrics.clone(),
         }
@@ -127,9 +137,17 @@ impl Stores {
     }
 
     pub fn inputs(&self, node: &TrackedNode, phases: RolloutPhases) -> Inputs {
+        self.inputs_at(Instant::now(), node, phases)
+    }
+
+    fn inputs_at(&self, now: Instant, node: &TrackedNode, phases: RolloutPhases) -> Inputs {
+        let (began, wall_clock) = self.began;
         Inputs {
             found_right: node.summary.found_right.clone(),
-            ready_daemon_sets: self.daemon_sets.ready_on(node.name()),
+            first_seen: node.summary.first_seen.clone(),
+            now: wall_clock.checked_add(now - began).unwrap_or(wall_clock),
+            agents: self.daemon_sets.on_node(node.name()),
+            places: self.ceilings.places(node.name()),
             phases,
             is_joining: node.is_joining,
             is_new: node.is_joining && node.age().is_some_and(|age| age < plan::NEW_NODE),
@@ -140,7 +158,8 @@ impl Stores {
 
     /// When a plan next changes by time alone.
     pub fn next_change(&self) -> Option<Instant> {
-        [self.policy_watch.next_change, self.nodes.next_timer()].into_iter().flatten().min()
+        let times = [self.policy_watch.next_change, self.nodes.next_timer(), self.daemon_sets.next_change()];
+        times.into_iter().flatten().min()
     }
 
     /// Plans the nodes whose inputs have changed. It plans none until the stores have synced, since an unsynced
@@ -161,10 +180,15 @@ impl Stores {
             self.mark_affected_nodes(diff);
         }
 
+        let agents = self.daemon_sets.take_changes();
+        self.mark_nodes_of(&agents);
+
         let mut nodes = Vec::new();
         for (name, mark) in self.nodes.take_marks() {
+            self.ceilings.saw_version(&name, self.nodes.get(&name).map(|node| node.object.version()));
             let Some(node) = self.nodes.get(&name) else {
                 self.near_misses.forget_node(&name);
+                self.ceilings.set(&name, &[]);
                 nodes.push((name, NodeChange::Gone));
                 continue;
             };
@@ -174,25 +198,53 @@ impl Stores {
             if mark.node_changed {
                 self.near_misses.update_node(&node.object.node);
             }
-            if !mark.needs_plan() {
-                nodes.push((name, NodeChange::NewVersion));
-                continue;
+            let change =
+                if mark.needs_plan() { self.plan(&name, mark) } else { Some(NodeChange::NewVersion) };
+            nodes.extend(change.map(|change| (name, change)));
+        }
+        for _ in 0..PLACE_ROUNDS {
+            let moved = self.ceilings.allocate();
+            for name in moved {
+                let change = self.plan(&name, Mark { node_changed: true, ..Mark::default() });
+                nodes.extend(change.map(|change| (name, change)));
             }
-            self.metrics.plans.inc();
-            let inputs = self.inputs(node, RolloutPhases::default());
-            let plan = plan::plan(self.current_policies(), &node.object.node, &inputs);
-            nodes.extend(self.nodes.summarize(&name, plan, mark, self.revision).map(|change| (name, change)));
         }
         let policies = std::mem::take(&mut self.policy_watch.touched);
-        Some(Changes { policies, policies_differ: diff.is_some() || is_first, nodes })
+        let (policies_differ, agents_differ) = (diff.is_some() || is_first, !agents.sets.is_empty());
+        Some(Changes { policies, policies_differ, agents_differ, nodes })
+    }
+
+    fn plan(&mut self, name: &Name, mark: Mark) -> Option<NodeChange> {
+        let (node, now) = (self.nodes.get(name)?, Instant::now());
+        self.metrics.plans.inc();
+        let inputs = self.inputs_at(now, node, RolloutPhases::default());
+        let plan = plan::plan(self.current_policies(), &node.object.node, &inputs);
+        self.ceilings.set(name, &plan.conditional);
+        self.nodes.summarize(name, plan, mark, self.revision, now)
+    }
+
+    fn mark_nodes_of(&mut self, agents: &AgentChanges) {
+        agents.nodes.iter().for_each(|node| self.nodes.mark_changed(node));
+        if agents.sets.is_empty() {
+            return;
+        }
+        let names_one = |policy: &Name| {
+            let policy = self.policy_watch.current.get(policy);
+            policy.is_ok_and(|policy| policy.daemon_sets().any(|set| agents.sets.contains(set)))
+        };
+        self.nodes.mark_each(|node, mark| {
+            mark.knowledge_changed |= node.summary.policies.iter().any(|(policy, _)| names_one(policy));
+        });
     }
 
     /// All that is stored, as if it had only just arrived.
     pub fn everything(&self) -> Changes {
-        let replanned = NodeChange::Replanned { policy_edited: false, join_delay: None };
+        let replanned =
+            NodeChange::Replanned { policy_edited: false, check_changed: false, join_delay: None };
         Changes {
             policies: self.policies().stored().keys().cloned().collect(),
             policies_differ: true,
+            agents_differ: true,
             nodes: self.nodes.iter().map(|node| (node.name().clone(), replanned)).collect(),
         }
     }

@@ -15,7 +15,10 @@ use tokio::time::Instant;
 
 use crate::{
     k8s::objects::Node,
-    plan::{FoundRight, Name, PendingNoExecute, Plan, PolicyNodeState, SidelinedTaint, record::Unreadable},
+    plan::{
+        FirstSeen, FoundRight, Name, PendingNoExecute, Plan, PolicyNodeState, SidelinedTaint,
+        record::Unreadable,
+    },
     policy::RECORD,
 };
 
@@ -35,6 +38,8 @@ pub enum NodeChange {
     NewVersion,
     Replanned {
         policy_edited: bool,
+        /// One of its checks has another verdict.
+        check_changed: bool,
         /// How long it took a joining node to become right, if it just has.
         join_delay: Option<Duration>,
     },
@@ -55,6 +60,7 @@ pub struct Summary {
     pub requests: Box<[PendingNoExecute]>,
     pub sidelined: Box<[SidelinedTaint]>,
     pub found_right: FoundRight,
+    pub first_seen: FirstSeen,
     replan_at: Option<Instant>,
 }
 
@@ -77,7 +83,7 @@ pub struct TrackedNode {
     /// It appeared after the first list, and has not been right since.
     pub is_joining: bool,
     first_seen: Instant,
-    /// This is the only use of the wall clock. From then on the node ages by the monotonic one.
+    /// By the wall clock. From then on the node ages by the monotonic one.
     age_when_first_seen: Option<Duration>,
     /// Whether the list under way has had it.
     is_listed: bool,
@@ -200,8 +206,15 @@ impl NodeStore {
         self.timers.first().map(|(at, _)| *at)
     }
 
-    /// Keeps the summary of a node's new plan.
-    pub fn summarize(&mut self, name: &Name, plan: Plan, mark: Mark, revision: u64) -> Option<NodeChange> {
+    /// Keeps the summary of a node's new plan, which was made for the time `now`.
+    pub fn summarize(
+        &mut self,
+        name: &Name,
+        plan: Plan,
+        mark: Mark,
+        revision: u64,
+        now: Instant,
+    ) -> Option<NodeChange> {
         let node = self.tracked.get_mut(name)?;
         if plan.unreadable_record != node.summary.unreadable_record {
             warn_of_record(node, &plan);
@@ -209,7 +222,7 @@ impl NodeStore {
         if let Some(at) = node.summary.replan_at {
             self.timers.remove(&(at, name.clone()));
         }
-        let replan_at = plan.replan_after.map(|wait| Instant::now() + wait);
+        let replan_at = plan.replan_after.map(|wait| now + wait);
         self.timers.extend(replan_at.map(|at| (at, name.clone())));
 
         // The first list is a fan-out like any other, and a node that still waits for its repair keeps its priority.
@@ -221,6 +234,7 @@ impl NodeStore {
         } else {
             Priority::PolicyChanged
         };
+        let check_changed = plan.first_seen != node.summary.first_seen;
         node.summary = Summary {
             revision,
             priority,
@@ -232,6 +246,7 @@ impl NodeStore {
             requests: plan.requests.into(),
             sidelined: plan.sidelined.into(),
             found_right: plan.found_right,
+            first_seen: plan.first_seen,
             replan_at,
         };
         let mut join_delay = None;
@@ -240,7 +255,7 @@ impl NodeStore {
             let is_selected = node.summary.policies.iter().any(|(_, state)| state.selected);
             join_delay = is_selected.then(|| node.first_seen.elapsed());
         }
-        Some(NodeChange::Replanned { policy_edited: mark.policy_edited, join_delay })
+        Some(NodeChange::Replanned { policy_edited: mark.policy_edited, check_changed, join_delay })
     }
 
     fn put(&mut self, node: Node) {

@@ -5,7 +5,11 @@
 //!   └── vanished with the CRD ──▶ orphan ── orphan grace, while any policy exists ──▶ gone
 //! ```
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -153,6 +157,13 @@ impl PolicyStore {
     pub fn has_versions_of(&self, live: &LivePolicies) -> bool {
         let known = self.stored.values().map(|stored| Some(&stored.resource_version));
         self.has_specs_of(live) && known.eq(live.policies.values().map(|it| it.resource_version.as_ref()))
+    }
+
+    /// The keys of all conditional taints, also of the policies that may be in the middle of a rename.
+    pub fn conditional_keys(&self) -> BTreeSet<String> {
+        let live = self.stored.values().filter_map(|stored| stored.policy.as_ref().ok());
+        let all = live.chain(self.last_readable.values().map(|last| &last.policy));
+        all.flat_map(|policy| policy.conditional.keys()).map(|entry| entry.key.clone()).collect()
     }
 
     /// The policies as the planner is to see them at this time.

@@ -140,7 +140,8 @@ impl FakeApi {
     }
 
     fn answer(&self, method: &str, uri: &http::Uri, body: Value) -> Response<Body> {
-        const RESOURCES: [&str; 7] = [
+        const RESOURCES: [&str; 8] = [
+            "daemonsets",
             "configmaps",
             "nodes",
             "nodetaintpolicies",

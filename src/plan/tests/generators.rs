@@ -38,7 +38,7 @@ pub fn any_spec(
     modes: &'static [&'static str],
     deletions: &'static [&'static str],
 ) -> impl Strategy<Value = policy::Spec> {
-    let parts = vec((0..18u8, key(), value(), select(&[Effect::NoSchedule, Effect::NoExecute][..])), 1..6);
+    let parts = vec((0..25u8, key(), value(), select(&[Effect::NoSchedule, Effect::NoExecute][..])), 1..6);
     (parts, 0..2, select(modes), select(deletions)).prop_map(|(parts, priority, mode, deletion)| {
         let mut spec =
             json!({"nodeNames": ["*"], "priority": priority, "mode": mode, "deletionPolicy": deletion});
@@ -60,6 +60,8 @@ fn add_part(spec: &mut Value, part: u8, key: &str, value: &str, effect: Effect) 
     let term = |operator, values: &[&str]| json!({"key": key, "operator": operator, "values": values});
     let taint = json!({"key": key, "value": value, "effect": effect});
     let startup = |until| json!({"key": key, "value": value, "effect": effect, "until": until});
+    let conditional = |word: &str, check: Value, after: &str| json!({"key": key, "value": value, "effect": effect, word: check, "after": after, "clearAfter": after});
+    let up = || json!({"nodeCondition": {"type": "Up", "status": "True"}});
     match part {
         0 => push(&mut spec["nodeSelector"]["matchExpressions"], term("In", &[value])),
         1 => push(&mut spec["nodeSelector"]["matchExpressions"], term("DoesNotExist", &[])),
@@ -81,7 +83,21 @@ fn add_part(spec: &mut Value, part: u8, key: &str, value: &str, effect: Effect) 
         14 => spec["rollout"] = json!({"strategy": "Drain"}),
         15 => spec["rollout"] = json!({"strategy": "Immediate"}),
         16 => push(&mut spec["startupTaints"], startup(json!({"label": "a"}))),
-        _ => push(&mut spec["startupTaints"], startup(json!({"label": "b"}))),
+        17 => push(&mut spec["startupTaints"], startup(json!({"label": "b"}))),
+        18 => push(&mut spec["conditionalTaints"], conditional("when", up(), "0s")),
+        19 => push(&mut spec["conditionalTaints"], conditional("unless", up(), "10s")),
+        20 => push(&mut spec["conditionalTaints"], conditional("when", json!({"label": "a"}), "0s")),
+        21 => push(&mut spec["conditionalTaints"], conditional("unless", json!({"label": "b"}), "0s")),
+        22 => {
+            let agent = json!({"daemonSet": {"namespace": "ns", "name": "ready"}});
+            push(&mut spec["conditionalTaints"], conditional("unless", agent, "0s"));
+        }
+        23 => {
+            let mut taint = startup(up());
+            (taint["settle"], taint["timeout"]) = (json!("10s"), json!("30s"));
+            push(&mut spec["startupTaints"], taint);
+        }
+        _ => push(&mut spec["roleFrom"], json!(key)),
     }
 }
 
@@ -175,13 +191,21 @@ impl Case {
     }
 }
 
+/// A place for each conditional taint that [`named`] policies could have.
+fn all_places() -> Vec<CeilingId> {
+    let entries = KEYS.iter().flat_map(|key| Effect::ALL.map(|effect| Entry::new(Kind::Taint(effect), key)));
+    entries.flat_map(|entry| (0..5).map(move |i| (entry.clone(), format!("p{i}").into()))).collect()
+}
+
 /// A node that has been through admission, earlier policies, half-finished drains and hand edits. Often the last
 /// policies are still in force, so that there is drift to repair.
 fn any_history() -> impl Strategy<Value = (Vec<Policy>, Case)> {
     let eras = vec((any_specs(), any_phase(), any_edits()), 0..3);
     (any_edits(), eras, option::of(any_specs())).prop_map(|(first, eras, latest)| {
         let node = node(&format!("theirs=1:NoExecute {first} theirs=2:NoSchedule theirs=3"));
-        let mut case = Case { policies: only([]), node, inputs: Inputs::default() };
+        let node = reporting(&Node { created: Some(at(0)), ..node }, "True", 0);
+        let inputs = Inputs { places: all_places(), agents: agents(false), ..Inputs::default() };
+        let mut case = Case { policies: only([]), node, inputs };
         for (i, (specs, phase, edits)) in eras.iter().enumerate() {
             case.policies = only(named(specs));
             if i == 0 {
@@ -199,16 +223,25 @@ pub fn any_case() -> impl Strategy<Value = Case> {
     let orphans = select(vec![Missing::Deleted { retain: None }, Missing::Waiting, Missing::Unreadable]);
     let knowledge = (vec(any_fate(), 5), orphans, prop::bool::weighted(0.8));
     let marks = select(&[(PAUSED, "true"), (RECORD, "damaged"), (RECORD, "v3")][..]);
-    let node = (option::weighted(0.1, marks), any::<bool>());
-    let inputs = (any::<bool>(), vec(any_phase(), 4), option::of(0..2u64), prop::bool::weighted(0.2));
+    let node = (option::weighted(0.1, marks), option::weighted(0.8, any::<bool>()));
+    let checks = (option::weighted(0.8, any::<bool>()), select(&[0, 20, 40][..]), vec(any::<bool>(), 5));
+    let inputs = (checks, vec(any_phase(), 4), option::of(0..2u64), prop::bool::weighted(0.2));
     (any_history(), knowledge, node, inputs).prop_map(|((all, past), knowledge, (mark, is_up), inputs)| {
         let (fates, orphans, complete) = knowledge;
-        let (is_agent_ready, phases, stuck_in, is_joining) = inputs;
+        let ((is_agent_ready, now, has_places), phases, stuck_in, is_joining) = inputs;
         let mut node = mark.map_or(past.node.clone(), |(key, value)| annotate(&past.node, key, value));
-        node.conditions = [("Up", if is_up { "True" } else { "False" })].into_iter().collect();
+        node = match is_up {
+            Some(is_up) => reporting(&node, if is_up { "True" } else { "False" }, 0),
+            None => with_status(&node, ""),
+        };
+        let mut places = all_places();
+        places.retain(|(_, policy)| has_places[policy[1..].parse::<usize>().unwrap()]);
         let inputs = Inputs {
             found_right: past.inputs.found_right,
-            ready_daemon_sets: if is_agent_ready { vec![ready_daemon_set()] } else { Vec::new() },
+            first_seen: past.inputs.first_seen,
+            now: at(now),
+            agents: is_agent_ready.map(agents).unwrap_or_default(),
+            places,
             phases: RolloutPhases::all(phases[3]),
             is_joining,
             is_new: is_joining,

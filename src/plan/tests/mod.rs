@@ -1,5 +1,8 @@
 //! The planner's tests, and the shorthand that they share.
 
+mod ceiling;
+mod checks;
+mod conditional;
 mod gates;
 mod generators;
 mod memory;
@@ -8,6 +11,7 @@ mod owners;
 mod parts;
 mod properties;
 mod records;
+mod roles;
 mod rules;
 
 use std::collections::BTreeMap;
@@ -61,14 +65,45 @@ pub fn plan_of(policies: &Policies, node: &Node) -> Plan {
     plan_at(RolloutPhase::Permitted, policies, node)
 }
 
-fn ready_daemon_set() -> DaemonSetRef {
+/// The DaemonSet `ns/ready`, which tolerates every taint.
+fn agents(is_ready: bool) -> BTreeMap<DaemonSetRef, AgentOnNode> {
+    let readiness = agent::Readiness { is_ready, since: None };
+    [(agent_name(), AgentOnNode { agent: agent_with("tolerations: [{operator: Exists}]"), readiness })].into()
+}
+
+fn agent_name() -> DaemonSetRef {
     DaemonSetRef { namespace: "ns".into(), name: "ready".into() }
+}
+
+/// `pod` is the inside of its pod template's spec, as a YAML flow map.
+fn agent_with(pod: &str) -> Agent {
+    Agent::Known(std::sync::Arc::new(serde_saphyr::from_str(&format!("{{containers: [], {pod}}}")).unwrap()))
+}
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(seconds).unwrap()
+}
+
+/// `status` is the inside of a YAML flow map.
+fn with_status(node: &Node, status: &str) -> Node {
+    Node { status: serde_saphyr::from_str(&format!("{{{status}}}")).unwrap(), ..node.clone() }
+}
+
+/// The node with the condition `Up`, which has had this status since this second.
+fn reporting(node: &Node, status: &str, since: i64) -> Node {
+    with_status(
+        node,
+        &format!("conditions: [{{type: Up, status: '{status}', lastTransitionTime: '{}'}}]", at(since)),
+    )
 }
 
 /// Every request is in this phase, and only the DaemonSet named `ready` has a Ready pod.
 fn plan_at(phase: RolloutPhase, policies: &Policies, node: &Node) -> Plan {
-    let (phases, ready_daemon_sets) = (RolloutPhases::all(phase), vec![ready_daemon_set()]);
-    plan(policies, node, &Inputs { phases, ready_daemon_sets, ..Inputs::default() })
+    plan(
+        policies,
+        node,
+        &Inputs { phases: RolloutPhases::all(phase), agents: agents(true), ..Inputs::default() },
+    )
 }
 
 /// One pass of the controller.

@@ -82,7 +82,7 @@ fn a_held_value_stays_and_drain_outranks_a_policy_that_shares_the_taint() {
 fn an_undecided_taint_holds_up_its_own_edit_but_no_repair_and_no_other_policy() {
     let spec = "labels: {a: b}, remove: {labels: [old]}, \
                 startupTaints: [{key: s, effect: NoSchedule, until: {daemonSet: {namespace: ns, name: ready}}}]";
-    let inputs = Inputs { ready_daemon_sets: vec![ready_daemon_set()], ..Inputs::default() };
+    let inputs = Inputs { agents: agents(true), ..Inputs::default() };
     let settled = Case { policies: only([policy("p", spec)]), node: node(""), inputs }.synced();
     let edited =
         || policy("p", &format!("{spec}, annotations: {{new: ''}}, taints: [{{key: k, effect: NoExecute}}]"));

@@ -1,6 +1,6 @@
 //! What must hold for any policies, any node and any inputs.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use proptest::{collection::vec, prelude::*};
 
@@ -71,7 +71,7 @@ proptest! {
         for change in &plan.changes {
             let is_first_taint = matches!(change.entry.kind, Kind::Taint(_)) && change.why == Why::Declared;
             let replaces_gate = plan.with_gates.contains(&change.entry);
-            prop_assert!(change.why == Why::Started || replaces_gate || case.inputs.is_new && is_first_taint, "{change:?}");
+            prop_assert!(change.why.ends_startup() || replaces_gate || case.inputs.is_new && is_first_taint, "{change:?}");
         }
         prop_assert!(plan.record.is_none() || !plan.changes.is_empty());
         prop_assert!(plan.requests.iter().all(|request| request.node_is_paused || request.must_not_evict));
@@ -110,11 +110,31 @@ proptest! {
         prop_assert_eq!(read_record(&direct).0.claims, read_record(&drained).0.claims);
     }
 
+    /// The controller plans a node again only when its last plan asks to be.
     #[test]
-    fn time_changes_no_write(case in any_case()) {
-        let timeless = Case { inputs: Inputs { stuck_in: None, ..case.inputs.clone() }, ..case.clone() };
-        prop_assert_eq!(timeless.plan().replan_after, None);
-        prop_assert_eq!(case.synced().node, timeless.synced().node);
+    fn time_changes_no_write_before_the_plan_says_so(case in any_case()) {
+        let plan = case.plan();
+        let wait = plan.replan_after.unwrap_or(Duration::from_secs(3600)) - Duration::from_millis(1);
+        let inputs = Inputs { now: case.inputs.now + wait, first_seen: plan.first_seen, stuck_in: None, ..case.inputs.clone() };
+        let later = Case { inputs, ..case }.plan();
+        prop_assert_eq!((plan.changes, plan.record), (later.changes, later.record));
+    }
+
+    #[test]
+    fn a_conditional_taint_goes_on_a_running_node_only_with_a_place_or_in_one_that_it_has(case in any_case()) {
+        let plan = case.plan();
+        let is_sharing = |state: &&ConditionalState, entry: &Entry| state.taint.entry == *entry && state.stage != Stage::Overruled;
+        for change in plan.changes.iter().filter(|it| it.after.is_some() && it.why == Why::Triggered) {
+            let has_place = |state: &ConditionalState| {
+                state.count == Count::Tainted || case.inputs.places.contains(&(change.entry.clone(), state.taint.policy.clone()))
+            };
+            let is_unconditional = |policy: &Arc<Policy>| plan.selects(&policy.name) && policy.desired.contains_key(&change.entry);
+            prop_assert!(
+                plan.conditional.iter().filter(|state| is_sharing(state, &change.entry)).any(has_place)
+                    || case.policies.live.values().any(is_unconditional),
+                "{change:?}"
+            );
+        }
     }
 
     /// With distinct priorities, names decide nothing, so giving them out backwards reverses the planner's order.
@@ -135,7 +155,7 @@ proptest! {
         let (policies, record): (Vec<_>, _) = (case.policies.live.values().collect(), read_record(&node).0);
         let is_theirs = |entry: &Entry| {
             let is_recorded = record.claims.contains_key(entry) || record.twins.contains_key(entry);
-            !is_recorded && policies.iter().all(|policy| !policy.desired.contains_key(entry))
+            !is_recorded && policies.iter().all(|policy| !policy.desired.contains_key(entry) && !policy.conditional.contains_key(entry))
         };
         prop_assert!(all_entries().filter(is_theirs).all(|entry| node.value(&entry) == after.value(&entry)));
         let their_taints = |node: &Node| {
@@ -158,7 +178,10 @@ proptest! {
         for entry in all_entries().filter(|entry| original.value(entry) != after.value(entry)) {
             let mut wants = policies.iter().filter_map(|policy| policy.desired.get(&entry));
             let excused = match after.value(&entry) {
-                None => wants.any(|want| *want == Desired::Absent || want.until().is_some()),
+                None => {
+                    wants.any(|want| *want == Desired::Absent || want.until().is_some())
+                        || policies.iter().any(|it| it.conditional.get(&entry).is_some_and(|it| it.is_unless))
+                }
                 Some(value) => {
                     entry.kind == Kind::Taint(Effect::NoExecute)
                         && original.value(&entry).is_some()
@@ -184,7 +207,7 @@ proptest! {
         let after = case.node.after(&plan);
         for (entry, claim) in read_record(&case.node).0.claims {
             let comes_off = case.node.value(&entry) == Some(&claim.value) && after.value(&entry).is_none();
-            let has_started = claim.startup && plan.changes.iter().any(|it| it.entry == entry && it.why == Why::Started);
+            let has_started = claim.startup && plan.changes.iter().any(|it| it.entry == entry && it.why.ends_startup());
             prop_assert!(!comes_off || plan.needs_live_check || has_started, "{entry}");
         }
     }
@@ -196,7 +219,7 @@ proptest! {
         let plan = forgetful.plan();
         let record = read_record(&forgetful.node.after(&plan)).0;
         for change in plan.changes.iter().filter(|it| plan.needs_write() && it.after.is_some()) {
-            let is_restored = matches!(change.why, Why::EditedOut | Why::Deselected | Why::PolicyDeleted);
+            let is_restored = matches!(change.why, Why::EditedOut | Why::Deselected | Why::PolicyDeleted | Why::Cleared);
             let is_recorded = record.claims.contains_key(&change.entry) || record.twins.contains_key(&change.entry);
             prop_assert!(is_restored || is_recorded, "{change:?}");
         }

@@ -107,7 +107,7 @@ impl Hold {
         // A change is ruled on as a whole: its empty nodes fare as its others do.
         let mut costly_taints = BTreeSet::<(Name, NoExecuteTaint)>::new();
         for (_, node, ticket) in self.tickets().filter(|(.., it)| is_due(it, batch) && !it.goes_alone()) {
-            if node.loses_pods_to(ticket) && !ticket.request.is_repair {
+            if node.loses_pods_to(ticket) && ticket.is_change() {
                 costly_taints.insert((ticket.request.policy.clone(), ticket.request.taint.clone()));
             }
         }

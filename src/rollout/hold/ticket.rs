@@ -37,7 +37,7 @@ pub enum TicketStage {
 /// By what route the taint comes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
-    /// An edit, a relabel or a resume. It waits for the rest of the same change.
+    /// An edit, a relabel, a resume or a check. It waits for the rest of the same change.
     Change,
     /// A repair, where neither the node nor the policy was paused meanwhile. It waits for nothing else, since pods could land.
     PromptRepair,
@@ -48,7 +48,7 @@ pub enum Route {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Denial {
     LastingHold,
-    /// It is sweeping, but comes from repairs or recreated Nodes, and not from an edit.
+    /// It is sweeping, but comes from repairs, checks or recreated Nodes, and not from an edit.
     SweepingRepair,
     BreaksBudget,
     /// Pods or budgets cannot be listed.
@@ -118,7 +118,7 @@ impl Ticket {
 
     /// Whether someone's edit or relabelling asks for it, so that a hold on it should last.
     pub fn is_change(&self) -> bool {
-        self.route == Route::Change && !self.request.is_repair
+        self.route == Route::Change && !self.request.is_repair && !self.request.is_from_check
     }
 }
 

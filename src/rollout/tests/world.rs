@@ -164,6 +164,7 @@ impl World {
             protects_pods: false,
             waits_for_replacements: false,
             is_repair: node.claimed.contains(name),
+            is_from_check: false,
             node_is_closed: node.closed_for.contains(name),
             node_lacks_twin: node.lacks_twin,
             node_is_sealed: false,

@@ -1,0 +1,81 @@
+//! What would keep a policy's checks from using the DaemonSets that they name.
+
+use std::collections::BTreeSet;
+
+use super::Preview;
+use crate::{
+    cli::output,
+    k8s::{ApiClient, ledger, objects::StoredPolicy},
+    plan::{
+        Name, Node, Policy,
+        agent::{self, Agent},
+        fit::{self, Obstacle},
+    },
+    policy::{DaemonSetRef, grammar::is_system_taint},
+};
+
+pub async fn warnings(api: Option<&ApiClient>, preview: &Preview, stored: &[StoredPolicy]) -> Vec<String> {
+    let declared = preview.declared.iter().filter_map(|name| preview.after.policies.get(name).ok());
+    let policies: Vec<&Policy> = declared.filter(|policy| policy.daemon_sets().next().is_some()).collect();
+    let granted = match api {
+        Some(api) if !policies.is_empty() => ledger::daemon_set_namespaces(api).await,
+        _ => None,
+    };
+    let mut warnings = Vec::new();
+    for policy in policies {
+        let mut texts = agent::faults(policy, |set| preview.after.agent(set));
+        for set in policy.daemon_sets().collect::<BTreeSet<_>>() {
+            let is_granted = granted.as_ref().is_none_or(|granted| granted.contains(&set.namespace));
+            if !controller_reads(set, stored).unwrap_or(is_granted) {
+                texts.push(format!(
+                    "the controller may not read DaemonSet {set}; add {} to the chart's startupTaints.daemonSetNamespaces",
+                    set.namespace
+                ));
+            }
+            texts.extend(unfit_nodes(preview, policy, set));
+        }
+        warnings.extend(texts.iter().map(|text| format!("policy {}: {text}", policy.name)));
+    }
+    warnings
+}
+
+/// What the controller last reported, if a stored policy names the DaemonSet. The right may have been granted by hand.
+fn controller_reads(set: &DaemonSetRef, stored: &[StoredPolicy]) -> Option<bool> {
+    let names_it =
+        |stored: &&StoredPolicy| stored.decode().is_ok_and(|it| it.daemon_sets().any(|it| it == set));
+    stored.iter().filter(names_it).find_map(|stored| {
+        let status = stored.status();
+        let ready =
+            status.condition("Ready").filter(|it| it.observed_generation == stored.metadata.generation)?;
+        Some(!ready.message.contains(&agent::cannot_be_read(set)))
+    })
+}
+
+/// The selected nodes on which the check can never hold, for the DaemonSet's selector or for another taint.
+fn unfit_nodes(preview: &Preview, policy: &Policy, set: &DaemonSetRef) -> Option<String> {
+    let agent = preview.after.agent(set);
+    let Agent::Known(pod) = &agent else {
+        let is_unseen = agent == Agent::Unseen;
+        return is_unseen
+            .then(|| format!("DaemonSet {set} was not seen, so its taints are taken to stay as they are"));
+    };
+    // The DaemonSet controller tolerates Kubernetes' own taints, and the taint of the check has a warning of its own.
+    let is_excused = |obstacle: &Obstacle| {
+        let Obstacle::Taint(taint) = obstacle else { return false };
+        let mut own = policy.checks().filter(|(.., check)| check.daemon_set.as_ref() == Some(set));
+        is_system_taint(&taint.key) || own.any(|(entry, ..)| entry.key == *taint.key)
+    };
+    let is_unfit = |node: &Node| {
+        !agent.is_for_another_platform(node) && !fit::obstacles(pod, node).iter().all(is_excused)
+    };
+    let selected = preview.each().filter(|(_, plan)| plan.selects(&policy.name));
+    let unfit: Vec<&Name> =
+        selected.filter(|(node, plan)| is_unfit(&node.after(plan))).map(|(node, _)| &node.name).collect();
+    (!unfit.is_empty()).then(|| {
+        format!(
+            "DaemonSet {set} cannot start a pod on {}, so its check would not hold there; \
+             change its selector or tolerations, or leave those nodes out of the policy",
+            output::nodes(&unfit)
+        )
+    })
+}

@@ -1,0 +1,91 @@
+//! Which nodes would get each conditional taint now, which after its delay, and which would wait at its ceiling.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::Preview;
+use crate::{
+    cli::output::{self, PLAIN, Page, YELLOW},
+    plan::{Count, Name, Plan, Stage},
+    status,
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecast {
+    policy: Name,
+    taint: String,
+    rule: String,
+    /// The policy is paused or in `Audit` mode, so the lists say what it would do if it were not.
+    frozen: bool,
+    max_nodes: i64,
+    /// The nodes that have it, and keep it for now.
+    tainted: Vec<Name>,
+    now: Vec<Name>,
+    /// These get it once `after` has passed, if their checks stay as they are.
+    after_delay: Vec<Name>,
+    waiting: Vec<Name>,
+    /// Too little is known of these, so they do not get it.
+    unknown: Vec<Name>,
+}
+
+/// `current` has each node's plan for this moment. A policy that is not in the files is listed only if it has work.
+pub fn forecast(preview: &Preview, current: &[Plan]) -> Vec<Forecast> {
+    let mut all = BTreeMap::new();
+    for ((node, delayed), current) in preview.each().zip(current) {
+        for (state, later) in current.conditional.iter().zip(&delayed.conditional) {
+            let taint = &state.taint;
+            let forecast = all.entry((&taint.policy, &taint.entry)).or_insert_with(|| Forecast {
+                policy: taint.policy.clone(),
+                taint: taint.spell(),
+                rule: status::describe_rule(state),
+                frozen: state.is_frozen,
+                max_nodes: preview.after.ceilings.counts(taint).max_nodes,
+                ..Forecast::default()
+            });
+            let list = match (state.stage, later.stage) {
+                (Stage::Cleared, _) => continue,
+                _ if state.count == Count::Tainted => &mut forecast.tainted,
+                (Stage::Placed, _) => &mut forecast.now,
+                (Stage::Pending(_), Stage::Placed) => &mut forecast.after_delay,
+                (Stage::Waiting, _) | (_, Stage::Waiting) => &mut forecast.waiting,
+                (Stage::Unknown, _) => &mut forecast.unknown,
+                _ => continue,
+            };
+            list.push(node.name.clone());
+        }
+    }
+    let has_work = |it: &Forecast| it.now.len() + it.after_delay.len() + it.waiting.len() > 0;
+    all.into_values().filter(|it| preview.declared.contains(&it.policy) || has_work(it)).collect()
+}
+
+pub fn delayed_nodes(all: &[Forecast]) -> usize {
+    all.iter().filter(|it| !it.frozen).flat_map(|it| &it.after_delay).collect::<BTreeSet<_>>().len()
+}
+
+pub fn waiting_nodes(all: &[Forecast]) -> usize {
+    all.iter().filter(|it| !it.frozen).flat_map(|it| &it.waiting).collect::<BTreeSet<_>>().len()
+}
+
+pub fn show(page: &mut Page, all: &[Forecast]) {
+    for forecast in all {
+        let Forecast { policy, taint, rule, frozen, max_nodes, .. } = forecast;
+        let verb = if *frozen { "is frozen, but would keep" } else { "keeps" };
+        let limit = output::count(*max_nodes as usize, "node");
+        page.heading(format!("Policy {policy} {verb} {taint} on at most {limit}, {rule}"));
+        let lists = [
+            (PLAIN, "on already", &forecast.tainted),
+            (PLAIN, "on now", &forecast.now),
+            (PLAIN, "on once its delay has passed", &forecast.after_delay),
+            (YELLOW, "waiting at maxNodes", &forecast.waiting),
+            (PLAIN, "off, since too little is known", &forecast.unknown),
+        ];
+        if lists.iter().all(|(.., nodes)| nodes.is_empty()) {
+            page.line(PLAIN, "  no node is due it");
+        }
+        for (style, words, nodes) in lists.into_iter().filter(|(.., nodes)| !nodes.is_empty()) {
+            page.line(style, format!("  {words}: {}", output::nodes(nodes)));
+        }
+    }
+}

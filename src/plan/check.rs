@@ -1,0 +1,136 @@
+//! Whether a check holds on a node, and since when. Startup taints and conditional taints both ask here.
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{Agent, Inputs, Node, Startup, Version, Why, select::View};
+use crate::policy::{Check, DaemonSetRef};
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Verdict {
+    Holds,
+    Fails,
+    /// What it asks about is not there: the condition, the DaemonSet, or that part of the node's status.
+    Absent,
+    /// The DaemonSet or its pods cannot be seen just now.
+    Unreadable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reading {
+    pub verdict: Verdict,
+    /// Since when the verdict has been this.
+    pub since: Timestamp,
+    /// The cluster has that time. Otherwise it is when this process first saw the state.
+    pub has_own_time: bool,
+    /// Identifies the state, from one plan to the next.
+    state: u64,
+}
+
+impl Reading {
+    /// When the verdict will have lasted this long.
+    pub fn after(&self, wait: Duration) -> Timestamp {
+        later(self.since, wait)
+    }
+}
+
+/// When this process first saw the present state of each check on one node. Losing it only makes a wait start over.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FirstSeen(Box<[(u64, Timestamp)]>);
+
+impl FromIterator<Reading> for FirstSeen {
+    fn from_iter<I: IntoIterator<Item = Reading>>(readings: I) -> Self {
+        Self(readings.into_iter().map(|reading| (reading.state, reading.since)).collect())
+    }
+}
+
+/// All that a check looks at.
+#[derive(Clone, Copy)]
+pub struct Observer<'a> {
+    pub node: &'a Node,
+    pub labels: &'a View<'a>,
+    pub inputs: &'a Inputs,
+}
+
+impl Observer<'_> {
+    pub fn read(&self, check: &Check) -> Reading {
+        let (verdict, transition) = self.look(check);
+        // With the transition in it, a state that ended and came back unseen is a new one.
+        let state = BuildHasherDefault::<DefaultHasher>::default().hash_one((check, verdict, transition));
+        let known = self.inputs.first_seen.0.iter().find(|(known, _)| *known == state);
+        let first_seen = known.map_or(self.inputs.now, |(_, at)| *at);
+        // A node's clock may be wrong, and a pod may be from an earlier Node of the same name.
+        let own_time = transition.map(|at| at.max(self.node.created.unwrap_or(at)));
+        let since = own_time.map_or(first_seen, |at| at.min(first_seen));
+        Reading { verdict, since, has_own_time: own_time == Some(since), state }
+    }
+
+    /// Why the startup taint is over, if it is.
+    pub fn end_of(&self, startup: &Startup) -> Option<Why> {
+        let has_come = |at: Option<Timestamp>| at.is_some_and(|at| at <= self.inputs.now);
+        if has_come(self.settles_at(startup)) {
+            Some(Why::Started)
+        } else {
+            has_come(self.times_out_at(startup)).then_some(Why::TimedOut)
+        }
+    }
+
+    /// When its check will have held for long enough, if it holds now.
+    pub fn settles_at(&self, startup: &Startup) -> Option<Timestamp> {
+        let reading = self.read(startup.until.as_ref()?);
+        (reading.verdict == Verdict::Holds).then(|| reading.after(startup.settle))
+    }
+
+    pub fn times_out_at(&self, startup: &Startup) -> Option<Timestamp> {
+        Some(later(self.node.created?, startup.timeout?))
+    }
+
+    /// The verdict, and the time of the last transition if the cluster has one.
+    fn look(&self, check: &Check) -> (Verdict, Option<Timestamp>) {
+        let status = &self.node.status;
+        if let Some(set) = &check.daemon_set {
+            return self.look_at_agent(set);
+        }
+        if let Some(wanted) = &check.node_condition {
+            let Some((found, transition)) = status.condition(&wanted.type_) else {
+                return (Verdict::Absent, None);
+            };
+            return (verdict(Some(found == wanted.status.as_str())), transition);
+        }
+        let holds = if let Some(key) = &check.label {
+            Some(self.labels.get(key).is_some())
+        } else if let Some(resource) = &check.allocatable {
+            status.has_allocatable(resource)
+        } else {
+            let bound = check.kubelet_older_than.as_deref().and_then(Version::parse);
+            status.kubelet.zip(bound).map(|(kubelet, bound)| kubelet < bound)
+        };
+        (verdict(holds), None)
+    }
+
+    fn look_at_agent(&self, set: &DaemonSetRef) -> (Verdict, Option<Timestamp>) {
+        let Some(found) = self.inputs.agents.get(set) else { return (Verdict::Unreadable, None) };
+        match &found.agent {
+            Agent::Unseen | Agent::Unreadable(_) => (Verdict::Unreadable, None),
+            Agent::Missing => (Verdict::Absent, None),
+            agent if agent.is_for_another_platform(self.node) => (Verdict::Holds, self.node.created),
+            Agent::Known(_) => (verdict(Some(found.readiness.is_ready)), found.readiness.since),
+        }
+    }
+}
+
+fn verdict(holds: Option<bool>) -> Verdict {
+    match holds {
+        Some(true) => Verdict::Holds,
+        Some(false) => Verdict::Fails,
+        None => Verdict::Absent,
+    }
+}
+
+fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}

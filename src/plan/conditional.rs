@@ -1,0 +1,205 @@
+//! Where one conditional taint stands on one node, from its check, the record and the time.
+//!
+//! The answer is an ordinary [`Desired`], or none. From there on the taint is ranked, claimed, taken back, held and
+//! drained like any other.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::{
+    Desired, Entry, Kind, Name, Reading, Startup, Verdict,
+    draft::Draft,
+    policies::duration,
+    record::{Claim, Twin},
+};
+use crate::policy::{Check, ConditionalTaint, node_limit};
+
+const DEFAULT_MAX_NODES: &str = "33%";
+
+/// One of a policy's `conditionalTaints`.
+#[derive(Debug, PartialEq)]
+pub struct Conditional {
+    pub policy: Name,
+    pub entry: Entry,
+    pub value: String,
+    pub check: Check,
+    /// It is an `unless` taint, and not a `when` one.
+    pub is_unless: bool,
+    pub after: Duration,
+    pub clear_after: Duration,
+    max_nodes: IntOrString,
+}
+
+impl Conditional {
+    pub fn new(policy: &Name, taint: &ConditionalTaint) -> Self {
+        Self {
+            policy: policy.clone(),
+            entry: Entry::new(Kind::Taint(taint.effect), &taint.key),
+            value: taint.value.clone(),
+            check: taint.when.clone().or(taint.unless.clone()).unwrap_or_default(),
+            is_unless: taint.unless.is_some(),
+            after: duration(&taint.after).unwrap_or_default(),
+            clear_after: duration(&taint.clear_after).unwrap_or_default(),
+            max_nodes: taint.max_nodes.clone().unwrap_or(IntOrString::String(DEFAULT_MAX_NODES.into())),
+        }
+    }
+
+    pub fn spell(&self) -> String {
+        self.entry.spell(&self.value)
+    }
+
+    /// How many of this many selected nodes may have it.
+    pub fn limit(&self, selected: usize) -> usize {
+        node_limit(&self.max_nodes, selected)
+    }
+
+    /// What an `unless` taint is to a new node.
+    pub fn at_birth(&self) -> Option<Startup> {
+        let until = Some(self.check.clone());
+        let startup =
+            Startup { value: self.value.clone(), until, is_conditional: true, ..Startup::default() };
+        self.is_unless.then_some(startup)
+    }
+
+    /// Whether the verdict calls for the taint or against it. It may do neither.
+    fn signal(&self, verdict: Verdict) -> Option<bool> {
+        match verdict {
+            Verdict::Holds => Some(!self.is_unless),
+            Verdict::Fails => Some(self.is_unless),
+            // A check of something that is not there does not hold. That ends a `when` taint, but starts nothing.
+            Verdict::Absent if !self.is_unless => Some(false),
+            Verdict::Absent | Verdict::Unreadable => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// The check does not call for the taint, and the policy keeps none on the node.
+    Off,
+    /// Too little is known to put it on.
+    Unknown,
+    /// The check calls for it, and `after` ends at this time.
+    Pending(Timestamp),
+    /// It is due, and waits for a place under `maxNodes`.
+    Waiting,
+    /// It is due, and has a place.
+    Placed,
+    /// It is due, but the node is left alone, or another policy decides the entry. So it asks for no place.
+    Overruled,
+    /// The node has it, and it stays.
+    On,
+    /// The node has it until this time, when `clearAfter` ends.
+    Clearing(Timestamp),
+    /// It comes off now.
+    Cleared,
+    /// It is an `unless` taint that the node was born with, or that someone else put on. It goes once the check holds.
+    Starting,
+}
+
+/// Whether a node counts towards `maxNodes`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Count {
+    No,
+    Tainted,
+    /// It has a twin of the taint, or has lost the taint and kept its line. It is first in turn for a place.
+    Reserved,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConditionalState {
+    pub taint: Arc<Conditional>,
+    pub reading: Reading,
+    pub stage: Stage,
+    pub count: Count,
+    /// Its policy is paused or in `Audit` mode, so a place leads to no write.
+    pub is_frozen: bool,
+}
+
+impl Draft<'_> {
+    /// Also gives what the policy wants of the entry. A taint that needs a place is wanted, but in stage `Waiting`.
+    pub fn assess(&self, taint: &Arc<Conditional>) -> (ConditionalState, Option<Desired>) {
+        let (reading, now) = (self.observer().read(&taint.check), self.inputs.now);
+        let (found, count) = (self.found(&taint.entry), self.count(taint));
+        let claim = self.record.claims.get(&taint.entry).filter(|claim| found == Some(&claim.value));
+        let is_kept_by_it = claim.is_some() && self.has_line_for(taint);
+        let is_foreign = found.is_some() && claim.is_none() && !self.has_line_for(taint);
+        let is_startup_taint = is_foreign || claim.is_some_and(|claim| claim.startup);
+        let is_starting = taint.is_unless && is_startup_taint && !self.is_set_by_another(taint);
+
+        let (comes_at, goes_at) = (reading.after(taint.after), reading.after(taint.clear_after));
+        let signal = taint.signal(reading.verdict).filter(|calls| !calls || !self.repels_its_agent(taint));
+        let is_due = signal == Some(true) && comes_at <= now;
+        let stage = match signal {
+            Some(false) if is_starting => Stage::Cleared,
+            _ if is_starting => Stage::Starting,
+            Some(true) if is_due && count == Count::Tainted => Stage::On,
+            Some(true) if is_due => Stage::Waiting,
+            Some(false) if is_kept_by_it && goes_at <= now => Stage::Cleared,
+            Some(false) if is_kept_by_it => Stage::Clearing(goes_at),
+            _ if is_kept_by_it => Stage::On,
+            Some(true) => Stage::Pending(comes_at),
+            Some(false) => Stage::Off,
+            None => Stage::Unknown,
+        };
+        let desired = match stage {
+            Stage::On | Stage::Placed | Stage::Waiting if is_due => Some(Desired::Set(taint.value.clone())),
+            // A new value counts as a new taint, and may evict. So until that is due, the node keeps the one that it has.
+            Stage::On | Stage::Clearing(_) => found.map(|value| Desired::Set(value.into())),
+            _ => self.without_taint(taint),
+        };
+        let is_frozen = self.policies.get(&taint.policy).is_ok_and(|policy| policy.frozen.is_some());
+        (ConditionalState { taint: taint.clone(), reading, stage, count, is_frozen }, desired)
+    }
+
+    /// What the policy wants of the entry where it does not keep the taint on: an `unless` taint comes off once its check
+    /// holds, whoever put it on.
+    pub fn without_taint(&self, taint: &Conditional) -> Option<Desired> {
+        self.found(&taint.entry).and(taint.at_birth()).map(Desired::Startup)
+    }
+
+    fn count(&self, taint: &Conditional) -> Count {
+        let found = self.found(&taint.entry);
+        let claim = self.record.claims.get(&taint.entry).filter(|claim| found == Some(&claim.value));
+        let is_its_line = |claim: &Claim| !claim.startup && claim.value == taint.value;
+        let is_its_twin = |(entry, twin): (&Entry, &Twin)| {
+            let is_same_taint = entry.key == taint.entry.key && taint.entry.evicts();
+            is_same_taint && (twin.policy == taint.policy || twin.value == taint.value)
+        };
+        if claim.is_some_and(|claim| claim.startup) {
+            Count::No
+        } else if found == Some(&taint.value) || claim.is_some() && self.has_line_for(taint) {
+            Count::Tainted
+        } else if self.has_line_for(taint)
+            || self.record.claims.get(&taint.entry).is_some_and(is_its_line)
+            || self.record.twins.iter().any(is_its_twin)
+        {
+            Count::Reserved
+        } else {
+            Count::No
+        }
+    }
+
+    /// Whether the record claims the entry for this policy, or for one that is gone and may be its earlier name.
+    fn has_line_for(&self, taint: &Conditional) -> bool {
+        let is_it = |holder: &Name| *holder == taint.policy || self.policies.get(holder).is_err();
+        self.record
+            .claims
+            .get(&taint.entry)
+            .is_some_and(|claim| !claim.startup && claim.holders.keys().any(is_it))
+    }
+
+    /// Such an entry is no startup taint, whoever put it on, and the policies compete for it by rank.
+    fn is_set_by_another(&self, taint: &Conditional) -> bool {
+        let mut others = self.selected.iter().filter(|it| it.frozen.is_none() && it.name != taint.policy);
+        others.any(|other| matches!(self.wishes.of(other, &taint.entry), Some(Desired::Set(_))))
+    }
+
+    /// Such a taint would keep away the very pod that could end it.
+    fn repels_its_agent(&self, taint: &Conditional) -> bool {
+        let found = taint.check.daemon_set.as_ref().and_then(|set| self.inputs.agents.get(set));
+        found.is_some_and(|found| found.agent.is_repelled_by(&taint.entry, &taint.value))
+    }
+}

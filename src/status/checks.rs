@@ -1,0 +1,118 @@
+//! The words for checks, and for the taints that wait for one or follow one.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::count;
+use crate::{
+    plan::{ConditionalState, Count, Reading, Stage, StartupWait, Verdict},
+    policy::{Check, ConditionalCounts},
+};
+
+/// What the check has found.
+pub fn describe_verdict(check: &Check, verdict: Verdict) -> String {
+    match (verdict, &check.daemon_set, &check.node_condition) {
+        (Verdict::Holds, Some(set), _) => {
+            format!("DaemonSet {set} is Ready on the node, or is not for its platform")
+        }
+        (Verdict::Holds, ..) => format!("the node has {check}"),
+        (Verdict::Fails, ..) => format!("the node does not have {check}"),
+        (Verdict::Absent, Some(set), _) => format!("DaemonSet {set} does not exist"),
+        (Verdict::Absent, _, Some(condition)) => format!("the node reports no condition {}", condition.type_),
+        (Verdict::Absent, ..) => format!("the node's status does not tell whether it has {check}"),
+        (Verdict::Unreadable, ..) => format!("it cannot be seen whether the node has {check}"),
+    }
+}
+
+/// The same, and since when, if the cluster has that time.
+pub fn describe_reading(check: &Check, reading: &Reading, now: Timestamp) -> String {
+    let (verdict, since) = (describe_verdict(check, reading.verdict), reading.since);
+    if !reading.has_own_time {
+        return verdict;
+    }
+    format!("{verdict}, since {since:.0} ({:#})", rounded(now.duration_since(since)))
+}
+
+/// `when the node has label a`
+pub fn describe_rule(state: &ConditionalState) -> String {
+    format!("{} the node has {}", if state.taint.is_unless { "unless" } else { "when" }, state.taint.check)
+}
+
+/// What becomes of the taint, as told by a process that sees the node for the first time at `now`.
+pub fn describe_outlook(state: &ConditionalState, now: Timestamp) -> String {
+    let at = |time| describe_time(time, state.reading.has_own_time, now);
+    let is_foreign = state.count == Count::Tainted;
+    let outlook = match state.stage {
+        Stage::Off | Stage::Unknown | Stage::Pending(_) if is_foreign => {
+            "the taint that the node has is not from this policy, so it stays, and counts towards maxNodes"
+                .into()
+        }
+        Stage::Off => "it stays off".into(),
+        Stage::Unknown => {
+            "too little is known, or the DaemonSet does not tolerate it, so it stays off".into()
+        }
+        Stage::Pending(time) => format!("it is due {}", at(time)),
+        Stage::Waiting => "it is due, and waits until a place under maxNodes is free".into(),
+        Stage::Placed if state.taint.entry.evicts() => {
+            "it goes on now, unless it is held or drained for".into()
+        }
+        Stage::Placed => "it goes on now".into(),
+        Stage::Overruled => "it is due, but the node is left alone, or another policy decides".into(),
+        Stage::On => "it stays on".into(),
+        Stage::Clearing(time) => format!("it comes off {}", at(time)),
+        Stage::Cleared => "it comes off now".into(),
+        Stage::Starting => "it comes off as soon as the check holds".into(),
+    };
+    if state.is_frozen { format!("were the policy not frozen: {outlook}") } else { outlook }
+}
+
+/// When a startup taint comes off.
+pub fn describe_wait(wait: &StartupWait, now: Timestamp) -> String {
+    let has_own_time = wait.reading.is_some_and(|reading| reading.has_own_time);
+    if wait.settles_at.into_iter().chain(wait.times_out_at).any(|at| at <= now) {
+        return "its wait is over".into();
+    }
+    let mut text = match wait.settles_at {
+        Some(at) => format!("it comes off {}", describe_time(at, has_own_time, now)),
+        None if wait.reading.is_none() => "it stays".into(),
+        None if wait.startup.settle.is_zero() => "it comes off as soon as the check holds".into(),
+        None => {
+            let settle = SignedDuration::try_from(wait.startup.settle).unwrap_or_default();
+            format!("it comes off once the check has held for {settle:#}")
+        }
+    };
+    text.extend(wait.times_out_at.map(|at| format!("; it times out {}", describe_time(at, true, now))));
+    text
+}
+
+/// Without a time in the cluster, a wait counts from when the controller first saw the state, which may be earlier.
+fn describe_time(time: Timestamp, has_own_time: bool, now: Timestamp) -> String {
+    let wait = rounded(time.duration_since(now));
+    if has_own_time {
+        format!("at {time:.0}, in {wait:#}")
+    } else {
+        format!("{wait:#} after the controller first saw this state, so in {wait:#} at most")
+    }
+}
+
+/// For each taint that a node has or is to get, how many that is.
+pub fn describe_counts(all: &[ConditionalCounts]) -> Vec<String> {
+    let describe = |counts: &ConditionalCounts| {
+        let ConditionalCounts { taint, max_nodes, tainted_nodes, placed_nodes, waiting_nodes, pending_nodes } =
+            counts;
+        let mut text =
+            format!("{taint} is on {} (maxNodes: {max_nodes})", count(*tainted_nodes as usize, "node"));
+        for (nodes, words) in
+            [(placed_nodes, "next"), (waiting_nodes, "waiting at that limit"), (pending_nodes, "not yet due")]
+        {
+            if *nodes > 0 {
+                text += &format!(", with {nodes} {words}");
+            }
+        }
+        (tainted_nodes + placed_nodes + waiting_nodes + pending_nodes > 0).then_some(text)
+    };
+    all.iter().filter_map(describe).collect()
+}
+
+fn rounded(duration: SignedDuration) -> SignedDuration {
+    SignedDuration::from_secs(duration.as_secs_f64().round() as i64)
+}
