@@ -14,7 +14,7 @@ pub mod spelling;
 mod status;
 mod validate;
 
-pub use check::{Check, DaemonSetRef};
+pub use check::{Check, ConditionStatus, DaemonSetRef, NodeCondition};
 pub use object::{SCHEMA, decode_object};
 pub use rollout::{Rollout, Strategy, node_limit};
 pub use selector::{NodeSelector, Operator, Term};

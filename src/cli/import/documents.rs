@@ -2,7 +2,7 @@
 
 use anyhow::{Context, anyhow, bail};
 
-use super::group::Group;
+use super::{group::Group, readiness};
 use crate::{
     cli::{
         files::yaml::{Part, Shape},
@@ -67,10 +67,13 @@ fn parts(object: Part<'_>) -> Option<Vec<(Part<'_>, &'static Layout)>> {
 }
 
 pub fn is_known(object: &Part) -> bool {
-    parts(*object).is_some()
+    parts(*object).is_some() || readiness::is_rule(object)
 }
 
 pub fn groups(object: Part) -> anyhow::Result<Vec<Group>> {
+    if readiness::is_rule(&object) {
+        return readiness::groups(object);
+    }
     let Some(parts) = parts(object) else {
         tell(format!(
             "{}: skipped {}, which is no node group",
@@ -109,36 +112,41 @@ fn group(part: Part, layout: &Layout) -> anyhow::Result<Group> {
 
 /// A list of `{key, value, effect}` or of `key=value:Effect`, or a map of `key: value:Effect`.
 fn taints(all: Part, group: &str) -> anyhow::Result<Vec<Taint>> {
-    let at = |part: Part, cause: String| anyhow!("{}: group {group}: {cause}", part.place());
-    let in_list = |item: Part| {
-        if let Some(spelt) = item.text() {
-            return spelling::taint(spelt).map_err(|cause| at(item, cause));
-        }
-        const FIELDS: [&str; 4] = ["key", "value", "effect", "timeAdded"];
-        if let Some((key, part)) = item.entries().find(|(key, _)| !FIELDS.contains(key)) {
-            return Err(at(part, format!("a taint has no field {key:?}{}", suggestion(key, FIELDS))));
-        }
-        let field = |name| item.get(name).map_or(Ok(""), |part| text(part, group));
-        let effect = spelling::effect(field("effect")?)
-            .map_err(|cause| at(item.get("effect").unwrap_or(item), cause))?;
-        Ok(Taint { key: field("key")?.into(), value: field("value")?.into(), effect })
-    };
     let in_map = |(key, part): (&str, Part)| {
         let spelt = text(part, group)?;
         let (value, effect) = spelt.rsplit_once(':').unwrap_or(("", spelt));
         Ok(Taint {
             key: key.into(),
             value: value.into(),
-            effect: spelling::effect(effect).map_err(|cause| at(part, cause))?,
+            effect: spelling::effect(effect).map_err(|cause| error(part, group, cause))?,
         })
     };
     match all.shape() {
-        Shape::Scalar(_) => Err(at(all, "write the taints as a list".into())),
-        _ => all.items().map(in_list).chain(all.entries().map(in_map)).collect(),
+        Shape::Scalar(_) => Err(error(all, group, "write the taints as a list".into())),
+        _ => all.items().map(|item| taint(item, group)).chain(all.entries().map(in_map)).collect(),
     }
 }
 
-fn text<'a>(part: Part<'a>, group: &str) -> anyhow::Result<&'a str> {
+/// `{key, value, effect}` or `key=value:Effect`.
+pub fn taint(item: Part, group: &str) -> anyhow::Result<Taint> {
+    if let Some(spelt) = item.text() {
+        return spelling::taint(spelt).map_err(|cause| error(item, group, cause));
+    }
+    const FIELDS: [&str; 4] = ["key", "value", "effect", "timeAdded"];
+    if let Some((key, part)) = item.entries().find(|(key, _)| !FIELDS.contains(key)) {
+        return Err(error(part, group, format!("a taint has no field {key:?}{}", suggestion(key, FIELDS))));
+    }
+    let field = |name| item.get(name).map_or(Ok(""), |part| text(part, group));
+    let effect = spelling::effect(field("effect")?)
+        .map_err(|cause| error(item.get("effect").unwrap_or(item), group, cause))?;
+    Ok(Taint { key: field("key")?.into(), value: field("value")?.into(), effect })
+}
+
+fn error(part: Part, group: &str, cause: String) -> anyhow::Error {
+    anyhow!("{}: group {group}: {cause}", part.place())
+}
+
+pub fn text<'a>(part: Part<'a>, group: &str) -> anyhow::Result<&'a str> {
     let text = part
         .text()
         .with_context(|| format!("{}: group {group}: write text here, not a list or a map", part.place()))?;

@@ -4,6 +4,7 @@ mod cluster;
 mod documents;
 mod group;
 mod kubelet;
+mod readiness;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -18,7 +19,8 @@ use super::{
 };
 use crate::policy::{NodeSelector, grammar::MAX_VALUE, spelling};
 
-/// Print policies for the node groups in eksctl, EKS, Karpenter, kOps or user-data files, or in a cluster
+/// Print policies for the node groups in eksctl, EKS, Karpenter, kOps or user-data files or in a cluster, and for
+/// NodeReadinessRules
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -61,7 +63,7 @@ impl Args {
         ensure!(
             !groups.is_empty(),
             "found no node group; give an eksctl ClusterConfig, the JSON of aws eks describe-nodegroup, a Karpenter \
-             NodePool, a kOps InstanceGroup, or a script with kubelet flags that is not in base64"
+             NodePool, a kOps InstanceGroup, a NodeReadinessRule, or a script with kubelet flags that is not in base64"
         );
         let (mut manifests, mut names) = (Vec::new(), BTreeSet::new());
         for group in groups {
