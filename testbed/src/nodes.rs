@@ -126,6 +126,32 @@ impl Cluster {
         self.send(Some(node), "PATCH", &format!("/api/v1/nodes/{node}/status"), &patch).await.unwrap();
     }
 
+    /// Gives a condition this status as of so many seconds ago, and leaves the others as they are.
+    pub async fn transition(&self, node: &str, type_: &str, status: &str, seconds_ago: i64) {
+        let since = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(seconds_ago);
+        let condition = json!({"type": type_, "status": status, "lastTransitionTime": format!("{since:.0}")});
+        self.patch_status(node, &json!({"conditions": [condition]})).await;
+    }
+
+    /// A strategic merge patch, as kubelets and node-problem-detector send.
+    pub async fn patch_status(&self, node: &str, status: &Value) {
+        let request = http::Request::patch(format!("/api/v1/nodes/{node}/status"));
+        let request = request.header("content-type", "application/strategic-merge-patch+json");
+        let body = json!({"status": status}).to_string().into();
+        self.client.request_text(request.body(body).unwrap()).await.unwrap();
+    }
+
+    /// The names of the nodes that have a taint which begins with this text.
+    pub async fn nodes_with(&self, taint: &str) -> Vec<String> {
+        let has_it = |node: &NodeView| node.taints().iter().any(|found| found.starts_with(taint));
+        self.nodes().await.into_iter().filter(has_it).map(|node| node.name().into()).collect()
+    }
+
+    pub async fn await_nodes_with(&self, taint: &str, nodes: &[&str]) {
+        let what = format!("just {nodes:?} to have {taint}");
+        eventually(&what, async || self.nodes_with(taint).await, |found| found == nodes).await;
+    }
+
     pub async fn await_node(&self, name: &str, what: &str, holds: impl Fn(&NodeView) -> bool) -> NodeView {
         eventually(&format!("node {name} to have {what}"), async || self.node(name).await, holds).await
     }

@@ -33,6 +33,36 @@ impl Cluster {
         .await;
     }
 
+    /// Creates or replaces a DaemonSet whose pods have the label `agent: name` and these extra `spec` fields.
+    pub async fn daemon_set(&self, namespace: &str, name: &str, pod: &str) -> Value {
+        let (mut pod, labels) = (yaml(pod), json!({"agent": name}));
+        pod["containers"] = json!([{"name": "agent", "image": "agent"}]);
+        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+        let set =
+            json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name}, "spec": spec});
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}");
+        self.patch(&format!("{path}?fieldManager=git&force=true"), &set).await
+    }
+
+    /// Does the DaemonSet controller's part for one node, where none runs. The pod is named after both.
+    pub async fn agent_pod(&self, set: &Value, node: &str) {
+        let [namespace, name] = ["namespace", "name"].map(|field| set["metadata"][field].as_str().unwrap());
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": name, "uid": set["metadata"]["uid"], "controller": true});
+        let mut pod = set["spec"]["template"].clone();
+        pod["metadata"]["name"] = json!(format!("{name}-{node}"));
+        pod["metadata"]["ownerReferences"] = json!([owner]);
+        pod["spec"]["nodeName"] = json!(node);
+        self.create(&format!("/api/v1/namespaces/{namespace}/pods"), &pod).await;
+    }
+
+    /// Does the kubelet's part: the pod becomes Ready, or stops being so, as of now.
+    pub async fn set_ready(&self, namespace: &str, pod: &str, is_ready: bool) {
+        let (status, now) = (if is_ready { "True" } else { "False" }, jiff::Timestamp::now());
+        let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": format!("{now:.0}")});
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/status");
+        self.patch(&path, &json!({"status": {"phase": "Running", "conditions": [ready]}})).await;
+    }
+
     /// Creates or changes the disruption budget of the pods with the label `app: name`.
     pub async fn budget(&self, name: &str, max_unavailable: usize) {
         let spec = json!({"maxUnavailable": max_unavailable, "selector": {"matchLabels": {"app": name}}});

@@ -2,10 +2,12 @@
 
 mod adding_up;
 mod admission;
+mod asked_for;
 mod chaos;
 mod chart;
 mod clouds;
 mod commands;
+mod conditional;
 mod crd;
 mod drain;
 mod entries;
