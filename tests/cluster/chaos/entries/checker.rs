@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::{Value, json};
 use testbed::Version;
 
+use super::ceiling::{CHECKED, Checked, PREFIX};
 use crate::RECORD;
 
 /// Every writer but the controller changes this annotation.
@@ -37,6 +38,8 @@ pub struct Checker {
     pub removals: usize,
     pub startups: usize,
     pub opened_gates: usize,
+    /// How often a conditional taint went on the last node that may have it.
+    pub last_places: usize,
 }
 
 impl Checker {
@@ -68,6 +71,15 @@ impl Checker {
         }
     }
 
+    /// A node that has the taint.
+    pub fn node_with(&self, checked: &Checked) -> Option<String> {
+        self.nodes.iter().filter(|(_, node)| checked.is_on(node)).map(|(name, _)| name.clone()).min()
+    }
+
+    fn count(&self, holds: impl Fn(&Value) -> bool) -> usize {
+        self.nodes.values().filter(|node| holds(node)).count()
+    }
+
     /// Judges one write by the controller.
     fn judge(&mut self, old: &Value, new: &Value) {
         self.writes += 1;
@@ -83,6 +95,12 @@ impl Checker {
             );
         };
         require(theirs(old) == theirs(new), "another writer's entry was lost or brought back");
+        for checked in CHECKED.iter().filter(|it| it.is_on(new) && !it.is_on(old)) {
+            let tainted = self.count(|node| checked.is_on(node));
+            require(checked.is_called_for(old), &format!("{} went on a healthy node", checked.key));
+            require(tainted <= checked.max_nodes, &format!("{} is on {tainted} nodes", checked.key));
+            self.last_places += usize::from(tainted == checked.max_nodes);
+        }
         let (before, after) = (ours(old), ours(new));
         let [gate, late, pools_own] = [GATE, LATE, "ours/pool"].map(|key| format!("{key}:NoSchedule"));
         let mut eras = self.eras.iter().filter(|era| era.until >= version(old) && era.from <= version(new));
@@ -136,7 +154,15 @@ impl Checker {
             (!is_right)
                 .then(|| format!("{name} has {found:?} and record {record}, but should have {wanted:?}"))
         };
-        self.nodes.iter().filter_map(differs).collect()
+        let is_misplaced = |checked: &&Checked| {
+            let max_nodes = if era.specs.is_empty() { 0 } else { checked.max_nodes };
+            let wanted = self.count(|node| checked.is_called_for(node)).min(max_nodes);
+            let rightly = self.count(|node| checked.is_on(node) && checked.is_called_for(node));
+            rightly != wanted || self.count(|node| checked.is_on(node)) != wanted
+        };
+        let misplaced =
+            CHECKED.iter().filter(is_misplaced).map(|it| format!("{} is not on the right nodes", it.key));
+        self.nodes.iter().filter_map(differs).chain(misplaced).collect()
     }
 }
 
@@ -192,7 +218,8 @@ fn theirs(node: &Value) -> Value {
     metadata.retain(|field, _| !["resourceVersion", "managedFields"].contains(&&**field));
     metadata["labels"].as_object_mut().unwrap().retain(|key, _| !is_ours(key));
     metadata["annotations"].as_object_mut().unwrap().remove(RECORD);
-    node["spec"]["taints"].as_array_mut().unwrap().retain(|taint| !is_ours(&text(&taint["key"])));
+    let is_theirs = |key: String| !is_ours(&key) && !key.starts_with(PREFIX);
+    node["spec"]["taints"].as_array_mut().unwrap().retain(|taint| is_theirs(text(&taint["key"])));
     node
 }
 

@@ -1,5 +1,6 @@
 //! Taints and labels, among other writers.
 
+mod ceiling;
 mod checker;
 mod world;
 
@@ -14,7 +15,7 @@ use super::{RECOVERY, Run, storm::Storm};
 use crate::*;
 
 #[tokio::test]
-async fn no_fault_loses_or_revives_an_entry() {
+async fn no_fault_loses_or_revives_an_entry_or_passes_a_ceiling() {
     let Run { faults, seed, binary } = Run::from_environment();
     let mut rng = Rng::with_seed(seed as u64);
 
@@ -42,10 +43,11 @@ async fn no_fault_loses_or_revives_an_entry() {
         () = cluster.follow("/api/v1/nodes", |version| checker.borrow_mut().see(version)) => {}
         () = story => {}
     }
-    let Checker { versions, writes, removals, startups, opened_gates, .. } = *checker.borrow();
+    let Checker { versions, writes, removals, startups, opened_gates, last_places, .. } = *checker.borrow();
     println!(
         "seed {seed}: {faults} faults, {versions} node versions, {writes} by the controller, \
-         {removals} entries taken back, {startups} startup taints, {opened_gates} gates opened"
+         {removals} entries taken back, {startups} startup taints, {opened_gates} gates opened, \
+         {last_places} times the last place under maxNodes taken"
     );
-    assert!(writes > faults && removals > 0 && startups > 0 && opened_gates > 0);
+    assert!(writes > faults && removals > 0 && startups > 0 && opened_gates > 0 && last_places > 2);
 }

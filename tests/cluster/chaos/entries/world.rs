@@ -6,7 +6,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use testbed::{Cluster, eventually, node_json};
 
-use super::checker::{BOOT, Checker, GATE, LATE, POOL, STAMP, version};
+use super::{
+    ceiling::{self, CHECKED},
+    checker::{BOOT, Checker, GATE, LATE, POOL, STAMP, version},
+};
 
 const POLICIES: &str = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
 /// A label that one policy removes, and that other writers keep bringing back.
@@ -36,6 +39,7 @@ impl<'a> World<'a> {
         world
             .put("all", Some(json!({"nodeNames": ["*"], "startupTaints": boot, "labels": {"ours/all": "x"}, "remove": {"labels": [BANNED]}})))
             .await;
+        world.put("health-0", Some(ceiling::policy())).await;
         for slot in 0..4 {
             world.edit_policy(slot).await;
         }
@@ -75,6 +79,9 @@ impl<'a> World<'a> {
                     .await
             }
             50..60 => self.edit(&name, |node| node["metadata"]["labels"][POOL] = json!("x")).await,
+            60..80 => self.flap(name, dice).await,
+            80 => self.edit(&name, |node| drop(drop_first(node, ceiling::PREFIX))).await,
+            81 => self.rename_health_policy().await,
             _ => {
                 let toggle = |node: &mut Value| {
                     if drop_first(node, &theirs).is_none() {
@@ -85,6 +92,20 @@ impl<'a> World<'a> {
             }
         }
         tokio::time::sleep(Duration::from_millis(self.rng.u64(..40))).await;
+    }
+
+    /// Often it is a node that has the taint, so that its place passes on.
+    async fn flap(&mut self, any_node: String, dice: u8) {
+        let checked = &CHECKED[usize::from(dice % 2)];
+        let tainted = self.checker.borrow().node_with(checked).filter(|_| dice % 3 == 0);
+        self.edit(&tainted.unwrap_or(any_node), |node| checked.flip(node)).await;
+    }
+
+    /// For a moment both names exist, and share the taints.
+    async fn rename_health_policy(&mut self) {
+        let old = self.policies.keys().find(|name| name.starts_with("health-")).cloned().unwrap();
+        self.put(&format!("health-{}", self.clock), Some(ceiling::policy())).await;
+        self.put(&old, None).await;
     }
 
     async fn join(&mut self, name: &str) {
