@@ -11,7 +11,7 @@ use crate::{
     usage::{peak_mib, writes},
 };
 
-async fn await_plans(controller: &Controller, goal: f64) {
+pub async fn await_plans(controller: &Controller, goal: f64) {
     let plans = async || controller.metric("plans_total").await.unwrap();
     eventually_within(PATIENCE, "the plans", plans, |plans| *plans >= goal).await;
 }

@@ -1,4 +1,4 @@
-//! The time from a join or a drift until a watcher sees the node tainted.
+//! The time from a join, a drift or a changed condition until a watcher sees the node tainted.
 
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 
 use crate::fleet::{self, Fleet, STRATEGIC};
 
+/// The type of the condition that calls for the taint.
+pub const UNWELL: &str = "Unwell";
+
 /// Sees the nodes that it joins, and no others.
 pub struct Prober<'a> {
     fleet: &'a Fleet,
@@ -17,12 +20,25 @@ pub struct Prober<'a> {
 }
 
 #[derive(Clone, Deserialize)]
-struct Seen {
+pub struct Seen {
     metadata: Value,
     spec: Value,
+    status: Status,
+}
+
+#[derive(Clone, Deserialize)]
+struct Status {
+    conditions: Vec<Value>,
 }
 
 impl Seen {
+    pub fn is_unwell(&self) -> bool {
+        self.status
+            .conditions
+            .iter()
+            .any(|condition| condition["type"] == UNWELL && condition["status"] == "True")
+    }
+
     fn is_tainted(&self) -> bool {
         self.spec["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == "bench")
     }
@@ -54,12 +70,16 @@ async fn watch(fleet: &Fleet, selector: &str) -> BoxStream<'static, Seen> {
     futures::stream::poll_fn(move |context| receive.poll_recv(context)).boxed()
 }
 
-/// The least that a controller could do: a watch, and one patch for a node that lacks the taint.
-pub async fn with_bare_writer<T>(fleet: &Fleet, story: impl Future<Output = T>) -> T {
+/// The least that a controller could do: a watch, and one patch for a node that needs the taint and lacks it.
+pub async fn with_bare_writer<T>(
+    fleet: &Fleet,
+    needs_taint: fn(&Seen) -> bool,
+    story: impl Future<Output = T>,
+) -> T {
     let (mut events, patch) = (watch(fleet, "").await, json!({"spec": {"taints": fleet::taints("a")}}));
     let write = async {
         while let Some(node) = events.next().await {
-            if !node.is_tainted() {
+            if needs_taint(&node) && !node.is_tainted() {
                 fleet.blind_patch(STRATEGIC, node.metadata["name"].as_str().unwrap(), &patch).await;
             }
         }
@@ -77,11 +97,26 @@ impl<'a> Prober<'a> {
 
     /// In milliseconds, as is `drift`.
     pub async fn join(&mut self) -> f64 {
+        let (node, cluster) = (self.next_node(), &self.fleet.cluster);
+        self.time(async { drop(cluster.create("/api/v1/nodes", &node).await) }).await
+    }
+
+    /// Joins a healthy node of no group, and times only its falling ill.
+    pub async fn fall_ill(&mut self) -> f64 {
+        let (mut node, fleet) = (self.next_node(), self.fleet);
+        node["metadata"]["labels"][fleet::GROUP] = json!("none");
+        fleet.cluster.create("/api/v1/nodes", &node).await;
+        self.events.next().await;
+        let condition = json!({"type": UNWELL, "status": "True", "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())});
+        let path = format!("{}/status", node["metadata"]["name"].as_str().unwrap());
+        self.time(fleet.blind_patch(STRATEGIC, &path, &json!({"status": {"conditions": [condition]}}))).await
+    }
+
+    fn next_node(&mut self) -> Value {
         let mut node = fleet::large_node(&format!("probe-{}", self.joined), usize::MAX);
         node["metadata"]["labels"]["probe"] = json!("");
         self.joined += 1;
-        let cluster = &self.fleet.cluster;
-        self.time(async { drop(cluster.create("/api/v1/nodes", &node).await) }).await
+        node
     }
 
     pub async fn drift(&mut self, i: usize) -> f64 {

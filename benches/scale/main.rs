@@ -1,9 +1,10 @@
 //! The release binary against a real control plane, beside a bare writer and kubectl. docs/performance.md has the method.
 //!
-//! `cargo bench -- rollout quiet policies large` runs only the parts named. `BENCH_NODES` and `BENCH_ROUNDS` set the size.
+//! `cargo bench -- rollout quiet policies checks large` runs only the parts named. `BENCH_NODES` and `BENCH_ROUNDS` set the size.
 //! `BENCH_BASELINE=BINARY cargo bench -- compare` races another build.
 
 mod chart;
+mod checks;
 mod compare;
 mod fleet;
 mod growth;
@@ -15,7 +16,7 @@ mod usage;
 use fleet::Fleet;
 use table::Table;
 
-const PARTS: [&str; 5] = ["compare", "rollout", "quiet", "policies", "large"];
+const PARTS: [&str; 6] = ["compare", "rollout", "quiet", "policies", "checks", "large"];
 
 #[tokio::main]
 async fn main() {
@@ -26,7 +27,7 @@ async fn main() {
     let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
 
     let mut table = Table::default();
-    if PARTS[..4].iter().any(|part| wants(part)) {
+    if PARTS[..5].iter().any(|part| wants(part)) {
         let mut fleet = Fleet::start(nodes, fleet::large_node).await;
         table.add(
             "Size of a node as JSON, kB",
@@ -52,6 +53,9 @@ async fn main() {
         }
         if wants("policies") {
             growth::policies(&fleet, rounds, &mut table).await;
+        }
+        if wants("checks") {
+            checks::run(&fleet, rounds, &mut table).await;
         }
     }
     if wants("large") {

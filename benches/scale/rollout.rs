@@ -62,7 +62,7 @@ async fn blind_rollout(fleet: &Fleet, kind: &str, name: &str, table: &mut Table)
 
 async fn bare_writer(fleet: &Fleet, table: &mut Table) -> Vec<f64> {
     let took = blind_rollout(fleet, STRATEGIC, CONTENDERS[0], table).await;
-    let [join, drift] = latency::with_bare_writer(fleet, delays(fleet)).await;
+    let [join, drift] = latency::with_bare_writer(fleet, |_| true, delays(fleet)).await;
     vec![took, join, drift]
 }
 
