@@ -2,40 +2,25 @@
 //! future, which ends its requests and forgets its state, so there is nothing to reset.
 
 use std::{
-    convert::Infallible,
-    future::{pending, poll_fn, ready},
+    future::{pending, poll_fn},
     pin::pin,
     sync::Arc,
     task::Poll,
     time::Duration,
 };
 
-use futures::{Stream, StreamExt};
-use kube::runtime::{
-    applier,
-    controller::{self, Action},
-    reflector::ObjectRef,
-};
+use futures::StreamExt;
 use tokio::{
     sync::watch,
     time::{sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
 
 use super::{
-    catch_up,
-    reconcile::{error_policy, reconcile},
-    replica::Replica,
-    rollouts::RolloutRunner,
-    status_writer,
-    term::Term,
+    catch_up, replica::Replica, rollouts::RolloutRunner, runtime, status_writer, term::Term,
     triggers::Triggers,
 };
-use crate::{
-    k8s::{events::EventRecorder, lease::Leadership, objects::Node},
-    plan::Name,
-};
+use crate::k8s::{events::EventRecorder, lease::Leadership};
 
 /// How long the patches under way may take to finish at shutdown, so that the log misses none.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -90,43 +75,10 @@ async fn lead(replica: &Arc<Replica>, role: Leadership, stop: &CancellationToken
     tokio::select! {
         biased;
         () = evict_until_stopped => {}
-        () = reconcile_all(&term, triggered.take_until(stop.cancelled())) => {}
+        () = runtime::reconcile_all(&term, triggered.take_until(stop.cancelled())) => {}
         () = send_events => {}
         never = status_writer::run(replica, Some(&term)) => match never {},
     }
-}
-
-/// Has kube-runtime reconcile each node that is triggered or requeued, until the triggers end.
-async fn reconcile_all(term: &Arc<Term>, triggered: impl Stream<Item = Name>) {
-    let reconcile_in_turn = |node: Arc<Node>, term: Arc<Term>| {
-        let name = &node.node.name;
-        let span = tracing::debug_span!("reconcile", node = &**name);
-        // A requeue comes straight from kube-runtime, so it may have to wait for a slot like any other trigger.
-        let slot = term.triggers.start(name);
-        if slot.is_none() {
-            term.trigger(&term.replica.stores(), name);
-        }
-        let work = async move {
-            let Some(_slot) = slot else { return Ok(Action::await_change()) };
-            reconcile(node, term).await
-        };
-        Box::pin(work.instrument(span))
-    };
-    let store = term.replica.stores().nodes.reader.clone();
-    let requests = triggered.map(|name| Ok::<_, Infallible>(ObjectRef::<Node>::new(&name)));
-    let results = applier(reconcile_in_turn, error_policy, term.clone(), store, requests, Default::default());
-    results
-        .for_each(|result| {
-            // `error_policy` has dealt with failed reconciles. A deleted node never gets one, so its slot is freed here.
-            if let Err(controller::Error::ObjectNotFound(node)) = result {
-                let name = Name::from(node.name);
-                drop(term.triggers.start(&name));
-                // A node of that name may have registered in the meantime.
-                term.trigger(&term.replica.stores(), &name);
-            }
-            ready(())
-        })
-        .await;
 }
 
 /// Polls `work` only while this replica may write. Returns `None`, having dropped it, once it may not.

@@ -17,6 +17,7 @@ mod reconcile;
 mod replica;
 mod report;
 mod rollouts;
+mod runtime;
 mod status_writer;
 mod stores;
 mod term;

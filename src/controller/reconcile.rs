@@ -15,8 +15,8 @@ use crate::{
 ///
 /// Whatever it would have to wait for triggers the node again instead, so that a patch is always from a fresh plan.
 /// The one exception is up to half a second to look up which field manager keeps undoing a repair.
-pub async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, PatchError> {
-    let (name, api) = (&node.node.name, &term.replica.api);
+pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError> {
+    let (name, api) = (&name, &term.replica.api);
     if api.is_throttled() {
         // The API server answered 429. Waiting here keeps the nodes behind this one from being tried in vain.
         api.wait_out_throttling().await;

@@ -1,0 +1,78 @@
+//! Runs the reconciles under kube-runtime, which calls the error policy and requeues.
+//!
+//! kube-runtime passes every request through a timer that ticks in milliseconds, even one that is due at once. That wait
+//! would be a tenth of the time from a node's change to its taint. So a reconcile begins as soon as it is triggered, and
+//! kube-runtime is handed the one that is under way.
+
+use std::{collections::BTreeMap, convert::Infallible, future::ready, sync::Arc};
+
+use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future::RemoteHandle};
+use kube::runtime::{
+    applier,
+    controller::{self, Action},
+    reflector::ObjectRef,
+};
+use parking_lot::Mutex;
+use tracing::Instrument;
+
+use super::{
+    reconcile::{error_policy, reconcile},
+    term::Term,
+    triggers::Slot,
+};
+use crate::{
+    k8s::{nodes::PatchError, objects::Node},
+    plan::Name,
+};
+
+/// A reconcile that has begun. Dropping this ends it.
+struct UnderWay {
+    result: RemoteHandle<Result<Action, PatchError>>,
+    /// It is freed only once kube-runtime has the result, so a node has one reconcile at a time.
+    _slot: Slot,
+}
+
+/// Reconciles each node that is triggered or requeued, until the triggers end.
+pub async fn reconcile_all(term: &Arc<Term>, triggered: impl Stream<Item = Name>) {
+    let under_way = Mutex::new(BTreeMap::<Name, UnderWay>::new());
+    let (to_run, running) = mpsc::unbounded();
+    let begin = |name: Name| {
+        if let Some(slot) = term.triggers.start(&name) {
+            let span = tracing::debug_span!("reconcile", node = &*name);
+            let (work, result) = reconcile(name.clone(), term.clone()).instrument(span).remote_handle();
+            // The receiver lives as long as this closure does.
+            let _ = to_run.unbounded_send(work);
+            under_way.lock().insert(name.clone(), UnderWay { result, _slot: slot });
+        }
+        Ok::<_, Infallible>(ObjectRef::<Node>::new(&name))
+    };
+    let take_over = |node: Arc<Node>, term: Arc<Term>| {
+        let begun = under_way.lock().remove(&node.node.name);
+        // A requeue comes straight from kube-runtime, so it has to wait for a slot like any other trigger.
+        if begun.is_none() {
+            term.trigger(&term.replica.stores(), &node.node.name);
+        }
+        Box::pin(async move {
+            let Some(UnderWay { result, _slot }) = begun else { return Ok(Action::await_change()) };
+            result.await
+        })
+    };
+    let store = term.replica.stores().nodes.reader.clone();
+    let results =
+        applier(take_over, error_policy, term.clone(), store, triggered.map(begin), Default::default());
+    let finished = results.for_each(|result| {
+        // `error_policy` has dealt with failed reconciles. That of a deleted node is never taken over, so it ends here.
+        if let Err(controller::Error::ObjectNotFound(node)) = result {
+            let name = Name::from(node.name);
+            drop(under_way.lock().remove(&name));
+            // A node of that name may have registered in the meantime.
+            term.trigger(&term.replica.stores(), &name);
+        }
+        ready(())
+    });
+    tokio::select! {
+        biased;
+        () = finished => {}
+        () = running.for_each_concurrent(None, |work| work) => {}
+    }
+}
