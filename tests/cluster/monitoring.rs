@@ -44,7 +44,12 @@ async fn prometheus_scrapes_every_metric_that_the_dashboard_the_alerts_and_the_d
     cluster
         .declare(
             "web",
-            &WEB.replacen('{', "{labels: {a: b}, startupTaints: [{key: s, effect: NoSchedule}], ", 1),
+            &WEB.replacen(
+                '{',
+                "{labels: {a: b}, startupTaints: [{key: s, effect: NoSchedule}], \
+                 conditionalTaints: [{key: c, effect: NoSchedule, when: {label: ill}}], ",
+                1,
+            ),
         )
         .await;
     cluster.await_admission("group=web", 2).await;

@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: "{{ $value }} nodes still have {{ $labels.taint }}, which waits for {{ $labels.waiting_for }}."
           runbook_url: docs/operating.md#taintkeeperstartupstuck
+      - alert: TaintkeeperAtLimit
+        expr: max by (policy, taint) (taintkeeper_conditional_nodes{state="waiting"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes are due {{ $labels.taint }}, but policy {{ $labels.policy }} has reached its maxNodes."
+          runbook_url: docs/operating.md#taintkeeperatlimit
       - alert: TaintkeeperPaused
         expr: max(taintkeeper_paused) == 1
         for: 15m
