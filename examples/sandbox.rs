@@ -5,7 +5,10 @@ use std::{process::ExitCode, time::Instant};
 use testbed::{Cluster, NodeView, Options, eventually, programs};
 
 const POLICY: &str = include_str!("frontend.yaml");
+const HEALTH: &str = "{nodeNames: ['frontend-*'], conditionalTaints: [{key: example.com/kernel-deadlock, \
+                      effect: NoSchedule, when: {nodeCondition: {type: KernelDeadlock, status: 'True'}}, maxNodes: 1}]}";
 const GROUP: &str = "eks.amazonaws.com/nodegroup=frontend";
+const ILL: &str = r#"{"status": {"conditions": [{"type": "KernelDeadlock", "status": "True"}]}}"#;
 const TAINT: &str = "frontend=true:NoExecute";
 const LABEL: &str = "node-role.kubernetes.io/frontend";
 
@@ -73,6 +76,8 @@ async fn tour(keep: bool) {
     cluster.await_taints("frontend-0", &[TAINT]).await;
     println!("   It was back after {:.0?}.", began.elapsed());
 
+    fall_ill_and_recover(&cluster).await;
+
     cluster.await_synced("frontend", 5).await;
     let columns = "--output=custom-columns=NAME:.metadata.name,TAINTS:.spec.taints[*].key";
     for args in [&["get", "ntp"][..], &["get", "nodes", columns]] {
@@ -90,6 +95,8 @@ async fn tour(keep: bool) {
              kubectl label node backend-0 --overwrite {GROUP}\n  \
              kubectl get ntp frontend --output=yaml\n  \
              cargo run -q -- explain node/frontend-1\n  \
+             kubectl patch node frontend-3 --subresource=status --patch '{ILL}'\n  \
+             cargo run -q -- explain node/frontend-3\n  \
              kubectl delete ntp frontend && sleep 6\n  \
              kubectl create deployment shop --image=shop --replicas=4\n  \
              cargo run -q -- plan -f examples/frontend.yaml\n  \
@@ -103,6 +110,28 @@ async fn tour(keep: bool) {
         );
         std::future::pending::<()>().await;
     }
+}
+
+async fn fall_ill_and_recover(cluster: &Cluster) {
+    const DEADLOCK: &str = "example.com/kernel-deadlock";
+    println!("\n4. Taint nodes that report KernelDeadlock, with maxNodes: 1. Two of them fall ill.");
+    cluster.declare("health", HEALTH).await;
+    cluster.await_synced("health", 5).await;
+    let began = Instant::now();
+    cluster.transition("frontend-1", "KernelDeadlock", "True", 0).await;
+    cluster.await_nodes_with(DEADLOCK, &["frontend-1"]).await;
+    println!("   frontend-1 had the taint after {:.0?}.", began.elapsed());
+    cluster.transition("frontend-2", "KernelDeadlock", "True", 0).await;
+    println!("   frontend-2 waits: {}.", cluster.await_reason("health", "AtLimit").await.ready("message"));
+
+    println!("\n5. They recover, one after the other.");
+    cluster.transition("frontend-1", "KernelDeadlock", "False", 0).await;
+    cluster.await_nodes_with(DEADLOCK, &["frontend-2"]).await;
+    println!("   The taint came off frontend-1, and went on frontend-2.");
+    cluster.transition("frontend-2", "KernelDeadlock", "False", 0).await;
+    cluster.await_nodes_with(DEADLOCK, &[]).await;
+    cluster.await_synced("health", 5).await;
+    println!("   No node has it now.");
 }
 
 async fn await_group(cluster: &Cluster, size: usize) {
