@@ -264,6 +264,14 @@ async fn cel_the_webhook_and_the_planner_agree_on_random_policies_and_nodes() {
     let _controller = cel.0.replica(BINARY, &[]).await;
     let policies_path = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
     let (mut added, mut born) = (0, Vec::new());
+    let all = async |cluster: &Cluster| {
+        cluster
+            .nodes()
+            .await
+            .iter()
+            .map(|node| (node.name().to_owned(), entries(&node.0)))
+            .collect::<BTreeMap<_, _>>()
+    };
     for round in 0..15 {
         let mut policies = vec(any_policy(), 20).new_tree(&mut runner).unwrap().current();
         // Each round has its own nodes, and a last policy that shows when the round's policies are known.
@@ -305,32 +313,27 @@ async fn cel_the_webhook_and_the_planner_agree_on_random_policies_and_nodes() {
             added += entries(&first.0).len() - entries(&node).len();
             born.push((name, entries(&node), entries(&first.0)));
         }
+        let unsettled = async || {
+            let (ours, twins) = (all(&cel.0).await, all(&webhook.0).await);
+            let wanted = |name: &String, first: &BTreeMap<(String, String), String>| {
+                let startup = first.clone().into_iter().filter(|((key, _), _)| key.starts_with('s'));
+                twins[name].clone().into_iter().chain(startup).collect::<BTreeMap<_, _>>()
+            };
+            let wrong =
+                born[round * 20..].iter().filter(|(name, _, first)| ours[name] != wanted(name, first));
+            wrong
+                .map(|(name, _, first)| format!("{name}: {:?}, not {:?}", ours[name], wanted(name, first)))
+                .take(3)
+                .collect::<Vec<_>>()
+        };
+        eventually("every node to be like its twin", unsettled, Vec::is_empty).await;
+        // Admission runs once for each policy, so earlier rounds' would only slow the later ones down.
+        for cluster in clusters {
+            cluster.delete(policies_path).await;
+        }
     }
     assert!(added > 300, "only {added} taints were added, so the cases are too easy");
 
-    let all = async |cluster: &Cluster| {
-        cluster
-            .nodes()
-            .await
-            .iter()
-            .map(|node| (node.name().to_owned(), entries(&node.0)))
-            .collect::<BTreeMap<_, _>>()
-    };
-    let unsettled = async || {
-        let (ours, twins) = (all(&cel.0).await, all(&webhook.0).await);
-        let wanted = |name: &String, first: &BTreeMap<(String, String), String>| {
-            let startup = first.clone().into_iter().filter(|((key, _), _)| key.starts_with('s'));
-            twins[name].clone().into_iter().chain(startup).collect::<BTreeMap<_, _>>()
-        };
-        let wrong = born.iter().filter(|(name, _, first)| ours[name] != wanted(name, first));
-        wrong
-            .map(|(name, _, first)| format!("{name}: {:?}, not {:?}", ours[name], wanted(name, first)))
-            .take(3)
-            .collect::<Vec<_>>()
-    };
-    eventually("every node to be like its twin", unsettled, Vec::is_empty).await;
-
-    cel.0.delete(policies_path).await;
     let recorded = async || cel.0.nodes().await.iter().filter(|node| node.record().is_some()).count();
     eventually("every record to go", recorded, |count| *count == 0).await;
     let last = all(&cel.0).await;

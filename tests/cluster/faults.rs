@@ -106,7 +106,15 @@ async fn a_429_pauses_every_write_for_as_long_as_it_asks() {
     assert!(next - answered_429 >= Duration::from_secs(2), "{patches:?}");
 }
 
+/// Both mostly wait for a watch to end, so they do that side by side.
 #[tokio::test]
+async fn a_broken_watch_resumes_and_a_silent_one_is_replaced() {
+    tokio::join!(
+        a_watch_that_cannot_reopen_for_a_moment_resumes_without_listing_again(),
+        a_swallowed_watch_shows_in_a_metric_and_is_replaced_within_90_seconds(),
+    );
+}
+
 async fn a_watch_that_cannot_reopen_for_a_moment_resumes_without_listing_again() {
     let (cluster, proxy, controller) = start_proxied(&[]).await;
     tainted_node(&cluster).await;
@@ -189,7 +197,6 @@ async fn a_repair_does_not_wait_for_its_rivals_name() {
     assert_contains(&problems, "another writer keeps undoing");
 }
 
-#[tokio::test]
 async fn a_swallowed_watch_shows_in_a_metric_and_is_replaced_within_90_seconds() {
     let (cluster, proxy, controller) = start_proxied(&[]).await;
     tainted_node(&cluster).await;
