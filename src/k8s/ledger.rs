@@ -10,9 +10,9 @@ use super::{ApiClient, ApiError, FIELD_MANAGER, read::missing_as_none};
 use crate::rollout::StoredLedger;
 
 pub const NAME: &str = "taintkeeper-ledger";
-/// A form that an earlier release could misread must go under another key.
 /// The chart sets this annotation to its `startupTaints.daemonSetNamespaces`, so that `plan` can warn of a missing one.
 const DAEMON_SET_NAMESPACES: &str = "taintkeeper.dev/daemon-set-namespaces";
+/// A form that an earlier release could misread must go under another key.
 const KEY: &str = "v1.json";
 /// The annotation that has the chart's `rollouts.enabled`.
 const ROLLOUTS: &str = "taintkeeper.dev/rollouts-enabled";

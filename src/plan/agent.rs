@@ -22,6 +22,8 @@ pub enum Agent {
 
 impl Agent {
     pub fn of(set: Option<DaemonSet>) -> Self {
+        // A foreground deletion takes the pods first, which is no fault of their nodes.
+        let set = set.filter(|set| set.metadata.deletion_timestamp.is_none());
         let Some(pod) = set.and_then(|set| set.spec?.template.spec) else { return Self::Missing };
         let PodSpec { node_selector, affinity, tolerations, os, .. } = pod;
         Self::Known(Arc::new(PodSpec { node_selector, affinity, tolerations, os, ..PodSpec::default() }))

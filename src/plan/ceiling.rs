@@ -101,17 +101,19 @@ impl Ceiling {
         old != new
     }
 
-    /// `written` nodes may have got the taint unseen, and `promised` ones may get it from another policy.
-    fn choose(&self, written: &Written, promised: &BTreeSet<&Name>) -> BTreeSet<Name> {
+    /// `written` nodes may have got the taint unseen, and `earlier` policies have given places for the same entry.
+    fn choose(&self, written: &Written, earlier: &[&Self]) -> BTreeSet<Name> {
+        let promised = earlier.iter().flat_map(|other| &other.placed);
         let is_uncounted = |node: &&Name| self.nodes.get(*node).is_some_and(|it| !it.is_counted());
-        let unseen: BTreeSet<&Name> =
-            written.keys().chain(promised.iter().copied()).filter(is_uncounted).collect();
+        let unseen: BTreeSet<&Name> = written.keys().chain(promised).filter(is_uncounted).collect();
         let Some(free) = self.taint.limit(self.nodes.len()).checked_sub(self.counted + unseen.len()) else {
             return BTreeSet::new();
         };
-        let retries = written.keys().filter(|node| matches!(self.nodes.get(*node), Some(Standing::Due(_))));
+        let shared =
+            earlier.iter().filter(|other| other.taint.value == self.taint.value).flat_map(|it| &it.placed);
+        let is_due = |node: &&Name| matches!(self.nodes.get(*node), Some(Standing::Due(_)));
         let next = self.queue.iter().map(|(_, node)| node).filter(|node| !unseen.contains(node));
-        retries.chain(next.take(free)).cloned().collect()
+        written.keys().chain(shared).filter(is_due).chain(next.take(free)).cloned().collect()
     }
 
     fn waiting(&self) -> impl Iterator<Item = &Name> {
@@ -177,9 +179,9 @@ impl Ceilings {
                 self.all.values_mut().filter(|ceiling| ceiling.taint.entry == entry).collect();
             let before: Vec<_> = sharing.iter_mut().map(|it| std::mem::take(&mut it.placed)).collect();
             for (i, before) in before.iter().enumerate() {
-                let enforced = sharing[..i].iter().filter(|earlier| !earlier.is_frozen);
-                let promised = enforced.flat_map(|earlier| &earlier.placed).collect();
-                let placed = sharing[i].choose(written, &promised);
+                let earlier: Vec<&Ceiling> =
+                    sharing[..i].iter().map(|it| &**it).filter(|it| !it.is_frozen).collect();
+                let placed = sharing[i].choose(written, &earlier);
                 changed.extend(placed.symmetric_difference(before).cloned());
                 sharing[i].placed = placed;
             }

@@ -27,8 +27,10 @@ pub struct Reading {
     pub since: Timestamp,
     /// The cluster has that time. Otherwise it is when this process first saw the state.
     pub has_own_time: bool,
-    /// Identifies the state, from one plan to the next.
-    state: u64,
+    /// Identifies the check, from one plan to the next.
+    check: u64,
+    /// The last transition, as the cluster has it.
+    transition: Option<Timestamp>,
 }
 
 impl Reading {
@@ -40,11 +42,11 @@ impl Reading {
 
 /// When this process first saw the present state of each check on one node. Losing it only makes a wait start over.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct FirstSeen(Box<[(u64, Timestamp)]>);
+pub struct FirstSeen(Box<[Reading]>);
 
 impl FromIterator<Reading> for FirstSeen {
     fn from_iter<I: IntoIterator<Item = Reading>>(readings: I) -> Self {
-        Self(readings.into_iter().map(|reading| (reading.state, reading.since)).collect())
+        Self(readings.into_iter().collect())
     }
 }
 
@@ -59,14 +61,24 @@ pub struct Observer<'a> {
 impl Observer<'_> {
     pub fn read(&self, check: &Check) -> Reading {
         let (verdict, transition) = self.look(check);
-        // With the transition in it, a state that ended and came back unseen is a new one.
-        let state = BuildHasherDefault::<DefaultHasher>::default().hash_one((check, verdict, transition));
-        let known = self.inputs.first_seen.0.iter().find(|(known, _)| *known == state);
-        let first_seen = known.map_or(self.inputs.now, |(_, at)| *at);
+        let id = BuildHasherDefault::<DefaultHasher>::default().hash_one(check);
+        let last = self.inputs.first_seen.0.iter().find(|last| last.check == id);
         // A node's clock may be wrong, and a pod may be from an earlier Node of the same name.
         let own_time = transition.map(|at| at.max(self.node.created.unwrap_or(at)));
-        let since = own_time.map_or(first_seen, |at| at.min(first_seen));
-        Reading { verdict, since, has_own_time: own_time == Some(since), state }
+        let since = match last {
+            // A new transition means that the state ended and came back unseen. But every change of an agent's pods is
+            // seen, and one failing pod may follow another.
+            Some(last)
+                if last.verdict == verdict
+                    && (last.transition == transition || check.daemon_set.is_some()) =>
+            {
+                last.since
+            }
+            // The reporter changed the status and left the time, which so belongs to the last state.
+            Some(last) if last.transition == transition => self.inputs.now,
+            _ => own_time.map_or(self.inputs.now, |at| at.min(self.inputs.now)),
+        };
+        Reading { verdict, since, has_own_time: own_time == Some(since), check: id, transition }
     }
 
     /// Why the startup taint is over, if it is.
@@ -86,7 +98,12 @@ impl Observer<'_> {
     }
 
     pub fn times_out_at(&self, startup: &Startup) -> Option<Timestamp> {
-        Some(later(self.node.created?, startup.timeout?))
+        self.time_at_age(startup.timeout?)
+    }
+
+    /// When the node is this old.
+    pub fn time_at_age(&self, age: Duration) -> Option<Timestamp> {
+        Some(later(self.node.created?, age))
     }
 
     /// The verdict, and the time of the last transition if the cluster has one.

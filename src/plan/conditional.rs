@@ -9,14 +9,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
-    Desired, Entry, Kind, Name, Reading, Startup, Verdict,
-    draft::Draft,
-    policies::duration,
-    record::{Claim, Twin},
+    Desired, Entry, Kind, Name, Reading, Startup, Verdict, draft::Draft, policies::duration, record::Claim,
 };
 use crate::policy::{Check, ConditionalTaint, node_limit};
 
 const DEFAULT_MAX_NODES: &str = "33%";
+/// An `unless` taint that a node registers with gets no line in the record. It is taken for that while the node is this
+/// young. On an older one it may be ours, from a policy that was deleted with `Retain`, and must count.
+pub const JUST_BORN: Duration = Duration::from_mins(15);
 
 /// One of a policy's `conditionalTaints`.
 #[derive(Debug, PartialEq)]
@@ -131,7 +131,9 @@ impl Draft<'_> {
 
         let (comes_at, goes_at) = (reading.after(taint.after), reading.after(taint.clear_after));
         let signal = taint.signal(reading.verdict).filter(|calls| !calls || !self.repels_its_agent(taint));
-        let is_due = signal == Some(true) && comes_at <= now;
+        // A twin shows that `after` has passed, so a restart does not open a half-drained node to wait for it again.
+        let has_waited = comes_at <= now || !reading.has_own_time && self.has_twin_for(taint);
+        let is_due = signal == Some(true) && has_waited;
         let stage = match signal {
             Some(false) if is_starting => Stage::Cleared,
             _ if is_starting => Stage::Starting,
@@ -164,18 +166,18 @@ impl Draft<'_> {
         let found = self.found(&taint.entry);
         let claim = self.record.claims.get(&taint.entry).filter(|claim| found == Some(&claim.value));
         let is_its_line = |claim: &Claim| !claim.startup && claim.value == taint.value;
-        let is_its_twin = |(entry, twin): (&Entry, &Twin)| {
-            let is_same_taint = entry.key == taint.entry.key && taint.entry.evicts();
-            is_same_taint && (twin.policy == taint.policy || twin.value == taint.value)
+        let has_line =
+            self.has_line_for(taint) || self.record.claims.get(&taint.entry).is_some_and(is_its_line);
+        let is_just_born = self.observer().time_at_age(JUST_BORN).is_some_and(|at| self.inputs.now < at);
+        let is_born_with_it = match claim {
+            Some(claim) => claim.startup,
+            None => taint.is_unless && found.is_some() && !has_line && is_just_born,
         };
-        if claim.is_some_and(|claim| claim.startup) {
+        if is_born_with_it {
             Count::No
         } else if found == Some(&taint.value) || claim.is_some() && self.has_line_for(taint) {
             Count::Tainted
-        } else if self.has_line_for(taint)
-            || self.record.claims.get(&taint.entry).is_some_and(is_its_line)
-            || self.record.twins.iter().any(is_its_twin)
-        {
+        } else if has_line || self.has_twin_for(taint) {
             Count::Reserved
         } else {
             Count::No
@@ -189,6 +191,12 @@ impl Draft<'_> {
             .claims
             .get(&taint.entry)
             .is_some_and(|claim| !claim.startup && claim.holders.keys().any(is_it))
+    }
+
+    fn has_twin_for(&self, taint: &Conditional) -> bool {
+        let mut twins = self.record.twins.iter().filter(|(entry, _)| entry.key == taint.entry.key);
+        taint.entry.evicts()
+            && twins.any(|(_, twin)| twin.policy == taint.policy || twin.value == taint.value)
     }
 
     /// Such an entry is no startup taint, whoever put it on, and the policies compete for it by rank.

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Desired, Entry, Finding, Kind, Missing, Name, PendingNoExecute, RolloutPhase, SidelinedTaint, Why,
-    decide::Decision, draft::Draft, pods::NoExecuteTaint, record::Twin,
+    Count, Desired, Entry, Finding, Kind, Missing, Name, PendingNoExecute, RolloutPhase, SidelinedTaint,
+    Verdict, Why, decide::Decision, draft::Draft, pods::NoExecuteTaint, record::Twin,
 };
 use crate::policy::{Effect, Rollout, SEAL};
 
@@ -170,8 +170,16 @@ impl Draft<'_> {
     /// Keeps the twins and the draining mark of each policy that may still need them.
     fn keep_unfinished_drains(&mut self, undecided: &BTreeSet<Name>, twins: &mut WantedTwins) {
         let record = self.record;
+        // A drain whose check cannot be read evicts nothing meanwhile, but a watch's hiccup must not open its node.
+        let mut interrupted = self.plan.conditional.clone();
+        interrupted.retain(|it| {
+            it.reading.verdict == Verdict::Unreadable
+                && it.taint.entry.evicts()
+                && it.count == Count::Reserved
+        });
         for policy in &record.draining {
-            if undecided.contains(policy) || self.is_left_as_is(policy) {
+            let is_interrupted = interrupted.iter().any(|it| it.taint.policy == *policy);
+            if undecided.contains(policy) || is_interrupted || self.is_left_as_is(policy) {
                 self.new_record.draining.insert(policy.clone());
             }
         }
@@ -179,7 +187,11 @@ impl Draft<'_> {
             self.state_of(&policy).pending = true;
         }
         for (entry, twin) in &record.twins {
-            let stays = undecided.contains(&twin.policy) || self.is_left_as_is(&twin.policy);
+            let is_interrupted = interrupted.iter().any(|it| {
+                it.taint.policy == twin.policy && [&*it.taint.entry.key, SEAL].contains(&&*entry.key)
+            });
+            let stays =
+                undecided.contains(&twin.policy) || is_interrupted || self.is_left_as_is(&twin.policy);
             if stays && self.has_twin(entry) {
                 twins.entry(entry.clone()).or_insert((twin.clone(), Why::Waiting));
             }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Desired, Entry, Name, Reading, Startup, draft::Draft};
+use super::{Desired, Entry, Name, Reading, Stage, Startup, conditional::JUST_BORN, draft::Draft};
 
 /// A startup taint that the node has.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +22,9 @@ impl Draft<'_> {
         let (mut readings, mut ends) = (Vec::new(), Vec::new());
         for state in &self.plan.conditional {
             readings.push(state.reading);
+            if state.stage == Stage::Starting {
+                ends.extend(self.observer().time_at_age(JUST_BORN));
+            }
             ends.extend([state.taint.after, state.taint.clear_after].map(|wait| state.reading.after(wait)));
         }
         for wait in &self.plan.startup_waits {

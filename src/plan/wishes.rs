@@ -1,10 +1,10 @@
 //! What policies want of this node in particular: its role, and the conditional taints that it is due.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    ConditionalState, Desired, Entry, Finding, Kind, Name, Note, Policy, Stage, Verdict, Why, draft::Draft,
-    record::Unreadable,
+    Conditional, ConditionalState, Desired, Entry, Finding, Kind, Name, Note, Policy, Stage, Verdict, Why,
+    draft::Draft, record::Unreadable,
 };
 
 const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
@@ -89,54 +89,61 @@ impl<'a> Draft<'a> {
             self.wishes.set(&taint.policy, &taint.entry, desired);
             self.plan.conditional.push(state);
         }
-        let due = self.plan.conditional.iter().filter(|state| state.stage == Stage::Waiting);
-        let mut entries: Vec<Entry> = due.map(|state| state.taint.entry.clone()).collect();
-        entries.sort();
-        entries.dedup();
-        entries.iter().for_each(|entry| self.keep_under_ceiling(entry));
+        self.keep_under_ceilings();
     }
 
-    /// Drops the wishes that would put the entry on without a place.
-    ///
-    /// Only a policy that would win the entry asks for a place, or a node that is never to get the taint would use one up.
-    /// One that loses keeps its wish, so that a tie is reported as usual.
-    fn keep_under_ceiling(&mut self, entry: &Entry) {
+    /// Drops the wishes that would put a taint on without a place.
+    fn keep_under_ceilings(&mut self) {
         let is_left_alone =
             self.plan.paused || matches!(self.plan.unreadable_record, Some(Unreadable::Newer { .. }));
-        let mut due = Vec::new();
-        for (index, state) in self.plan.conditional.iter_mut().enumerate() {
-            if state.taint.entry == *entry && state.stage == Stage::Waiting {
-                state.stage = Stage::Overruled;
-                due.push((index, state.taint.clone()));
+        let mut contending = BTreeMap::<Entry, Vec<Arc<Conditional>>>::new();
+        for ConditionalState { taint, stage, is_frozen, .. } in self.plan.conditional.clone() {
+            match stage {
+                Stage::Waiting if is_left_alone => self.keep_off(&taint, Stage::Overruled),
+                Stage::Waiting if !is_frozen => {
+                    contending.entry(taint.entry.clone()).or_default().push(taint)
+                }
+                // A frozen policy is no contender. It asks for places all the same, so that status shows what it would do.
+                Stage::Waiting if self.has_place(&taint) => self.set_stage(&taint, Stage::Placed),
+                Stage::Waiting => self.keep_off(&taint, Stage::Waiting),
+                _ => {}
             }
         }
-        let has_place = |policy: &Name| self.inputs.places.contains(&(entry.clone(), policy.clone()));
-        let is_frozen = |policy: &Name| self.policies.get(policy).is_ok_and(|it| it.frozen.is_some());
+        for (entry, due) in contending {
+            self.place_winners(&entry, due);
+        }
+    }
 
-        // A frozen policy is no contender. It asks for places all the same, so that status shows just what it would do.
-        for (index, taint) in due.extract_if(.., |(_, taint)| is_left_alone || is_frozen(&taint.policy)) {
-            let is_placed = has_place(&taint.policy) && !is_left_alone;
-            if !is_left_alone {
-                self.plan.conditional[index].stage = if is_placed { Stage::Placed } else { Stage::Waiting };
-            }
-            if !is_placed {
-                self.wishes.set(&taint.policy, entry, self.without_taint(&taint));
-            }
-        }
+    /// Only a policy that would win the entry asks for a place, or a node that is never to get the taint would use one up.
+    /// If it has none, the next in rank gets its turn.
+    fn place_winners(&mut self, entry: &Entry, mut due: Vec<Arc<Conditional>>) {
         while !due.is_empty() {
             let serves = self.decide_entry(entry, &self.inactive()).serves;
-            let winners: Vec<_> = due.extract_if(.., |(_, taint)| serves.contains(&taint.policy)).collect();
-            let needs_no_place = |policy: &Name| winners.iter().all(|(_, taint)| taint.policy != *policy);
-            let goes_on = serves.iter().any(|policy| has_place(policy) || needs_no_place(policy));
-            for (index, taint) in &winners {
-                self.plan.conditional[*index].stage = if goes_on { Stage::Placed } else { Stage::Waiting };
-                if !goes_on {
-                    self.wishes.set(&taint.policy, entry, self.without_taint(taint));
-                }
-            }
+            let winners: Vec<_> = due.extract_if(.., |taint| serves.contains(&taint.policy)).collect();
+            // A policy that is served and is not among these needs no place.
+            let goes_on = serves.len() > winners.len() || winners.iter().any(|taint| self.has_place(taint));
             if goes_on || winners.is_empty() {
-                return;
+                winners.iter().for_each(|taint| self.set_stage(taint, Stage::Placed));
+                break;
             }
+            winners.iter().for_each(|taint| self.keep_off(taint, Stage::Waiting));
+        }
+        // The losers keep their wishes, so that a tie is reported as usual.
+        due.iter().for_each(|taint| self.set_stage(taint, Stage::Overruled));
+    }
+
+    fn has_place(&self, taint: &Conditional) -> bool {
+        self.inputs.places.iter().any(|(entry, policy)| *entry == taint.entry && *policy == taint.policy)
+    }
+
+    fn keep_off(&mut self, taint: &Arc<Conditional>, stage: Stage) {
+        self.wishes.set(&taint.policy, &taint.entry, self.without_taint(taint));
+        self.set_stage(taint, stage);
+    }
+
+    fn set_stage(&mut self, taint: &Arc<Conditional>, stage: Stage) {
+        if let Some(state) = self.plan.conditional.iter_mut().find(|state| Arc::ptr_eq(&state.taint, taint)) {
+            state.stage = stage;
         }
     }
 
@@ -161,8 +168,8 @@ impl<'a> Draft<'a> {
         }
         for taint in &unless {
             self.wishes.set(&taint.policy, entry, taint.at_birth().map(Desired::Startup));
+            self.set_stage(taint, Stage::Starting);
         }
-        self.plan.conditional.iter_mut().filter(|it| is_unless(it)).for_each(|it| it.stage = Stage::Starting);
         self.decided.remove(entry);
         self.decided.insert(entry.clone(), self.decide_entry(entry, &self.inactive()));
     }

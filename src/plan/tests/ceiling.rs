@@ -112,6 +112,18 @@ fn a_policy_in_audit_mode_uses_up_no_place_of_another() {
     assert_eq!(group.tainted(), [0, 1]);
 }
 
+#[test]
+fn a_node_that_gets_the_taint_for_one_policy_does_not_wait_for_another() {
+    let group = Group::new(
+        only([limited("a", ", maxNodes: 1"), limited("b", ", maxNodes: 1")]),
+        vec![node("ill="); 2],
+    );
+    for policy in group.policies.live.values() {
+        let counts = group.ceilings.counts(policy.conditional.values().next().unwrap());
+        assert_eq!((counts.placed_nodes, counts.waiting_nodes), (1, 1), "{}", policy.name);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(400))]
 

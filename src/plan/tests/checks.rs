@@ -101,6 +101,31 @@ fn a_transition_is_kept_between_the_nodes_creation_and_when_it_was_first_seen() 
     assert_eq!(since(&with_status(&born, "conditions: [{type: Up, status: 'True'}]")), 200);
 }
 
+#[test]
+fn a_status_that_changes_without_its_time_counts_from_when_that_was_seen() {
+    const UP: &str = "nodeCondition: {type: Up, status: 'True'}";
+    let mut inputs = Inputs::default();
+    let since = [(100, "True"), (200, "False"), (300, "False")].map(|(now, status)| {
+        inputs.now = at(now);
+        let reading = read(UP, &reporting(&node(""), status, 5), &inputs);
+        inputs.first_seen = [reading].into_iter().collect();
+        reading.since.as_second()
+    });
+    assert_eq!(since, [5, 200, 200]);
+}
+
+#[test]
+fn one_failing_pod_after_another_does_not_begin_the_wait_again() {
+    let mut inputs = Inputs { agents: agents(false), ..Inputs::default() };
+    for (now, transition) in [(100, Some(90)), (200, None), (300, Some(299))] {
+        inputs.now = at(now);
+        inputs.agents.values_mut().for_each(|agent| agent.readiness.since = transition.map(at));
+        let reading = read("daemonSet: {namespace: ns, name: ready}", &node(""), &inputs);
+        assert_eq!(reading.since, at(90));
+        inputs.first_seen = [reading].into_iter().collect();
+    }
+}
+
 const SETTLING: &str = "startupTaints: [{key: k, effect: NoSchedule, until: {nodeCondition: {type: Up, status: 'True'}}, \
                         settle: 10s, timeout: 1m}]";
 

@@ -184,6 +184,33 @@ fn a_twin_counts_and_goes_when_the_node_recovers_or_loses_its_place() {
 }
 
 #[test]
+fn neither_a_restart_nor_an_unreadable_agent_opens_a_half_drained_node() {
+    let taint = format!("key: k, effect: NoExecute, {UNLESS_AGENT}, after: 1m");
+    let policies =
+        only([policy("p", &format!("rollout: {{strategy: Drain}}, conditionalTaints: [{{{taint}}}]"))]);
+    let phases = RolloutPhases::all(RolloutPhase::Closed);
+    let restarted = Inputs { phases, agents: agents(false), ..inputs(0, &policies) };
+    let first_seen = plan(&policies, &node(""), &restarted).first_seen;
+    let closed =
+        node("").after(&plan(&policies, &node(""), &Inputs { now: at(60), first_seen, ..restarted.clone() }));
+    assert_eq!(show(&closed), "k:NoSchedule k:PreferNoSchedule");
+
+    let (going_on, blind) =
+        (plan(&policies, &closed, &restarted), plan(&policies, &closed, &Inputs::default()));
+    assert!(!going_on.needs_write() && going_on.requests.len() == 1);
+    assert!(!blind.needs_write() && blind.requests.is_empty());
+}
+
+#[test]
+fn an_unless_taint_without_a_line_counts_once_its_node_is_no_longer_new() {
+    let policies = only([checked("p", UNLESS_UP)]);
+    let node = Node { created: Some(at(0)), ..edit(&ill(), "k:NoSchedule") };
+    let [young, old] = [899, 900].map(|now| plan(&policies, &node, &inputs(now, &policies)));
+    assert_eq!((young.conditional[0].count, young.replan_after.map(|it| it.as_secs())), (Count::No, Some(1)));
+    assert_eq!(old.conditional[0].count, Count::Tainted);
+}
+
+#[test]
 fn while_all_is_paused_it_neither_comes_nor_goes() {
     let policies = only([checked("p", WHEN_DOWN)]);
     let recovered = reporting(&sync_by(9, &policies, &ill()), "True", 9);

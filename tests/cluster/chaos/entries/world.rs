@@ -97,7 +97,7 @@ impl<'a> World<'a> {
     /// Often it is a node that has the taint, so that its place passes on.
     async fn flap(&mut self, any_node: String, dice: u8) {
         let checked = &CHECKED[usize::from(dice % 2)];
-        let tainted = self.checker.borrow().node_with(checked).filter(|_| dice % 3 == 0);
+        let tainted = self.checker.borrow().node_with(checked).filter(|_| dice.is_multiple_of(3));
         self.edit(&tainted.unwrap_or(any_node), |node| checked.flip(node)).await;
     }
 
