@@ -1,8 +1,8 @@
 //! What a replica that was elected must have seen before it writes: all that the last leader acted on and wrote.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{
     live_check::{FAILURES_TO_DISTRUST, retry_after},
@@ -12,10 +12,6 @@ use crate::{
     k8s::{self, objects::Node},
     plan::{self, Entry},
 };
-
-/// How long the watch gets to bring what a list of nodes has shown. It may have missed it for a later change.
-const PATIENCE: Duration = Duration::from_secs(2);
-const POLL: Duration = Duration::from_millis(50);
 
 pub async fn run(replica: &Replica) {
     let mut failures = 0;
@@ -49,28 +45,24 @@ async fn has_conditional_taints(replica: &Replica) -> bool {
     if keys.is_empty() {
         return true;
     }
-    let mut tainted = Vec::new();
-    let note = |Node { node, .. }: Node| {
-        let lines = conditional_lines(&node, &keys);
-        if !lines.is_empty() {
-            tainted.push((node.name, lines));
-        }
+    let is_stored = |live: &plan::Node| {
+        let stores = replica.stores();
+        let stored = stores.nodes.get(&live.name).map(|it| conditional_lines(&it.object.node, &keys));
+        stored.unwrap_or_default().is_superset(&conditional_lines(live, &keys))
     };
+    let mut unseen = Vec::new();
+    let note = |Node { node, .. }: Node| unseen.extend((!is_stored(&node)).then_some(node.name));
     if k8s::nodes::for_each(&replica.api, note).await.is_err() {
         return false;
     }
-    let is_stored = |(name, lines): &(plan::Name, BTreeSet<Entry>)| {
-        let stores = replica.stores();
-        stores.nodes.get(name).is_some_and(|it| conditional_lines(&it.object.node, &keys).is_superset(lines))
-    };
-    let stored = async {
-        for node in &tainted {
-            while !is_stored(node) {
-                sleep(POLL).await;
-            }
+    // Such a node may have changed again since its page was read, or have been deleted.
+    for name in unseen {
+        match replica.api.get::<Node>(&name).await {
+            Ok(live) if live.as_ref().is_none_or(|live| is_stored(&live.node)) => {}
+            _ => return false,
         }
-    };
-    timeout(PATIENCE, stored).await.is_ok()
+    }
+    true
 }
 
 /// The taints and twins with one of these keys that a leader has put on the node.

@@ -55,9 +55,9 @@ pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError
         return Ok(Action::await_change());
     }
 
-    // Patch.
-    term.backoffs.note_patch_of(&node);
+    // Patch. There has been no `await` since the stores were read, so the node still has the places that the plan used.
     term.replica.stores().ceilings.note_write(name, node.version());
+    term.backoffs.note_patch_of(&node);
     let mut rival = None;
     if term.backoffs.would_flap(name, &write) {
         rival = k8s::nodes::find_rival(api, name, &plan).await;

@@ -6,7 +6,11 @@
 
 use std::{collections::BTreeMap, convert::Infallible, future::ready, sync::Arc};
 
-use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future::RemoteHandle};
+use futures::{
+    FutureExt, Stream, StreamExt,
+    channel::mpsc,
+    future::{RemoteHandle, join_all},
+};
 use kube::runtime::{
     applier,
     controller::{self, Action},
@@ -70,9 +74,15 @@ pub async fn reconcile_all(term: &Arc<Term>, triggered: impl Stream<Item = Name>
         }
         ready(())
     });
+    let all_finished = async {
+        finished.await;
+        // At shutdown kube-runtime drops the requests that its timer has yet to pass on, but their patches may be sent.
+        let rest = std::mem::take(&mut *under_way.lock());
+        join_all(rest.into_values().map(|begun| begun.result)).await;
+    };
     tokio::select! {
         biased;
-        () = finished => {}
+        () = all_finished => {}
         () = running.for_each_concurrent(None, |work| work) => {}
     }
 }
