@@ -123,7 +123,9 @@ mod tests {
         #[test]
         fn files(text in prop_oneof![
             mangled(include_str!("../tests/fixtures/policy-v1alpha1.yaml")),
+            mangled(include_str!("../tests/fixtures/policy-v1alpha1-checks.yaml")),
             mangled(include_str!("../tests/fixtures/cli/groups.yaml")),
+            mangled(include_str!("../tests/fixtures/cli/readiness-rules.yaml")),
         ]) {
             check(&text);
         }

@@ -13,7 +13,8 @@ use crate::{
 };
 
 const PROBES: usize = 100;
-const TAINTED: &str = r#"conditional_nodes{policy="checks",taint="no-agent:NoSchedule",state="tainted"}"#;
+const TAINTED: &str =
+    r#"conditional_nodes{policy="checks",taint="no-agent:NoSchedule",state="tainted",frozen="false"}"#;
 
 fn policy() -> String {
     let no_agent = json!({"key": "no-agent", "effect": "NoSchedule", "unless": {"daemonSet": {"namespace": "default", "name": "agent"}}});

@@ -111,7 +111,10 @@ impl Args {
         }
         for (policy, status) in stored.iter().map(|it| (objects::name(&it.metadata), it.status())) {
             for it in status.problems.into_iter().filter(|it| it.reason.is_seen_by_controller_alone()) {
-                problems.entry((policy.clone(), it.reason, it.message)).or_default().push(it.node.into());
+                let nodes = problems.entry((policy.clone(), it.reason, it.message)).or_default();
+                if nodes.iter().all(|node| **node != it.node) {
+                    nodes.push(it.node.into());
+                }
             }
         }
         let is_due = |plan: &Plan| plan.policies.iter().any(|(policy, it)| it.pending && is_asked(policy));

@@ -56,7 +56,8 @@ impl Reporter {
             self.checks.update(stores, term);
         }
         metrics.clear_policies();
-        metrics.paused.set(stores.current_policies().paused_all.is_some().into());
+        let is_all_paused = stores.current_policies().paused_all.is_some();
+        metrics.paused.set(is_all_paused.into());
         count_stuck_nodes(stores, metrics);
 
         let mut holds = term.map(|term| term.rollouts.machine().holds()).unwrap_or_default();
@@ -69,6 +70,8 @@ impl Reporter {
             let awaits_count = hold.as_ref().is_some_and(|hold| hold.awaits_count);
             let status = build_status(stores, term, name, stored, counts, hold);
             set_metrics(metrics, name, counts, &status, held_nodes);
+            let is_frozen = stored.policy.as_ref().is_ok_and(|policy| policy.frozen.is_some());
+            set_conditional_metrics(metrics, name, &status, is_frozen || is_all_paused);
             // Until its DaemonSets have been listed, there is no telling whether the policy is in sync.
             let mut sets = stored.policy.iter().flat_map(|policy| policy.daemon_sets());
             let awaits_agent = sets.any(|set| stores.daemon_sets.agent(set) == Agent::Unseen);
@@ -229,22 +232,6 @@ fn set_metrics(metrics: &Metrics, name: &str, counts: &PolicyCounts, status: &St
     for (reason, nodes) in &counts.by_reason {
         metrics.problems.get_or_create(&policy_and("reason", reason.as_str())).set(*nodes);
     }
-    for counts in &status.conditional_taints {
-        let [policy, taint] = policy_and("taint", &counts.taint);
-        metrics.conditional_limit.get_or_create(&[policy.clone(), taint.clone()]).set(counts.max_nodes);
-        let states = [
-            ("tainted", counts.tainted_nodes),
-            ("placed", counts.placed_nodes),
-            ("waiting", counts.waiting_nodes),
-            ("pending", counts.pending_nodes),
-        ];
-        for (state, nodes) in states {
-            metrics
-                .conditional
-                .get_or_create(&[policy.clone(), taint.clone(), ("state", state.into())])
-                .set(nodes);
-        }
-    }
     if let Some(drain) = status.rollout {
         let phases = [
             ("waiting", drain.waiting_nodes),
@@ -257,5 +244,23 @@ fn set_metrics(metrics: &Metrics, name: &str, counts: &PolicyCounts, status: &St
     }
     if held_nodes > 0 {
         metrics.rollout.get_or_create(&policy_and("phase", "held")).set(held_nodes as i64);
+    }
+}
+
+fn set_conditional_metrics(metrics: &Metrics, name: &str, status: &Status, is_frozen: bool) {
+    for counts in &status.conditional_taints {
+        let (policy, taint) = (("policy", name.to_owned()), ("taint", counts.taint.clone()));
+        metrics.conditional_limit.get_or_create(&[policy.clone(), taint.clone()]).set(counts.max_nodes);
+        let states = [
+            ("tainted", counts.tainted_nodes),
+            ("placed", counts.placed_nodes),
+            ("waiting", counts.waiting_nodes),
+            ("pending", counts.pending_nodes),
+        ];
+        for (state, nodes) in states {
+            let labels =
+                [policy.clone(), taint.clone(), ("state", state.into()), ("frozen", is_frozen.to_string())];
+            metrics.conditional.get_or_create(&labels).set(nodes);
+        }
     }
 }

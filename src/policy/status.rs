@@ -195,6 +195,8 @@ impl Reason {
                 | Self::EvictionRefused
                 | Self::ReplacementPending
                 | Self::StartupStuck
+                // A check that has no time in the cluster counts from when the controller first saw it.
+                | Self::AtLimit
         )
     }
 }

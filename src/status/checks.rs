@@ -41,7 +41,7 @@ pub fn describe_rule(state: &ConditionalState) -> String {
 pub fn describe_outlook(state: &ConditionalState, now: Timestamp) -> String {
     let at = |time| describe_time(time, state.reading.has_own_time, now);
     let is_foreign = state.count == Count::Tainted;
-    let outlook = match state.stage {
+    match state.stage {
         Stage::Off | Stage::Unknown | Stage::Pending(_) if is_foreign => {
             "the taint that the node has is not from this policy, so it stays, and counts towards maxNodes"
                 .into()
@@ -61,8 +61,7 @@ pub fn describe_outlook(state: &ConditionalState, now: Timestamp) -> String {
         Stage::Clearing(time) => format!("it comes off {}", at(time)),
         Stage::Cleared => "it comes off now".into(),
         Stage::Starting => "it comes off as soon as the check holds".into(),
-    };
-    if state.is_frozen { format!("were the policy not frozen: {outlook}") } else { outlook }
+    }
 }
 
 /// When a startup taint comes off.

@@ -28,7 +28,7 @@ pub struct Metrics {
     pub ready: Labelled<Gauge>,
     pub problems: Labelled<Gauge, 2>,
     pub startup_stuck: Labelled<Gauge, 3>,
-    pub conditional: Labelled<Gauge, 3>,
+    pub conditional: Labelled<Gauge, 4>,
     pub conditional_limit: Labelled<Gauge, 2>,
     pub rollout: Labelled<Gauge, 2>,
     pub evictions: Labelled<Counter>,

@@ -79,6 +79,33 @@ fn import_reads_every_format_and_its_output_is_valid() {
 }
 
 #[test]
+fn import_turns_readiness_rules_into_policies_and_names_what_differs() {
+    assert_snapshot!(transcript(&["import readiness-rules.yaml"]));
+    let imported = run("import readiness-rules.yaml").out;
+    assert_eq!(feed("validate --strict -", imported).out, "4 policies: 0 errors, 0 warnings.\n");
+
+    // Leaving any of these out would taint more nodes than the rule did.
+    let rules = include_str!("../fixtures/cli/readiness-rules.yaml");
+    for (right, wrong) in
+        [("nodeSelector", "nodeSelecter"), ("matchLabels", "matchLabel"), ("dryRun: true", "dryRun: maybe")]
+    {
+        let refused = feed("import -", rules.replace(right, wrong));
+        assert!(refused.code == 2 && refused.out.is_empty(), "{refused}");
+    }
+}
+
+#[test]
+fn plan_says_who_would_get_a_conditional_taint_and_export_keeps_it_out_of_templates() {
+    assert_snapshot!(transcript(&[
+        "plan -f ../policy-v1alpha1-checks.yaml --nodes unwell-nodes.yaml",
+        "export checks --for cluster-autoscaler -f ../policy-v1alpha1-checks.yaml",
+        "export checks --for karpenter -f ../policy-v1alpha1-checks.yaml",
+        "export checks --for kubelet -f ../policy-v1alpha1-checks.yaml",
+        "export gpu-node --for pod -f ../../../examples",
+    ]));
+}
+
+#[test]
 fn new_and_export_speak_the_other_sides_language() {
     assert_snapshot!(transcript(&[
         "new gpu -l pool=gpu-*,!spot,os=yes --taint gpu=010:NoExecute,old- --label role=,legacy- --drain",

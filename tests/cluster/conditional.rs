@@ -62,7 +62,7 @@ async fn the_commands_agree_with_what_happens(cluster: &Cluster, controller: &Co
     let counts = json!([{"taint": "sick:NoSchedule", "maxNodes": 2, "taintedNodes": 2, "placedNodes": 0, "waitingNodes": 1, "pendingNodes": 0}]);
     let stored = async || cluster.policy("sick").await.0["status"]["conditionalTaints"].take();
     eventually("the counts", stored, |stored| *stored == counts).await;
-    let series = r#"conditional_nodes{policy="sick",taint="sick:NoSchedule",state="waiting"}"#;
+    let series = r#"conditional_nodes{policy="sick",taint="sick:NoSchedule",state="waiting",frozen="false"}"#;
     controller.await_metric(series, Some(1.0)).await;
     let status = run(cluster, "status");
     assert_eq!(status.code, 0, "{status}");
@@ -150,6 +150,12 @@ async fn a_daemon_set_that_cannot_be_used_is_reported_and_taints_nothing(cluster
     proxy.heal();
     cluster.await_nodes_with("bare", &["bare-1"]).await;
     cluster.await_synced("bare", 2).await;
+
+    // A foreground deletion takes the pods while the DaemonSet is still there.
+    cluster.kubectl(&["delete", "daemonset", "logs", "--cascade=foreground", "--wait=false"]);
+    cluster.await_reason("bare", "DaemonSetUnusable").await;
+    cluster.delete("/api/v1/namespaces/default/pods/logs-bare-0").await;
+    unwritten_for(1, cluster).await;
     assert_eq!(
         cluster.writes().iter().filter(|write| write.name == "bare-0" && write.verb == "patch").count(),
         0

@@ -519,8 +519,10 @@ async fn what_is_stored_is_what_was_written_so_git_shows_no_difference() {
         numbers_alike(&written["spec"]["versions"])
     );
 
-    let everything: Value = serde_saphyr::from_str(&read("tests/fixtures/policy-v1alpha1.yaml")).unwrap();
-    assert_eq!(cluster.try_policy(&everything).await.unwrap()["spec"], everything["spec"]);
+    for fixture in ["policy-v1alpha1.yaml", "policy-v1alpha1-checks.yaml"] {
+        let written: Value = serde_saphyr::from_str(&read(&format!("tests/fixtures/{fixture}"))).unwrap();
+        assert_eq!(cluster.try_policy(&written).await.unwrap()["spec"], written["spec"]);
+    }
 
     // Flux and Argo CD must see a new policy as in progress.
     cluster.declare("web", WEB).await;

@@ -45,7 +45,7 @@ groups:
           summary: "{{ $value }} nodes still have {{ $labels.taint }}, which waits for {{ $labels.waiting_for }}."
           runbook_url: docs/operating.md#taintkeeperstartupstuck
       - alert: TaintkeeperAtLimit
-        expr: max by (policy, taint) (taintkeeper_conditional_nodes{state="waiting"}) > 0
+        expr: max by (policy, taint) (taintkeeper_conditional_nodes{state="waiting",frozen="false"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

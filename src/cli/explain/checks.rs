@@ -8,7 +8,9 @@ use crate::{
         output::{PLAIN, Page},
         snapshot::Snapshot,
     },
-    plan::{ConditionalState, Name, Plan, Reading, Stage, StartupWait, Verdict},
+    k8s::objects::{self, StoredPolicy},
+    plan::{Conditional, ConditionalState, Name, Plan, Reading, Stage, StartupWait, Verdict},
+    policy::ConditionalCounts,
     status,
 };
 
@@ -28,18 +30,43 @@ pub struct CheckedTaint {
     outlook: String,
 }
 
-pub fn of(plan: &Plan, snapshot: &Snapshot) -> Vec<CheckedTaint> {
+pub fn of(plan: &Plan, snapshot: &Snapshot, stored: &[StoredPolicy]) -> Vec<CheckedTaint> {
     let startup = plan.startup_waits.iter().map(|wait| startup(wait, snapshot.now));
-    startup.chain(plan.conditional.iter().map(|state| conditional(state, snapshot))).collect()
+    let conditional = plan.conditional.iter().map(|state| conditional(state, snapshot, stored));
+    let mut all: Vec<CheckedTaint> = startup.chain(conditional).collect();
+    for (i, checked) in all.iter_mut().enumerate() {
+        let is_frozen = snapshot.policies.get(&checked.policy).is_ok_and(|policy| policy.frozen.is_some());
+        // Startup taints are lifted under `pause --all`.
+        let is_all_paused = snapshot.policies.paused_all.is_some() && i >= plan.startup_waits.len();
+        if plan.paused || is_frozen || is_all_paused {
+            checked.outlook =
+                format!("nothing changes while it is paused or in Audit mode; otherwise {}", checked.outlook);
+            checked.changes_at = None;
+        }
+    }
+    all
 }
 
-fn conditional(state: &ConditionalState, snapshot: &Snapshot) -> CheckedTaint {
-    let ConditionalState { taint, reading, stage, .. } = state;
-    let mut outlook = status::describe_outlook(state, snapshot.now);
+/// What the controller last counted, since it alone knows how long a check without a time has been as it is.
+fn reported_counts(taint: &Conditional, stored: &[StoredPolicy]) -> Option<ConditionalCounts> {
+    let policy = stored.iter().find(|policy| objects::name(&policy.metadata) == taint.policy)?;
+    let status =
+        Some(policy.status()).filter(|it| Some(it.observed_generation) == policy.metadata.generation)?;
+    status.conditional_taints.into_iter().find(|counts| counts.taint == taint.spell())
+}
+
+fn conditional(state: &ConditionalState, snapshot: &Snapshot, stored: &[StoredPolicy]) -> CheckedTaint {
+    let ConditionalState { taint, reading, .. } = state;
+    let reported = reported_counts(taint, stored).filter(|_| !reading.has_own_time);
+    let counts = reported.unwrap_or_else(|| snapshot.ceilings.counts(taint));
+    let all_have_waited = counts.pending_nodes == 0 && counts.placed_nodes == 0 && counts.waiting_nodes > 0;
+    let stage = match state.stage {
+        Stage::Pending(_) if all_have_waited => Stage::Waiting,
+        stage => stage,
+    };
+    let mut outlook = status::describe_outlook(&ConditionalState { stage, ..state.clone() }, snapshot.now);
     if matches!(stage, Stage::Pending(_) | Stage::Waiting) {
-        outlook.extend(
-            status::describe_counts(&[snapshot.ceilings.counts(taint)]).iter().map(|it| format!("; {it}")),
-        );
+        outlook.extend(status::describe_counts(&[counts]).iter().map(|it| format!("; {it}")));
     }
     CheckedTaint {
         policy: taint.policy.clone(),
@@ -47,7 +74,7 @@ fn conditional(state: &ConditionalState, snapshot: &Snapshot) -> CheckedTaint {
         rule: status::describe_rule(state),
         holds: holds(reading),
         since: reading.has_own_time.then_some(reading.since),
-        changes_at: if let Stage::Pending(at) | Stage::Clearing(at) = stage { Some(*at) } else { None },
+        changes_at: if let Stage::Pending(at) | Stage::Clearing(at) = stage { Some(at) } else { None },
         found: Some(status::describe_reading(&taint.check, reading, snapshot.now)),
         outlook,
     }

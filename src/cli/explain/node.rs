@@ -1,5 +1,7 @@
 //! Whose taint is this, why does it keep coming back, and why does that policy not select the node?
 
+use std::collections::BTreeSet;
+
 use anyhow::Context;
 use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
 use serde::Serialize;
@@ -105,11 +107,13 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
             .filter(|it| it.status != "True" && plan.requests.iter().any(|request| request.policy == policy));
         problems.extend(unready.map(|ready| format!("{policy}: {}", ready.message)));
     }
+    let mut told = BTreeSet::new();
+    problems.retain(|problem| told.insert(problem.clone()));
     let report = Report {
         node: node.name.clone(),
         paused: plan.paused,
         entries: taints.chain(labels).chain(annotations).filter_map(|entry| known.origin(&entry)).collect(),
-        checks: checks::of(&plan, &snapshot),
+        checks: checks::of(&plan, &snapshot, &stored),
         policies: stored.iter().map(selection).collect(),
         changes: plan.changes.iter().map(Into::into).collect(),
         problems,

@@ -58,7 +58,7 @@ pub fn groups(object: Part) -> anyhow::Result<Vec<Group>> {
             "{origin}: left out the whole rule, since a taint cannot wait for any one of several conditions; \
              have the reporter set one condition for them all"
         ));
-        return Ok(vec![Group { origin, name: name.into(), spec: Spec::default() }]);
+        return Ok(Vec::new());
     }
 
     let mut groups = Vec::new();
@@ -76,9 +76,11 @@ pub fn groups(object: Part) -> anyhow::Result<Vec<Group>> {
     }
     if is_continuous {
         notes.push("the taint now goes on at most 33% of the selected nodes; set maxNodes for another limit");
-        notes.push("a running node that does not report the condition no longer gets the taint");
     } else {
         notes.push("the taint now goes on only as a node joins, and never on a running one");
+    }
+    if groups.iter().flat_map(|group| &group.spec.conditional_taints).any(|taint| taint.unless.is_some()) {
+        notes.push("a running node that does not report the condition no longer gets the taint");
     }
     if is_continuous && taint.effect == Effect::NoExecute {
         notes.push(

@@ -40,7 +40,7 @@ pub fn forecast(preview: &Preview, current: &[Plan]) -> Vec<Forecast> {
                 policy: taint.policy.clone(),
                 taint: taint.spell(),
                 rule: status::describe_rule(state),
-                frozen: state.is_frozen,
+                frozen: state.is_frozen || preview.after.policies.paused_all.is_some(),
                 max_nodes: preview.after.ceilings.counts(taint).max_nodes,
                 ..Forecast::default()
             });
@@ -75,11 +75,11 @@ pub fn show(page: &mut Page, all: &[Forecast]) {
         let limit = output::count(*max_nodes as usize, "node");
         page.heading(format!("Policy {policy} {verb} {taint} on at most {limit}, {rule}"));
         let lists = [
-            (PLAIN, "on already", &forecast.tainted),
-            (PLAIN, "on now", &forecast.now),
-            (PLAIN, "on once its delay has passed", &forecast.after_delay),
-            (YELLOW, "waiting at maxNodes", &forecast.waiting),
-            (PLAIN, "off, since too little is known", &forecast.unknown),
+            (PLAIN, "already on", &forecast.tainted),
+            (PLAIN, "goes on now", &forecast.now),
+            (PLAIN, "goes on once its delay has passed", &forecast.after_delay),
+            (YELLOW, "waits at maxNodes", &forecast.waiting),
+            (PLAIN, "stays off, since too little is known", &forecast.unknown),
         ];
         if lists.iter().all(|(.., nodes)| nodes.is_empty()) {
             page.line(PLAIN, "  no node is due it");
