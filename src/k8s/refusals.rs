@@ -57,8 +57,9 @@ pub async fn find(
     let mut left_out: BTreeSet<Entry> = parts.iter().flatten().cloned().collect();
     nodes::dry_run(api, node, &plan_without(&left_out)).await?;
 
-    // If the dry runs run out, another order lets the next search reach the parts that this one did not.
+    // The search begins at the end. If the dry runs ran out last time, the parts that they did not reach go there.
     fastrand::shuffle(&mut parts);
+    parts.sort_by_key(|part| !known.iter().any(|it| it.is_confirmed && it.entries == *part));
     let (first, second) = parts.split_at(parts.len() / 2);
     let (mut untried, mut refusals) = (vec![first, second], Vec::new());
     // Each batch is tried together with those accepted so far, since annotations may fit one by one but not all at once.
