@@ -1055,13 +1055,21 @@ spec:
                       description: "Nodes that have a place under maxNodes, but not the taint yet: it is being written, held or drained for, or the policy is frozen."
                       format: int64
                       type: integer
+                    startingNodes:
+                      description: Nodes that were born with it, and have yet to pass its check.
+                      format: int64
+                      type: integer
                     taint:
                       description: The taint, as kubectl spells it.
                       type: string
                     taintedNodes:
+                      description: Nodes that have it. The starting ones are not among these.
+                      format: int64
+                      type: integer
+                    unknownNodes:
                       description: >-
-                        Nodes that have it. Those that were born with it and have yet to pass its check
-                        are not counted.
+                        Nodes without it on which its check cannot tell, as when they do not report the
+                        condition.
                       format: int64
                       type: integer
                     waitingNodes:
@@ -1072,8 +1080,10 @@ spec:
                   - maxNodes
                   - pendingNodes
                   - placedNodes
+                  - startingNodes
                   - taint
                   - taintedNodes
+                  - unknownNodes
                   - waitingNodes
                   type: object
                 maxItems: 32

@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
-use super::output::tell;
+use super::{cluster, output::tell};
 use crate::{
     k8s::{ApiClient, ApiError, pods},
     plan::{
@@ -26,8 +27,6 @@ pub struct Snapshot {
     pub ceilings: Ceilings,
     pub now: Timestamp,
     agents: BTreeMap<DaemonSetRef, AgentPods>,
-    /// How far ahead of `now` plans look, with every check staying as it is.
-    ahead: Duration,
 }
 
 impl Snapshot {
@@ -49,17 +48,27 @@ impl Snapshot {
     /// Sees no DaemonSet, so the taints that check one stay as they are.
     pub fn without_pods(policies: Policies, nodes: &[Node]) -> Self {
         let (ceilings, agents) = (Ceilings::default(), BTreeMap::new());
-        Self { policies, ceilings, agents, now: Timestamp::now(), ahead: Duration::ZERO }.with_places(nodes)
+        Self { policies, ceilings, agents, now: Timestamp::now() }.with_places(nodes)
     }
 
-    /// The same once every `after` has passed, or nothing if no taint has one.
-    pub fn after_delays(&self, nodes: &[Node]) -> Option<Self> {
-        let delays = self.policies.live.values().flat_map(|it| it.conditional.values()).map(|it| it.after);
-        let ahead = delays.max().filter(|delay| !delay.is_zero())?;
-        let (policies, agents) = (self.policies.clone(), self.agents.clone());
-        Some(
-            Self { policies, agents, ahead, now: self.now, ceilings: Ceilings::default() }.with_places(nodes),
-        )
+    /// For one node, whose places under `maxNodes` depend on the others.
+    pub async fn read_for(api: &ApiClient, policies: Policies, node: &Node) -> Result<Self, ApiError> {
+        let has_ceiling =
+            policies.live.values().any(|it| !it.conditional.is_empty() && plan::why_not(it, node).is_empty());
+        let nodes = if has_ceiling { cluster::nodes(api).await? } else { Vec::new() };
+        Ok(Self::read(api, policies, &nodes).await)
+    }
+
+    /// The same as if every `after` of these policies had passed.
+    pub fn without_delays(&self, of: &BTreeSet<Name>, nodes: &[Node]) -> Self {
+        let mut policies = self.policies.clone();
+        for policy in policies.live.values_mut().filter(|policy| of.contains(&policy.name)) {
+            for taint in Arc::make_mut(policy).conditional.values_mut() {
+                Arc::make_mut(taint).after = Duration::ZERO;
+            }
+        }
+        Self { policies, agents: self.agents.clone(), now: self.now, ceilings: Ceilings::default() }
+            .with_places(nodes)
     }
 
     pub fn agent(&self, set: &DaemonSetRef) -> Agent {
@@ -78,13 +87,11 @@ impl Snapshot {
         };
         let agents = self.agents.iter().map(|(set, found)| (set.clone(), here(found))).collect();
         let places = self.ceilings.places(&node.name);
-        let inputs = Inputs { now: self.now, agents, places, phases, ..Inputs::default() };
-        let plan = plan::plan(&self.policies, node, &inputs);
-        if self.ahead.is_zero() {
-            return plan;
-        }
-        let now = self.now.checked_add(self.ahead).unwrap_or(self.now);
-        plan::plan(&self.policies, node, &Inputs { now, first_seen: plan.first_seen, ..inputs })
+        plan::plan(
+            &self.policies,
+            node,
+            &Inputs { now: self.now, agents, places, phases, ..Inputs::default() },
+        )
     }
 
     fn with_places(mut self, nodes: &[Node]) -> Self {

@@ -256,6 +256,8 @@ fn set_conditional_metrics(metrics: &Metrics, name: &str, status: &Status, is_fr
             ("placed", counts.placed_nodes),
             ("waiting", counts.waiting_nodes),
             ("pending", counts.pending_nodes),
+            ("starting", counts.starting_nodes),
+            ("unknown", counts.unknown_nodes),
         ];
         for (state, nodes) in states {
             let labels =

@@ -4,6 +4,7 @@ use super::{backoff::WriteProblem, term::Term};
 use crate::{
     k8s::objects::Node,
     plan::{Change, Plan, Why},
+    policy::Reason,
     status,
 };
 
@@ -25,6 +26,10 @@ pub fn applied(term: &Term, node: &Node, plan: &Plan) {
 
     let repairs = changes.iter().filter(|change| change.why == Why::Drift).count();
     term.replica.api.metrics.drift_repairs.inc_by(repairs as u64);
+    for change in changes.iter().filter(|change| change.why == Why::TimedOut) {
+        term.replica.api.metrics.startup_timeouts.inc();
+        term.events.warn(node, Reason::StartupStuck, sentence(change, plan));
+    }
     if !changes.is_empty() {
         term.events.applied(node, changes.iter().map(|it| sentence(it, plan)).collect::<Vec<_>>().join("; "));
     }

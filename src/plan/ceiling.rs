@@ -11,7 +11,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Conditional, ConditionalState, Count, Entry, Name, Stage};
+use super::{Conditional, ConditionalState, Count, Entry, Name, Stage, Verdict};
 use crate::policy::ConditionalCounts;
 
 /// How often to [allocate](Ceilings::allocate) and plan again. One round is enough unless policies disagree on a taint's
@@ -36,6 +36,8 @@ type Written = BTreeMap<Name, Box<str>>;
 enum Standing {
     Free,
     Pending,
+    Starting,
+    Unknown,
     Due(Turn),
     /// It has a twin or a line, but asks for no place.
     Reserved,
@@ -51,6 +53,9 @@ impl Standing {
             }
             (Count::Reserved, _) => Self::Reserved,
             (Count::No, Stage::Pending(_)) => Self::Pending,
+            (Count::No, Stage::Starting) => Self::Starting,
+            (Count::No, Stage::Unknown) => Self::Unknown,
+            (Count::No, _) if state.reading.verdict == Verdict::Absent => Self::Unknown,
             (Count::No, _) => Self::Free,
         }
     }
@@ -213,6 +218,8 @@ impl Ceilings {
         for (node, standing) in &ceiling.nodes {
             match standing {
                 Standing::Free => {}
+                Standing::Starting => counts.starting_nodes += 1,
+                Standing::Unknown => counts.unknown_nodes += 1,
                 Standing::Pending => counts.pending_nodes += 1,
                 Standing::Due(_) if !ceiling.placed.contains(node) => counts.waiting_nodes += 1,
                 Standing::Due(_) | Standing::Reserved => counts.placed_nodes += 1,

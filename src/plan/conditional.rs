@@ -19,7 +19,7 @@ const DEFAULT_MAX_NODES: &str = "33%";
 pub const JUST_BORN: Duration = Duration::from_mins(15);
 
 /// One of a policy's `conditionalTaints`.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Conditional {
     pub policy: Name,
     pub entry: Entry,

@@ -28,6 +28,10 @@ impl NodeStatus {
         all.find(|((found, _), _)| *found == type_).map(|((_, status), transition)| (status, *transition))
     }
 
+    pub fn condition_types(&self) -> impl Iterator<Item = &str> {
+        self.conditions.iter().map(|(type_, _)| type_)
+    }
+
     /// Gives nothing if the node has yet to report its resources.
     pub fn has_allocatable(&self, resource: &str) -> Option<bool> {
         self.allocatable.iter().next().map(|_| self.allocatable.get(resource).is_some())

@@ -73,7 +73,7 @@ pub struct ConditionalCounts {
     /// Its maxNodes, in nodes.
     pub max_nodes: i64,
 
-    /// Nodes that have it. Those that were born with it and have yet to pass its check are not counted.
+    /// Nodes that have it. The starting ones are not among these.
     pub tainted_nodes: i64,
 
     /// Nodes that have a place under maxNodes, but not the taint yet: it is being written, held or drained for, or the
@@ -85,6 +85,12 @@ pub struct ConditionalCounts {
 
     /// Nodes whose check calls for it, but has not for as long as after.
     pub pending_nodes: i64,
+
+    /// Nodes that were born with it, and have yet to pass its check.
+    pub starting_nodes: i64,
+
+    /// Nodes without it on which its check cannot tell, as when they do not report the condition.
+    pub unknown_nodes: i64,
 }
 
 /// The NoExecute taints that are kept off running nodes, because putting them on would be sweeping. It is present until

@@ -46,10 +46,10 @@ pub fn describe_outlook(state: &ConditionalState, now: Timestamp) -> String {
             "the taint that the node has is not from this policy, so it stays, and counts towards maxNodes"
                 .into()
         }
-        Stage::Off => "it stays off".into(),
-        Stage::Unknown => {
-            "too little is known, or the DaemonSet does not tolerate it, so it stays off".into()
+        Stage::Unknown if matches!(state.reading.verdict, Verdict::Holds | Verdict::Fails) => {
+            "it stays off, since the DaemonSet does not tolerate it".into()
         }
+        Stage::Off | Stage::Unknown => "it stays off".into(),
         Stage::Pending(time) => format!("it is due {}", at(time)),
         Stage::Waiting => "it is due, and waits until a place under maxNodes is free".into(),
         Stage::Placed if state.taint.entry.evicts() => {
@@ -93,21 +93,27 @@ fn describe_time(time: Timestamp, has_own_time: bool, now: Timestamp) -> String 
     }
 }
 
-/// For each taint that a node has or is to get, how many that is.
+/// For each taint that is not simply off everywhere, where it stands.
 pub fn describe_counts(all: &[ConditionalCounts]) -> Vec<String> {
     let describe = |counts: &ConditionalCounts| {
-        let ConditionalCounts { taint, max_nodes, tainted_nodes, placed_nodes, waiting_nodes, pending_nodes } =
-            counts;
-        let mut text =
-            format!("{taint} is on {} (maxNodes: {max_nodes})", count(*tainted_nodes as usize, "node"));
-        for (nodes, words) in
-            [(placed_nodes, "next"), (waiting_nodes, "waiting at that limit"), (pending_nodes, "not yet due")]
-        {
-            if *nodes > 0 {
-                text += &format!(", with {nodes} {words}");
-            }
+        let others = [
+            (counts.placed_nodes, "to get it next"),
+            (counts.waiting_nodes, "waiting at that limit"),
+            (counts.pending_nodes, "not yet due"),
+            (counts.starting_nodes, "born with it and still starting"),
+            (counts.unknown_nodes, "on which the check cannot tell"),
+        ];
+        let others: Vec<String> = others
+            .iter()
+            .filter(|(nodes, _)| *nodes > 0)
+            .map(|(nodes, words)| format!("{nodes} {words}"))
+            .collect();
+        let tainted = count(counts.tainted_nodes as usize, "node");
+        let text = format!("{} is on {tainted} (maxNodes: {})", counts.taint, counts.max_nodes);
+        if others.is_empty() {
+            return (counts.tainted_nodes > 0).then_some(text);
         }
-        (tainted_nodes + placed_nodes + waiting_nodes + pending_nodes > 0).then_some(text)
+        Some(format!("{text}, with {}", others.join(", ")))
     };
     all.iter().filter_map(describe).collect()
 }

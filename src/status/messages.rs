@@ -46,7 +46,7 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
         }
         (Reason::AtLimit, Finding::AtLimit { value }) => Some(at_limit(&entry.spell(value))),
         (Reason::RoleSkipped, Finding::RoleSkipped { role }) => Some(format!(
-            "{entry} is {role:?}, which gives no role: that may not be empty, control-plane or master; \
+            "the node gets no role, because {entry} is {role:?} and a role may not be empty, control-plane or master; \
              change the label, or leave the node out of the selector"
         )),
         (Reason::Differs, Finding::Differs { found, wanted }) => Some(differs(entry, found, wanted)),

@@ -106,6 +106,19 @@ fn plan_says_who_would_get_a_conditional_taint_and_export_keeps_it_out_of_templa
 }
 
 #[test]
+fn the_usual_slips_in_a_check_are_named() {
+    let policy = include_str!("../fixtures/policy-v1alpha1-checks.yaml");
+    for (right, wrong, advice) in [
+        ("after: 2m", "after: 5", "Give it a unit, as in 5s or 5m"),
+        ("timeout: 1h30m", "timeout: 10s", "the taint waits for nothing"),
+        ("KernelDeadlock", "KernelDeadLock", "no selected node reports condition KernelDeadLock"),
+    ] {
+        let plan = feed("plan -f - --nodes unwell-nodes.yaml", policy.replace(right, wrong));
+        assert!(plan.to_string().contains(advice), "{plan}");
+    }
+}
+
+#[test]
 fn new_and_export_speak_the_other_sides_language() {
     assert_snapshot!(transcript(&[
         "new gpu -l pool=gpu-*,!spot,os=yes --taint gpu=010:NoExecute,old- --label role=,legacy- --drain",

@@ -172,6 +172,15 @@ async fn the_taint_waits_for_the_gpu_and_not_for_its_plugin(cluster: &Cluster) {
     cluster.patch_status("gpu", &gpus("0")).await;
     cluster.await_taints("gpu", &["no-gpu:NoSchedule"]).await;
     keeps(1, cluster, "gpu", &["no-gpu:NoSchedule"]).await;
+    let events = async || {
+        cluster
+            .list("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=gpu,type=Warning")
+            .await
+    };
+    eventually("a warning of the timeout", events, |all| {
+        json!(all).to_string().contains("its timeout has passed")
+    })
+    .await;
     cluster.patch_status("gpu", &gpus("8")).await;
     cluster.await_taints("gpu", &[]).await;
 }

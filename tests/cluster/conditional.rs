@@ -43,7 +43,7 @@ async fn the_commands_agree_with_what_happens(cluster: &Cluster, controller: &Co
     let delayed = checked("sick", &format!("effect: NoSchedule, maxNodes: 2, after: 1h, {WHEN_BAD}"));
     let foreseen = feed(cluster, "plan -f -", &policy_json("sick", &delayed).to_string());
     assert_eq!(foreseen.code, 1);
-    assert_contains(&foreseen.out, "on once its delay has passed: 2 nodes (sick-1, sick-2)");
+    assert_contains(&foreseen.out, "on once its delay has passed, at the latest: 2 nodes (sick-1, sick-2)");
     assert_contains(
         &foreseen.out,
         "0 of 5 nodes to change, 0 pods to evict, 2 nodes to taint after a delay, 1 node to wait",
@@ -59,7 +59,7 @@ async fn the_commands_agree_with_what_happens(cluster: &Cluster, controller: &Co
     assert_eq!([&foreseen["now"], &foreseen["waiting"]], [&json!(["sick-1", "sick-2"]), &json!(["sick-3"])]);
     cluster.declare("sick", &prompt).await;
     cluster.await_nodes_with("sick", &["sick-1", "sick-2"]).await;
-    let counts = json!([{"taint": "sick:NoSchedule", "maxNodes": 2, "taintedNodes": 2, "placedNodes": 0, "waitingNodes": 1, "pendingNodes": 0}]);
+    let counts = json!([{"taint": "sick:NoSchedule", "maxNodes": 2, "taintedNodes": 2, "placedNodes": 0, "waitingNodes": 1, "pendingNodes": 0, "startingNodes": 0, "unknownNodes": 2}]);
     let stored = async || cluster.policy("sick").await.0["status"]["conditionalTaints"].take();
     eventually("the counts", stored, |stored| *stored == counts).await;
     let series = r#"conditional_nodes{policy="sick",taint="sick:NoSchedule",state="waiting",frozen="false"}"#;
@@ -174,6 +174,13 @@ async fn a_hold_that_comes_from_a_check_ends_by_itself(cluster: &Cluster) {
         (foreseen["evictions"].as_array().unwrap().len(), &foreseen["held"][0]["policy"]),
         (2, &json!("evict"))
     );
+    cluster.declare("evict", &rule("1h")).await;
+    assert_contains(
+        &run(cluster, "explain pod/evict-0").out,
+        "taint evict:NoExecute would evict it, since the node has",
+    );
+    let unrelated = feed(cluster, "plan -f -", &policy_json("other", "{nodeNames: [evict-0]}").to_string());
+    assert!(unrelated.code == 0 && !unrelated.out.contains("NoExecute"), "{unrelated}");
     cluster.declare("evict", &rule("0s")).await;
     assert_eq!(cluster.await_reason("evict", "RolloutRequired").await.0["status"]["hold"]["temporary"], true);
     assert_eq!(cluster.nodes_with("evict").await, [""; 0]);

@@ -59,12 +59,7 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
     let full: v1::Node = api.get(name).await?.context(missing)?;
     let node = serde_json::from_str::<objects::Node>(&serde_json::to_string(&full)?)?.node;
     let stored = policies::list_if_installed(api).await?;
-    let all = cluster::policies(api, &stored).await;
-    // Whether the node has a place under `maxNodes` depends on the others.
-    let has_ceiling =
-        all.live.values().any(|it| !it.conditional.is_empty() && plan::why_not(it, &node).is_empty());
-    let others = if has_ceiling { cluster::nodes(api).await? } else { Vec::new() };
-    let snapshot = Snapshot::read(api, all, &others).await;
+    let snapshot = Snapshot::read_for(api, cluster::policies(api, &stored).await, &node).await?;
     let (plan, record) = (snapshot.plan(&node), plan::read_record(&node).0);
     let managers = full.metadata.managed_fields.unwrap_or_default();
     let known = Known { node: &node, plan: &plan, policies: &snapshot.policies, managers: &managers };

@@ -15,9 +15,9 @@ use crate::{
     },
     k8s::{self, ApiClient},
     plan::{
-        self, Entry, Kind, Name, Node, NodeTaint, Owner, Policies,
+        self, Entry, Kind, Name, Node, NodeTaint, Owner, Policies, Stage,
         fit::{self, Obstacle},
-        pods::Toleration,
+        pods::{NoExecuteTaint, Toleration},
     },
     policy::{Effect, grammar::is_system_taint},
     status,
@@ -74,7 +74,7 @@ pub async fn run(api: &ApiClient, namespace: &str, name: &str, format: Format) -
     Ok(Outcome::of(report.node.is_none()))
 }
 
-/// The taints on its node that will evict the pod. A pause does not stop those.
+/// The taints on its node that will evict the pod, which a pause does not stop, and those that a check calls for.
 async fn evictions(api: &ApiClient, spec: &PodSpec, node: &str) -> anyhow::Result<Vec<String>> {
     let tolerations = spec.tolerations.iter().flatten().map(Into::into).collect();
     let pod = plan::pods::Pod { tolerations, ..Default::default() };
@@ -84,16 +84,31 @@ async fn evictions(api: &ApiClient, spec: &PodSpec, node: &str) -> anyhow::Resul
     };
     let seconds = |taint: &NodeTaint| pod.evicted_after(&taint.as_no_execute()?);
     let timed: Vec<_> = node.taints.iter().filter_map(|taint| Some((taint, seconds(taint)?))).collect();
-    if timed.is_empty() {
-        return Ok(Vec::new());
-    }
-    let stored = k8s::policies::list_if_installed(api).await?;
-    let snapshot = Snapshot::without_pods(cluster::policies(api, &stored).await, &[]);
+    let policies = match k8s::policies::list_if_installed(api).await {
+        Ok(stored) => cluster::policies(api, &stored).await,
+        Err(_) if timed.is_empty() => return Ok(Vec::new()),
+        Err(error) => return Err(error.into()),
+    };
+    let snapshot = Snapshot::read_for(api, policies, &node).await?;
     let word = |(taint, seconds)| {
         let (whose, _) = about(taint, &node, &snapshot);
         format!("Kubernetes evicts it after {seconds}s with the node's taint {taint}{whose}.")
     };
-    Ok(timed.into_iter().map(word).collect())
+    let mut texts: Vec<String> = timed.into_iter().map(word).collect();
+    for state in snapshot.plan(&node).conditional.iter().filter(|it| it.taint.entry.evicts() && !it.is_frozen)
+    {
+        let taint = NoExecuteTaint { key: state.taint.entry.key.clone(), value: state.taint.value.clone() };
+        let is_coming = matches!(state.stage, Stage::Pending(_) | Stage::Waiting | Stage::Placed);
+        if is_coming && pod.evicted_after(&taint).is_some() {
+            texts.push(format!(
+                "Policy {}'s taint {taint} would evict it, since {}: {}.",
+                state.taint.policy,
+                status::describe_verdict(&state.taint.check, state.reading.verdict),
+                status::describe_outlook(state, snapshot.now)
+            ));
+        }
+    }
+    Ok(texts)
 }
 
 fn groups(pod: &PodSpec, nodes: &[Node], snapshot: &Snapshot) -> Vec<Group> {

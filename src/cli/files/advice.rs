@@ -3,7 +3,7 @@
 use super::policies::Declared;
 use crate::{
     cli::keys,
-    plan::{self, Kind, Tie},
+    plan::{self, Desired, Entry, Kind, Tie},
     policy::{Fault, NodeSelector, Operator, Spec, Term},
 };
 
@@ -15,6 +15,16 @@ pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
             path: format!("spec.taints[{i}].key"),
             cause: format!("{agent} takes this taint off when it is ready, and taintkeeper would put it back; move it to startupTaints"),
         }));
+    }
+    for (i, taint) in new.spec.startup_taints.iter().enumerate() {
+        let desired = new.policy.desired.get(&Entry::new(Kind::Taint(taint.effect), &taint.key));
+        if matches!(desired, Some(Desired::Startup(it)) if it.timeout.is_some_and(|timeout| timeout <= it.settle))
+        {
+            advice.push(Fault {
+                path: format!("spec.startupTaints[{i}].timeout"),
+                cause: "is no longer than settle, which is 0s by default, so the taint waits for nothing; raise it".into(),
+            });
+        }
     }
     let is_negation = |term: &Term| matches!(term.operator, Operator::NotIn | Operator::DoesNotExist);
     let any_name = new.spec.node_names.is_empty() || new.spec.node_names.iter().any(|name| name == "*");

@@ -193,6 +193,9 @@ impl<'a> Field<'a> {
             let allowed = self.schema["enum"].as_array().into_iter().flatten();
             return suggestion(text, allowed.filter_map(Value::as_str));
         }
+        if ["after", "clearAfter", "settle", "timeout"].contains(&self.key) && self.part.json().is_number() {
+            return format!(". Give it a unit, as in {text}s or {text}m");
+        }
         let needs_string = cause.ends_with("a string") || self.schema["type"] == "string";
         if cause.starts_with("invalid type") && needs_string {
             return format!(". Put it in quotes: \"{text}\"");

@@ -55,7 +55,7 @@ pub fn groups(object: Part) -> anyhow::Result<Vec<Group>> {
     ensure!(!conditions.is_empty(), "{origin}: write its conditions as a list of at least one");
     if is_set("conditionPolicy", &["allOf", "anyOf"])? && conditions.len() > 1 {
         tell(format!(
-            "{origin}: left out the whole rule, since a taint cannot wait for any one of several conditions; \
+            "{origin}: warning: left out the whole rule, since a taint cannot wait for any one of several conditions; \
              have the reporter set one condition for them all"
         ));
         return Ok(Vec::new());
@@ -72,7 +72,7 @@ pub fn groups(object: Part) -> anyhow::Result<Vec<Group>> {
     let mut notes = Vec::new();
     if groups.len() > 1 {
         notes
-            .push("becomes a policy for each condition; they share the taint, which stays until all are met");
+            .push("becomes a policy for each condition; they share the taint and its limit, and it stays until all are met");
     }
     if is_continuous {
         notes.push("the taint now goes on at most 33% of the selected nodes; set maxNodes for another limit");

@@ -88,9 +88,11 @@ struct Preview {
     after: Snapshot,
     /// The policies from files.
     declared: BTreeSet<Name>,
+    /// The policies that are new, edited or resumed.
+    changed: BTreeSet<Name>,
     /// The stored policies whose spec stays the same, and so keep their hold.
     unchanged: Vec<(Name, PolicyState)>,
-    /// For each node, were nothing held and every `after` over. So a delay hides no eviction.
+    /// For each node, were nothing held and the changed policies' `after` over. So a delay hides no eviction.
     plans: Vec<Plan>,
 }
 
@@ -175,9 +177,12 @@ impl Preview {
         declared: BTreeSet<Name>,
         unchanged: Vec<(Name, PolicyState)>,
     ) -> Self {
-        let delayed = after.after_delays(&nodes);
-        let plans = nodes.iter().map(|node| delayed.as_ref().unwrap_or(&after).plan(node)).collect();
-        Self { nodes, before, after, declared, unchanged, plans }
+        let is_changed = |policy: &&Arc<Policy>| before.live.get(&policy.name) != Some(policy);
+        let changed =
+            after.policies.live.values().filter(is_changed).map(|policy| policy.name.clone()).collect();
+        let undelayed = after.without_delays(&changed, &nodes);
+        let plans = nodes.iter().map(|node| undelayed.plan(node)).collect();
+        Self { nodes, before, after, declared, changed, unchanged, plans }
     }
 
     async fn report(self, api: Option<&ApiClient>, stored: &[StoredPolicy]) -> Report {

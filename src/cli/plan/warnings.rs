@@ -47,6 +47,7 @@ pub fn on(preview: &Preview) -> Vec<String> {
                 ));
             }
         }
+        warnings.extend(unreported_conditions(preview, policy));
         match policy.frozen {
             Some(Freeze::Paused) => warnings.push(format!("policy {name} is paused, so it changes nothing")),
             Some(Freeze::Audit) => {
@@ -85,6 +86,22 @@ pub fn on(preview: &Preview) -> Vec<String> {
         );
     }
     warnings
+}
+
+/// The conditions that its checks name and that none of its nodes has, as with a misspelling or a missing reporter.
+fn unreported_conditions(preview: &Preview, policy: &plan::Policy) -> Vec<String> {
+    let reported: BTreeSet<&str> =
+        preview.selected(&policy.name).flat_map(|node| node.status.condition_types()).collect();
+    let named: BTreeSet<&str> =
+        policy.checks().filter_map(|(.., it)| Some(&*it.node_condition.as_ref()?.type_)).collect();
+    let warn = |type_: &&str| {
+        format!(
+            "policy {}: no selected node reports condition {type_}; see that its reporter runs{}",
+            policy.name,
+            output::suggestion(type_, reported.iter().copied())
+        )
+    };
+    if reported.is_empty() { Vec::new() } else { named.difference(&reported).map(warn).collect() }
 }
 
 /// Entries that a policy lets go of, but that stay because they were there before it.
