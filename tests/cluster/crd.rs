@@ -488,7 +488,9 @@ async fn under_a_crd_without_rules_the_controller_refuses_the_same_policies() {
         let policies = cluster.list(path).await.into_iter().map(PolicyView);
         let is_judged_right = |p: &PolicyView| {
             let is_good = p.0["metadata"]["name"].to_string().contains("good");
-            !p.ready("reason").is_empty() && is_good == (p.ready("reason") != "Invalid")
+            // No case's DaemonSet exists here.
+            let is_accepted = p.ready("status") == "True" || p.ready("reason") == "DaemonSetUnusable";
+            if is_good { is_accepted } else { p.ready("reason") == "Invalid" }
         };
         let wrong = policies.filter(|policy| !is_judged_right(policy));
         wrong
