@@ -59,16 +59,20 @@ impl Snapshot {
         Ok(Self::read(api, policies, &nodes).await)
     }
 
-    /// The same as if every `after` of these policies had passed.
-    pub fn without_delays(&self, of: &BTreeSet<Name>, nodes: &[Node]) -> Self {
+    /// The same as if every `after` of these policies had passed, or nothing if they have none.
+    pub fn without_delays(&self, of: &BTreeSet<Name>, nodes: &[Node]) -> Option<Self> {
+        let named = self.policies.live.values().filter(|policy| of.contains(&policy.name));
+        if named.flat_map(|policy| policy.conditional.values()).all(|taint| taint.after.is_zero()) {
+            return None;
+        }
         let mut policies = self.policies.clone();
         for policy in policies.live.values_mut().filter(|policy| of.contains(&policy.name)) {
             for taint in Arc::make_mut(policy).conditional.values_mut() {
                 Arc::make_mut(taint).after = Duration::ZERO;
             }
         }
-        Self { policies, agents: self.agents.clone(), now: self.now, ceilings: Ceilings::default() }
-            .with_places(nodes)
+        let (agents, ceilings) = (self.agents.clone(), Ceilings::default());
+        Some(Self { policies, agents, now: self.now, ceilings }.with_places(nodes))
     }
 
     pub fn agent(&self, set: &DaemonSetRef) -> Agent {

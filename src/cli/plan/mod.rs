@@ -181,7 +181,7 @@ impl Preview {
         let changed =
             after.policies.live.values().filter(is_changed).map(|policy| policy.name.clone()).collect();
         let undelayed = after.without_delays(&changed, &nodes);
-        let plans = nodes.iter().map(|node| undelayed.plan(node)).collect();
+        let plans = nodes.iter().map(|node| undelayed.as_ref().unwrap_or(&after).plan(node)).collect();
         Self { nodes, before, after, declared, changed, unchanged, plans }
     }
 
