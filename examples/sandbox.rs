@@ -118,17 +118,17 @@ async fn fall_ill_and_recover(cluster: &Cluster) {
     cluster.declare("health", HEALTH).await;
     cluster.await_synced("health", 5).await;
     let began = Instant::now();
-    cluster.transition("frontend-1", "KernelDeadlock", "True", 0).await;
+    cluster.transition("frontend-1", "KernelDeadlock", "True").await;
     cluster.await_nodes_with(DEADLOCK, &["frontend-1"]).await;
     println!("   frontend-1 had the taint after {:.0?}.", began.elapsed());
-    cluster.transition("frontend-2", "KernelDeadlock", "True", 0).await;
+    cluster.transition("frontend-2", "KernelDeadlock", "True").await;
     println!("   frontend-2 waits: {}.", cluster.await_reason("health", "AtLimit").await.ready("message"));
 
     println!("\n5. They recover, one after the other.");
-    cluster.transition("frontend-1", "KernelDeadlock", "False", 0).await;
+    cluster.transition("frontend-1", "KernelDeadlock", "False").await;
     cluster.await_nodes_with(DEADLOCK, &["frontend-2"]).await;
     println!("   The taint came off frontend-1, and went on frontend-2.");
-    cluster.transition("frontend-2", "KernelDeadlock", "False", 0).await;
+    cluster.transition("frontend-2", "KernelDeadlock", "False").await;
     cluster.await_nodes_with(DEADLOCK, &[]).await;
     cluster.await_synced("health", 5).await;
     println!("   No node has it now.");

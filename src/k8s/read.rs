@@ -36,12 +36,12 @@ impl ApiClient {
 
     /// Every object of a kind, in all namespaces.
     pub async fn list<K: Object>(&self) -> Result<Vec<K>, ApiError> {
-        self.list_with(ListParams::default()).await
+        self.list_from(Api::all(self.client.clone()), ListParams::default()).await
     }
 
     /// Every object that has this name, in all namespaces.
     pub async fn list_named<K: Object>(&self, name: &str) -> Result<Vec<K>, ApiError> {
-        self.list_with(by_name(name)).await
+        self.list_from(Api::all(self.client.clone()), by_name(name)).await
     }
 
     /// The same in one namespace. Unlike a `get`, it takes only the right that a watch does.
@@ -49,10 +49,7 @@ impl ApiClient {
     where
         K: Object<Scope = NamespaceResourceScope>,
     {
-        let mut objects = Vec::new();
-        self.for_each(Api::namespaced(self.client.clone(), namespace), by_name(name), |it| objects.push(it))
-            .await?;
-        Ok(objects)
+        self.list_from(Api::namespaced(self.client.clone(), namespace), by_name(name)).await
     }
 
     /// Lists a page at a time, so that a caller which keeps little needs little memory.
@@ -74,9 +71,9 @@ impl ApiClient {
         }
     }
 
-    async fn list_with<K: Object>(&self, params: ListParams) -> Result<Vec<K>, ApiError> {
+    async fn list_from<K: Object>(&self, api: Api<K>, params: ListParams) -> Result<Vec<K>, ApiError> {
         let mut objects = Vec::new();
-        self.for_each(Api::all(self.client.clone()), params, |object| objects.push(object)).await?;
+        self.for_each(api, params, |object| objects.push(object)).await?;
         Ok(objects)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::PodSpec};
 
-use super::{Entry, Kind, Node, Policy, fit, pods::Pod, pods::Toleration};
+use super::{Entry, Kind, Node, Policy, fit, pods::Pod};
 use crate::policy::{DaemonSetRef, Effect};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,9 +32,7 @@ impl Agent {
     /// Whether it is known that the taint would keep its pods off a node.
     pub fn is_repelled_by(&self, entry: &Entry, value: &str) -> bool {
         let (Self::Known(pod), Kind::Taint(effect)) = (self, entry.kind) else { return false };
-        let mut tolerations = pod.tolerations.iter().flatten().map(Toleration::from);
-        effect != Effect::PreferNoSchedule
-            && !tolerations.any(|it| it.matches(&entry.key, value, effect.as_str()))
+        effect != Effect::PreferNoSchedule && !fit::tolerates(pod, &entry.key, value, effect.as_str())
     }
 
     pub fn is_for_another_platform(&self, node: &Node) -> bool {

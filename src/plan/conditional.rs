@@ -123,7 +123,7 @@ impl Draft<'_> {
     pub fn assess(&self, taint: &Arc<Conditional>) -> (ConditionalState, Option<Desired>) {
         let (reading, now) = (self.observer().read(&taint.check), self.inputs.now);
         let (found, count) = (self.found(&taint.entry), self.count(taint));
-        let claim = self.record.claims.get(&taint.entry).filter(|claim| found == Some(&claim.value));
+        let claim = self.intact_claim(&taint.entry);
         let is_kept_by_it = claim.is_some() && self.has_line_for(taint);
         let is_foreign = found.is_some() && claim.is_none() && !self.has_line_for(taint);
         let is_startup_taint = is_foreign || claim.is_some_and(|claim| claim.startup);
@@ -147,7 +147,7 @@ impl Draft<'_> {
             None => Stage::Unknown,
         };
         let desired = match stage {
-            Stage::On | Stage::Placed | Stage::Waiting if is_due => Some(Desired::Set(taint.value.clone())),
+            Stage::On | Stage::Waiting if is_due => Some(Desired::Set(taint.value.clone())),
             // A new value counts as a new taint, and may evict. So until that is due, the node keeps the one that it has.
             Stage::On | Stage::Clearing(_) => found.map(|value| Desired::Set(value.into())),
             _ => self.without_taint(taint),
@@ -164,7 +164,7 @@ impl Draft<'_> {
 
     fn count(&self, taint: &Conditional) -> Count {
         let found = self.found(&taint.entry);
-        let claim = self.record.claims.get(&taint.entry).filter(|claim| found == Some(&claim.value));
+        let claim = self.intact_claim(&taint.entry);
         let is_its_line = |claim: &Claim| !claim.startup && claim.value == taint.value;
         let has_line =
             self.has_line_for(taint) || self.record.claims.get(&taint.entry).is_some_and(is_its_line);
@@ -182,6 +182,11 @@ impl Draft<'_> {
         } else {
             Count::No
         }
+    }
+
+    /// The entry's claim, if the node still has the value that it names.
+    fn intact_claim(&self, entry: &Entry) -> Option<&Claim> {
+        self.record.claims.get(entry).filter(|claim| self.found(entry) == Some(&claim.value))
     }
 
     /// Whether the record claims the entry for this policy, or for one that is gone and may be its earlier name.

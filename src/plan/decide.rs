@@ -6,13 +6,13 @@
 use std::borrow::Cow;
 
 use super::{
-    Desired, Entry, Finding, Freeze, Inputs, Kind, Missing, Name, Note, Policies, Policy, Startup, Why,
+    Desired, Entry, Finding, Freeze, Inputs, Missing, Name, Note, Policies, Policy, Startup, Why,
     check::Observer,
     policies::Rank,
     record::{Claim, Record},
     wishes::Wishes,
 };
-use crate::policy::{Effect, Strategy};
+use crate::policy::Strategy;
 
 /// One entry as it is found, and all that bears on it.
 pub struct EntryInput<'a> {
@@ -303,7 +303,7 @@ impl<'a> EntryInput<'a> {
 
     fn take_back(&self, decision: &mut Decision) {
         let Some(claim) = decision.claim.take() else { return };
-        let restoring_would_evict = claim.was.is_some() && self.entry.kind == Kind::Taint(Effect::NoExecute);
+        let restoring_would_evict = claim.was.is_some() && self.entry.evicts();
         if !self.is_intact() || restoring_would_evict {
             return;
         }
@@ -385,7 +385,7 @@ impl<'a> EntryInput<'a> {
 
     fn puts_no_execute_on(&self, decision: &Decision) -> bool {
         let sets_new_value = decision.value.is_some() && decision.value.as_deref() != self.found;
-        self.entry.kind == Kind::Taint(Effect::NoExecute) && sets_new_value
+        self.entry.evicts() && sets_new_value
     }
 
     fn note_what_frozen_policies_would_change(&self, contenders: &[Contender], decision: &mut Decision) {

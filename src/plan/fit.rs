@@ -18,11 +18,10 @@ pub enum Obstacle<'a> {
 }
 
 pub fn obstacles<'a>(pod: &'a PodSpec, node: &'a Node) -> Vec<Obstacle<'a>> {
-    let is_tolerated = |taint: &NodeTaint| {
-        let mut tolerations = pod.tolerations.iter().flatten().map(Toleration::from);
-        tolerations.any(|toleration| toleration.matches(&taint.key, &taint.value, &taint.effect))
-    };
-    let taints = node.taints.iter().filter(|taint| taint.repels() && !is_tolerated(taint));
+    let taints = node
+        .taints
+        .iter()
+        .filter(|taint| taint.repels() && !tolerates(pod, &taint.key, &taint.value, &taint.effect));
     let labels =
         pod.node_selector.iter().flatten().filter(|(key, value)| node.labels.get(key) != Some(value));
     let closest = required_terms(pod).iter().map(|term| failing(term, node)).min_by_key(Vec::len);
@@ -30,6 +29,10 @@ pub fn obstacles<'a>(pod: &'a PodSpec, node: &'a Node) -> Vec<Obstacle<'a>> {
         .chain(labels.map(|(key, value)| Obstacle::Label { key, value }))
         .chain(closest.into_iter().flatten().map(Obstacle::Affinity))
         .collect()
+}
+
+pub fn tolerates(pod: &PodSpec, key: &str, value: &str, effect: &str) -> bool {
+    pod.tolerations.iter().flatten().map(Toleration::from).any(|it| it.matches(key, value, effect))
 }
 
 /// Whether the pod asks for an OS or an architecture other than the one that the node reports.
@@ -49,7 +52,7 @@ pub fn is_for_another_platform(pod: &PodSpec, node: &Node) -> bool {
 }
 
 /// The alternatives of its required node affinity.
-fn required_terms(pod: &PodSpec) -> &[NodeSelectorTerm] {
+pub fn required_terms(pod: &PodSpec) -> &[NodeSelectorTerm] {
     let required = pod.affinity.as_ref().and_then(|affinity| {
         affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
     });

@@ -144,7 +144,7 @@ impl<'a> Draft<'a> {
     fn add_startup_taint(&mut self, policy: &Policy, entry: &Entry, value: &str) -> bool {
         self.decide_as_at_birth(entry);
         // Pausing a policy must not let on a `NoExecute` that it would have kept off.
-        let is_outranked_by_inactive = entry.kind == Kind::Taint(Effect::NoExecute)
+        let is_outranked_by_inactive = entry.evicts()
             && self.inactive().iter().any(|other| {
                 other.rank() < policy.rank() && other.desired.get(entry) == Some(&Desired::Absent)
             });

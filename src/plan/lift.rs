@@ -6,7 +6,6 @@ use super::{
     Change, Desired, Entry, Finding, Kind, Name, Node, Note, Plan, Policies, Policy, Why, read_record,
     record, select::View,
 };
-use crate::policy::Effect;
 
 /// A taint that another enforcing policy wants stays, with a note, since the controller would put it back.
 ///
@@ -54,9 +53,7 @@ pub fn lift(lifted: &[Name], policies: &Policies, node: &Node) -> Plan {
             continue;
         }
         // Bringing back an earlier `NoExecute` value would evict pods.
-        let was = claim
-            .and_then(|claim| claim.was.clone())
-            .filter(|_| entry.kind != Kind::Taint(Effect::NoExecute));
+        let was = claim.and_then(|claim| claim.was.clone()).filter(|_| !entry.evicts());
         new.claims.remove(&entry);
         let before = node.value(&entry).map(Into::into);
         plan.changes.push(Change { entry, before, after: was, policy, why: Why::Lifted });

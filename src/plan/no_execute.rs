@@ -90,7 +90,7 @@ impl Draft<'_> {
         let mut requests = Vec::new();
         for (entry, decision) in &self.decided {
             let Some(value) = &decision.value else { continue };
-            if entry.kind != Kind::Taint(Effect::NoExecute) || self.node.value(entry) == Some(value) {
+            if !entry.evicts() || self.node.value(entry) == Some(value) {
                 continue;
             }
             let Some(policy) = self.policies.requester(&decision.serves) else { continue };
@@ -125,10 +125,8 @@ impl Draft<'_> {
     /// readable or known to be gone.
     fn blocked_no_execute(&self) -> Vec<(String, Name)> {
         let notes = self.decided.values().flat_map(|decision| &decision.notes);
-        let blocked = notes.filter(|note| {
-            note.entry.kind == Kind::Taint(Effect::NoExecute)
-                && matches!(note.finding, Finding::Blocked { .. })
-        });
+        let blocked =
+            notes.filter(|note| note.entry.evicts() && matches!(note.finding, Finding::Blocked { .. }));
         let is_set = |name: &Name, entry: &Entry| {
             self.policies.get(name).is_ok_and(|it| matches!(self.wishes.of(it, entry), Some(Desired::Set(_))))
         };

@@ -131,8 +131,7 @@ fn add_line(mut record: Record, line: &str) -> Option<Record> {
         ("draining", rest) => drop(record.draining.insert(parse_holder(rest.strip_prefix("by ")?)?.0)),
         ("twin", rest) => {
             let (entry, Claim { value, holders, .. }) = parse_claim("taint", rest)?;
-            let policy =
-                holders.into_keys().next().filter(|_| entry.kind != Kind::Taint(Effect::NoExecute))?;
+            let policy = holders.into_keys().next().filter(|_| !entry.evicts())?;
             record.twins.insert(entry, Twin { value, policy });
         }
         (word, rest) => record.claims.extend([parse_claim(word, rest)?]),

@@ -126,9 +126,9 @@ impl Cluster {
         self.send(Some(node), "PATCH", &format!("/api/v1/nodes/{node}/status"), &patch).await.unwrap();
     }
 
-    /// Gives a condition this status as of so many seconds ago, and leaves the others as they are.
-    pub async fn transition(&self, node: &str, type_: &str, status: &str, seconds_ago: i64) {
-        let since = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(seconds_ago);
+    /// Gives a condition this status as of now, and leaves the others as they are.
+    pub async fn transition(&self, node: &str, type_: &str, status: &str) {
+        let since = jiff::Timestamp::now();
         let condition = json!({"type": type_, "status": status, "lastTransitionTime": format!("{since:.0}")});
         self.patch_status(node, &json!({"conditions": [condition]})).await;
     }

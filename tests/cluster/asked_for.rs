@@ -63,7 +63,7 @@ async fn a_condition_turns_bad_recovers_and_relapses(cluster: &Cluster) {
     cluster.await_synced("relapse", 1).await;
 
     // The example waits for minutes, so the rest of the story has shorter times.
-    cluster.transition("relapse", "KernelDeadlock", "True", 0).await;
+    cluster.transition("relapse", "KernelDeadlock", "True").await;
     keeps(2, cluster, "relapse", &[]).await;
     let rule = "key: example.com/kernel-deadlock, effect: NoSchedule, after: 2s, clearAfter: 2s, \
                 when: {nodeCondition: {type: KernelDeadlock, status: 'True'}}";
@@ -71,7 +71,7 @@ async fn a_condition_turns_bad_recovers_and_relapses(cluster: &Cluster) {
     cluster.await_taints("relapse", &[TAINT]).await;
     for (status, taints) in [("False", &[][..]), ("True", &[TAINT])] {
         let began = std::time::Instant::now();
-        cluster.transition("relapse", "KernelDeadlock", status, 0).await;
+        cluster.transition("relapse", "KernelDeadlock", status).await;
         cluster.await_taints("relapse", taints).await;
         // A transition's time is rounded down to the second.
         assert!(began.elapsed().as_secs() >= 1, "the delay was cut short");
@@ -83,7 +83,7 @@ async fn a_missing_condition_taints_nothing(cluster: &Cluster) {
     let rule = "key: unreported, effect: NoSchedule, maxNodes: 100%, unless: {nodeCondition: {type: CniReady, status: 'True'}}";
     declare(cluster, "unreported", &format!("conditionalTaints: [{{{rule}}}]")).await;
     cluster.await_synced("unreported", 2).await;
-    cluster.transition("unreported-1", "CniReady", "False", 0).await;
+    cluster.transition("unreported-1", "CniReady", "False").await;
     cluster.await_nodes_with("unreported", &["unreported-1"]).await;
     keeps(1, cluster, "unreported-0", &[]).await;
 }
@@ -95,7 +95,7 @@ async fn one_bad_signal_stops_at_the_ceiling_and_says_how_many_wait(cluster: &Cl
     declare(cluster, "storm", &format!("conditionalTaints: [{{{rule}}}]")).await;
     cluster.await_synced("storm", 20).await;
     for node in &nodes[..16] {
-        cluster.transition(node.name(), "Bad", "True", 0).await;
+        cluster.transition(node.name(), "Bad", "True").await;
     }
     let is_counted = |it: &testbed::PolicyView| {
         it.ready("message").contains("is on 4 nodes (maxNodes: 4), with 12 waiting")
@@ -104,7 +104,7 @@ async fn one_bad_signal_stops_at_the_ceiling_and_says_how_many_wait(cluster: &Cl
     assert_eq!([policy.ready("status"), policy.ready("reason")], ["True", "AtLimit"]);
     assert_eq!(cluster.nodes_with("storm").await, ["storm-0", "storm-1", "storm-2", "storm-3"]);
 
-    cluster.transition("storm-0", "Bad", "False", 0).await;
+    cluster.transition("storm-0", "Bad", "False").await;
     let is_passed_on = |found: &Vec<String>| found.len() == 4 && found[0] != "storm-0";
     eventually("the next node", async || cluster.nodes_with("storm").await, is_passed_on).await;
 }
@@ -224,13 +224,13 @@ async fn a_drain_waits_for_a_pod_that_is_not_to_be_evicted(cluster: &Cluster) {
         &format!("rollout: {{strategy: Drain, protectPods: true}}, conditionalTaints: [{{{rule}}}]"),
     )
     .await;
-    cluster.transition("busy", "Bad", "True", 0).await;
+    cluster.transition("busy", "Bad", "True").await;
     assert_contains(&cluster.await_reason("busy", "EvictionRefused").await.problems(), "do-not-disrupt");
     assert_eq!(cluster.pod_place("precious").await, "busy");
 
     cluster.delete("/api/v1/namespaces/default/pods/precious").await;
     cluster.await_taints("busy", &["busy:NoExecute"]).await;
-    cluster.transition("busy", "Bad", "False", 0).await;
+    cluster.transition("busy", "Bad", "False").await;
     assert_eq!(cluster.await_taints("busy", &[]).await.record(), None);
 }
 

@@ -38,7 +38,7 @@ async fn conditional_taints_are_foreseen_explained_and_safe_under_faults() {
 async fn the_commands_agree_with_what_happens(cluster: &Cluster, controller: &Controller) {
     cluster.join_many("sick", 5, "").await;
     for node in ["sick-1", "sick-2", "sick-3"] {
-        cluster.transition(node, "Bad", "True", 0).await;
+        cluster.transition(node, "Bad", "True").await;
     }
     let delayed = checked("sick", &format!("effect: NoSchedule, maxNodes: 2, after: 1h, {WHEN_BAD}"));
     let foreseen = feed(cluster, "plan -f -", &policy_json("sick", &delayed).to_string());
@@ -79,7 +79,7 @@ async fn the_commands_agree_with_what_happens(cluster: &Cluster, controller: &Co
     let events = eventually("the Events", events, |all| all.contains(r#""sick-3" "AtLimit""#)).await;
     assert_contains(&events, "its check calls for it: the node has node condition Bad=True");
 
-    cluster.transition("sick-1", "Bad", "False", 0).await;
+    cluster.transition("sick-1", "Bad", "False").await;
     assert_contains(&run(cluster, "explain node/sick-1").out, "it comes off at ");
     cluster.delete_policy("sick").await;
 }
@@ -92,7 +92,7 @@ async fn a_flapping_check_is_no_rival_and_a_heartbeat_is_not_planned(
     cluster.declare("flap", &checked("flap", &format!("effect: NoSchedule, {WHEN_BAD}"))).await;
     for _ in 0..8 {
         for (status, taints) in [("True", &["flap:NoSchedule"][..]), ("False", &[])] {
-            cluster.transition("flap-0", "Bad", status, 0).await;
+            cluster.transition("flap-0", "Bad", status).await;
             cluster.await_taints("flap-0", taints).await;
         }
     }
@@ -165,7 +165,7 @@ async fn a_daemon_set_that_cannot_be_used_is_reported_and_taints_nothing(cluster
 async fn a_hold_that_comes_from_a_check_ends_by_itself(cluster: &Cluster) {
     for node in cluster.join_many("evict", 2, "").await {
         cluster.pod(node.name(), &format!("nodeName: {}", node.name())).await;
-        cluster.transition(node.name(), "Bad", "True", 0).await;
+        cluster.transition(node.name(), "Bad", "True").await;
     }
     let rule =
         |after| checked("evict", &format!("effect: NoExecute, maxNodes: 100%, after: {after}, {WHEN_BAD}"));
@@ -185,10 +185,10 @@ async fn a_hold_that_comes_from_a_check_ends_by_itself(cluster: &Cluster) {
     assert_eq!(cluster.await_reason("evict", "RolloutRequired").await.0["status"]["hold"]["temporary"], true);
     assert_eq!(cluster.nodes_with("evict").await, [""; 0]);
     for node in ["evict-0", "evict-1"] {
-        cluster.transition(node, "Bad", "False", 0).await;
+        cluster.transition(node, "Bad", "False").await;
     }
     cluster.await_synced("evict", 2).await;
-    cluster.transition("evict-1", "Bad", "True", 0).await;
+    cluster.transition("evict-1", "Bad", "True").await;
     cluster.await_nodes_with("evict", &["evict-1"]).await;
 }
 
@@ -197,12 +197,12 @@ async fn an_imported_rule_keeps_its_taint_until_every_condition_is_met(cluster: 
     cluster.join("ruled", "storage=nfs").await;
     cluster.apply(&feed(cluster, "import -", &read("tests/fixtures/cli/readiness-rules.yaml")).out);
     for (condition, status) in [("Registered", "False"), ("Reachable", "False"), ("Registered", "True")] {
-        cluster.transition("ruled", &format!("example.com/{condition}"), status, 0).await;
+        cluster.transition("ruled", &format!("example.com/{condition}"), status).await;
         cluster.await_taints("ruled", &[TAINT]).await;
     }
     let is_held_by_one =
         |node: &testbed::NodeView| node.record().is_some_and(|it| it.ends_with(" by storage-reachable"));
     cluster.await_node("ruled", "one holder", is_held_by_one).await;
-    cluster.transition("ruled", "example.com/Reachable", "True", 0).await;
+    cluster.transition("ruled", "example.com/Reachable", "True").await;
     cluster.await_taints("ruled", &[]).await;
 }

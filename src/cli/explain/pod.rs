@@ -169,12 +169,7 @@ fn about(taint: &NodeTaint, node: &Node, snapshot: &Snapshot) -> (String, bool) 
 
 /// On the labels that the pod asks for and no node has.
 fn advice(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<String> {
-    let required = pod.affinity.iter().filter_map(|it| {
-        it.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
-    });
-    let tests = required
-        .flat_map(|it| &it.node_selector_terms)
-        .flat_map(|term| term.match_expressions.iter().flatten());
+    let tests = fit::required_terms(pod).iter().flat_map(|term| term.match_expressions.iter().flatten());
     let affinity = tests
         .filter(|test| test.operator == "In")
         .map(|test| ("node affinity", &test.key, test.values.clone().unwrap_or_default()));
