@@ -44,6 +44,12 @@ spec:
           spec:
             description: Which nodes the policy selects, and what it keeps on and off them.
             properties:
+              adopt:
+                description: >-
+                  Also claim the entries that nodes have already, so that taking one out of the
+                  policy takes it off every node. Turning this off drops those claims and keeps the
+                  entries. Startup taints are never adopted.
+                type: boolean
               annotations:
                 additionalProperties:
                   default: ""

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     k8s::{ApiClient, objects},
-    plan::{Missing, Plan, Policies, Why},
+    plan::{self, Missing, Node, Plan, Policies, Why},
 };
 
 const ONE_RENEWAL: Duration = Duration::from_secs(3);
@@ -28,7 +28,7 @@ Examples:
   taintkeeper release --dry-run
   helm uninstall taintkeeper -n taintkeeper && taintkeeper release
 
-It also takes back the entries of policies with deletionPolicy: Retain.
+It also takes back the entries of policies with deletionPolicy: Retain. Adopted entries stay.
 Exit status: 0 nothing is left, 1 something is, 2 could not do it.")]
 pub struct Args {
     /// Show what would change, and change nothing
@@ -67,7 +67,8 @@ impl Args {
             ..Policies::default()
         };
         let (snapshot, nodes) = (Snapshot::without_pods(policies, &[]), api.list::<objects::Node>().await?);
-        let mut plans: Vec<Plan> = nodes.iter().map(|it| snapshot.plan(&it.node)).collect();
+        let plan = |node: &Node| snapshot.plan(&plan::disowned(node));
+        let mut plans: Vec<Plan> = nodes.iter().map(|it| plan(&it.node)).collect();
         // The policies may well exist still.
         plans.iter_mut().flat_map(|plan| &mut plan.changes).for_each(|change| change.why = Why::Released);
         let each = || nodes.iter().zip(&plans);
@@ -89,7 +90,7 @@ impl Args {
                 ask(&format!("Change {} of the cluster at {}?", count(due.len(), "node"), api.server))?;
                 self.check_lease(&api).await?;
             }
-            let failed = writing::write_all(&api, &due, |node| snapshot.plan(node)).await;
+            let failed = writing::write_all(&api, &due, plan).await;
             report.released = due.len() - failed.len();
             report.left.extend(failed);
         }

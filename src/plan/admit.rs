@@ -44,7 +44,9 @@ pub fn admit(policies: &Policies, node: &Node) -> Plan {
             }
             let holders = [(policy.name.clone(), policy.retain)].into();
             let was = found.map(String::from);
-            record.claims.insert(entry.clone(), Claim { value: value.clone(), holders, was, startup });
+            record
+                .claims
+                .insert(entry.clone(), Claim { value: value.clone(), holders, was, startup, adopted: false });
             plan.changes.push(Change {
                 entry: entry.clone(),
                 before: found.map(String::from),

@@ -252,12 +252,13 @@ impl<'a> EntryInput<'a> {
     fn set(&self, policy: &Name, value: &str, decision: &mut Decision) {
         // A startup claim ends when its agent takes the taint off.
         let claim = decision.claim.take().filter(|claim| !claim.startup || self.is_intact());
+        let adopted = claim.as_ref().is_some_and(|claim| claim.adopted);
         let (why, was) = match claim {
             Some(claim) if claim.value == value => (Why::Drift, claim.was),
             Some(claim) => (Why::Declared, claim.was),
-            // An entry that was already right is never claimed.
+            // Only `adopt` claims an entry that was already right.
             None if self.found == Some(value) => return,
-            // Nor is it after a repair, so the value that someone gave it is not one to restore.
+            // A repair does not claim it either, so the value that someone gave it is not one to restore.
             None if self.was_found_right(&decision.serves, value) => {
                 decision.value = Some(value.into());
                 decision.cause = Some((policy.clone(), Why::Drift));
@@ -267,7 +268,7 @@ impl<'a> EntryInput<'a> {
         };
         decision.value = Some(value.into());
         decision.claim =
-            Some(Claim { value: value.into(), holders: Default::default(), was, startup: false });
+            Some(Claim { value: value.into(), holders: Default::default(), was, startup: false, adopted });
         decision.cause = Some((policy.clone(), why));
     }
 
@@ -303,11 +304,12 @@ impl<'a> EntryInput<'a> {
 
     fn take_back(&self, decision: &mut Decision) {
         let Some(claim) = decision.claim.take() else { return };
-        let restoring_would_evict = claim.was.is_some() && self.entry.evicts();
+        let restored = claim.value_to_restore(self.policies);
+        let restoring_would_evict = restored.is_some() && self.entry.evicts();
         if !self.is_intact() || restoring_would_evict {
             return;
         }
-        decision.value = claim.was;
+        decision.value = restored;
         decision.cause = claim.holders.into_keys().next().map(|holder| {
             let why = match self.policies.get(&holder) {
                 Err(_) => Why::PolicyDeleted,
@@ -420,8 +422,10 @@ impl<'a> EntryInput<'a> {
             |policy: &&Policy| policy.name == *only.name() && self.wishes.of(policy, self.entry).is_some();
         let is_frozen = !only.is_enforcing && !only.rank.is_unknown();
         if is_frozen && self.is_intact() && !self.selected.iter().any(wants_it) {
-            let finding = Finding::Differs { found: decision.value.clone(), wanted: claim.was.clone() };
-            self.note(decision, only.name(), finding);
+            let (found, wanted) = (decision.value.clone(), claim.value_to_restore(self.policies));
+            if found != wanted {
+                self.note(decision, only.name(), Finding::Differs { found, wanted });
+            }
         }
     }
 

@@ -156,7 +156,8 @@ impl<'a> Draft<'a> {
         let sharing = decision.serves.iter().filter_map(|name| self.policies.get(name).ok());
         let holders = sharing.map(|holder| (holder.name.clone(), holder.retain)).collect();
         decision.value = Some(value.into());
-        decision.claim = Some(Claim { value: value.into(), holders, was: None, startup: true });
+        decision.claim =
+            Some(Claim { value: value.into(), holders, was: None, startup: true, adopted: false });
         decision.cause = Some((policy.name.clone(), Why::Declared));
         // The node may have it from a policy that has just lost the entry. It then only changes hands.
         self.opening.startup_taints.extend(is_missing.then(|| entry.clone()));

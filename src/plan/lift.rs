@@ -53,7 +53,8 @@ pub fn lift(lifted: &[Name], policies: &Policies, node: &Node) -> Plan {
             continue;
         }
         // Bringing back an earlier `NoExecute` value would evict pods.
-        let was = claim.and_then(|claim| claim.was.clone()).filter(|_| !entry.evicts());
+        let was = claim.and_then(|claim| claim.value_to_restore(policies)).filter(|_| !entry.evicts());
+        let was = was.filter(|was| node.value(&entry) != Some(was));
         new.claims.remove(&entry);
         let before = node.value(&entry).map(Into::into);
         plan.changes.push(Change { entry, before, after: was, policy, why: Why::Lifted });

@@ -7,6 +7,7 @@
 //! ```
 
 mod admit;
+mod adopt;
 pub mod agent;
 mod ceiling;
 mod check;
@@ -42,6 +43,7 @@ use std::{
 };
 
 pub use admit::admit;
+pub use adopt::disowned;
 use agent::{Agent, AgentOnNode};
 pub use ceiling::{CeilingId, Ceilings, PLACE_ROUNDS};
 pub use check::{FirstSeen, Reading, Verdict};
@@ -113,6 +115,7 @@ pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
         draft.decide_taints_and_annotations();
         draft.name_checks_as_causes();
         draft.open_gates();
+        draft.adopt();
         draft.note_found_right();
         draft.stage_no_execute();
         if policies.paused_all.is_some() {

@@ -24,6 +24,8 @@ pub enum Owner {
         policies: Vec<Name>,
         was: Option<String>,
     },
+    /// It was there before these policies, which have claimed it.
+    Adopted(Vec<Name>),
     /// These policies want it, but it was there before them.
     AlreadyRight(Vec<Name>),
     /// No policy set it, and none that counts wants it.
@@ -60,7 +62,8 @@ pub fn owner_of(entry: &Entry, node: &Node, policies: &Policies, plan: &Plan) ->
         (Some(claim), _) => {
             let mut holders: Vec<&Name> = claim.holders.keys().collect();
             holders.sort_by_key(|name| policies.get(name).map_or(Rank::unknown(name), Policy::rank));
-            Owner::Claimed { policies: holders.into_iter().cloned().collect(), was: claim.was }
+            let policies = holders.into_iter().cloned().collect();
+            if claim.adopted { Owner::Adopted(policies) } else { Owner::Claimed { policies, was: claim.was } }
         }
         (None, Some((_, winning @ Desired::Set(wanted)))) if wanted == value => {
             let agreeing = wishes.iter().filter(|(_, desired)| desired == winning);

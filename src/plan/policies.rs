@@ -20,6 +20,7 @@ pub struct Policy {
     /// It is paused, and its status has a hold.
     pub paused_while_held: bool,
     pub retain: bool,
+    pub adopts: bool,
     pub rollout: Option<Rollout>,
 }
 
@@ -167,6 +168,7 @@ impl Policy {
             is_audit: spec.mode == Mode::Audit,
             paused_while_held: false,
             retain: spec.deletion_policy == DeletionPolicy::Retain,
+            adopts: spec.adopt,
             rollout: spec.rollout.clone(),
         }
     }

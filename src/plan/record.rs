@@ -1,10 +1,11 @@
 //! The record: what taintkeeper did to a node, kept in one annotation on it.
 //!
 //! ```text
-//! v1
+//! v3
 //! taint dedicated=app:NoSchedule by app
 //! startup example.com/agent-not-ready:NoSchedule by agent
 //! label tier=web by app,web(retain) was "db"
+//! label team=shop by app adopted
 //! annotation example.com/owner="team a" by app
 //! twin gpu:NoSchedule by gpu
 //! draining by gpu
@@ -23,7 +24,7 @@ use std::{
 use super::{Desired, Entry, Kind, Name, Startup, entry::quote};
 use crate::policy::{Effect, grammar};
 
-const NEWEST_VERSION: u64 = 2;
+const NEWEST_VERSION: u64 = 3;
 /// Version 2 adds the taints under these prefixes. The chart's admission policy and kubelet guard have the same list.
 const VERSION_2_PREFIXES: [&str; 3] =
     ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/"];
@@ -44,6 +45,9 @@ impl Record {
     }
 
     fn version(&self) -> u64 {
+        if self.claims.values().any(|claim| claim.adopted) {
+            return 3;
+        }
         let mut taints = self.claims.keys().chain(self.twins.keys()).filter(|entry| entry.is_taint());
         let is_new = |entry: &Entry| VERSION_2_PREFIXES.iter().any(|prefix| entry.key.starts_with(prefix));
         if taints.any(is_new) { 2 } else { 1 }
@@ -57,7 +61,7 @@ pub struct Twin {
     pub policy: Name,
 }
 
-/// That taintkeeper set an entry.
+/// That taintkeeper set an entry, or adopted it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     /// The value that it set.
@@ -68,6 +72,8 @@ pub struct Claim {
     pub was: Option<String>,
     /// Whether it went on as a startup taint.
     pub startup: bool,
+    /// It was already right when it was claimed, so it comes off in the end, and `was` is not restored.
+    pub adopted: bool,
 }
 
 impl Claim {
@@ -113,7 +119,11 @@ pub fn format(record: &Record) -> Option<String> {
             |(name, retain): (&Name, &bool)| format!("{name}{}", if *retain { "(retain)" } else { "" });
         let holders: Vec<String> = claim.holders.iter().map(holder).collect();
         let _ = write!(text, "\n{word} {} by {}", entry.spell(&claim.value), holders.join(","));
-        if let Some(was) = &claim.was {
+        if claim.adopted {
+            text += " adopted";
+        }
+        // The word alone says that the value is the one first found.
+        if let Some(was) = claim.was.as_ref().filter(|was| !claim.adopted || **was != claim.value) {
             let _ = write!(text, " was {}", quote(was));
         }
     }
@@ -164,8 +174,12 @@ fn parse_claim(word: &str, rest: &str) -> Option<(Entry, Claim)> {
         Some((holders, was)) => (holders, Some(serde_json::from_str::<String>(was).ok()?)),
         None => (rest, None),
     };
+    let (holders, adopted) =
+        holders.strip_suffix(" adopted").map_or((holders, false), |holders| (holders, true));
+    let was = was.or_else(|| adopted.then(|| value.clone()));
     let holders = holders.split(',').map(parse_holder).collect::<Option<_>>()?;
-    let (entry, claim) = (Entry::new(kind, key), Claim { value, holders, was, startup: word == "startup" });
+    let (entry, claim) =
+        (Entry::new(kind, key), Claim { value, holders, was, startup: word == "startup", adopted });
     is_possible(&entry, &claim).then_some((entry, claim))
 }
 
@@ -180,6 +194,7 @@ fn is_possible(entry: &Entry, claim: &Claim) -> bool {
     let is_value = |value: &String| value.len() <= grammar::MAX_VALUE && grammar::VALUE.allows(value);
     let values_fit = || is_value(&claim.value) && claim.was.iter().all(is_value);
     is_word(&entry.key)
+        && !(claim.startup && claim.adopted)
         && !entry.key.starts_with(grammar::OWN_PREFIX)
         && match entry.kind {
             Kind::Taint(_) => values_fit() && !grammar::is_system_taint(&entry.key),

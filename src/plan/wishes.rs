@@ -46,7 +46,8 @@ impl<'a> Draft<'a> {
             // Any value shows the role, and pods may select by the one that is there.
             let is_drift =
                 self.record.claims.get(&entry).is_some_and(|claim| claim.holders.contains_key(&policy.name));
-            let has_it = self.view.get(&entry.key).is_some() && !is_drift;
+            let is_to_adopt = policy.adopts && self.view.get(&entry.key) == Some("");
+            let has_it = self.view.get(&entry.key).is_some() && !is_drift && !is_to_adopt;
             let sets_it = |other: &&Policy| {
                 other.frozen.is_none() && matches!(other.desired.get(&entry), Some(Desired::Set(_)))
             };

@@ -103,6 +103,11 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub remove: Remove,
 
+    /// Also claim the entries that nodes have already, so that taking one out of the policy takes it off every node.
+    /// Turning this off drops those claims and keeps the entries. Startup taints are never adopted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopt: bool,
+
     /// Where policies disagree on an entry, the higher priority wins, then the name that sorts first.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = i32::MIN, max = i32::MAX), extend("default" = 0))]

@@ -126,7 +126,7 @@ async fn a_node_always_gets_in() {
             (PAUSED, "true", 0),
             (PAUSED, "Yes", 0),
             (PAUSED, "false", 3),
-            (RECORD, "v3\nnew", 0),
+            (RECORD, "v4\nnew", 0),
             (RECORD, "damaged", 3),
         ] {
             let node = json!({"metadata": {"name": "restored", "annotations": {key: value}}});

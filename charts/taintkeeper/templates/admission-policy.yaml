@@ -24,7 +24,7 @@ spec:
           !(o.metadata.?annotations[?'taintkeeper.dev/paused'].orValue('').lowerAscii() in ['true', 'yes', 'on', '1']))
     - name: no-newer-record
       expression: >-
-        !object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^\s*v([3-9]|[1-9]\d+)\s*(\n|$)')
+        !object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^\s*v([4-9]|[1-9]\d+)\s*(\n|$)')
     - name: selects-by-name
       expression: >-
         size(params.spec.?nodeNames.orValue([])) == 0 ? has(params.spec.nodeSelector) :
@@ -62,7 +62,7 @@ spec:
       expression: object.metadata.?annotations.orValue({})
     - name: record
       expression: >-
-        variables.annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^v[12]\n') ?
+        variables.annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^v[123]\n') ?
         variables.annotations['taintkeeper.dev/applied'] : 'v1'
     # The value of each taint that the node has, in the order of `present`.
     - name: values
@@ -83,6 +83,7 @@ spec:
         ).join()).join()
     - name: version
       expression: >-
+        variables.record.startsWith('v3') ? 'v3' :
         (variables.record + variables.lines).matches(r'{{ include "taintkeeper.version2Line" . }}') ? 'v2' : 'v1'
     # The API server refuses a Node whose annotations have more than 256 KiB.
     - name: fits

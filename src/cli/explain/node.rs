@@ -142,6 +142,7 @@ impl Known<'_> {
                 (policies, format!("set by taintkeeper, in place of {was:?}"))
             }
             Owner::Claimed { policies, was: None } => (policies, "set by taintkeeper".into()),
+            Owner::Adopted(policies) => (policies, "adopted, so it comes off if the policy goes".into()),
             Owner::AlreadyRight(policies) => {
                 (policies, "was already there, so it stays if the policy goes".into())
             }

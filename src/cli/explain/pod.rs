@@ -160,9 +160,10 @@ fn about(taint: &NodeTaint, node: &Node, snapshot: &Snapshot) -> (String, bool) 
             false,
         ),
         (_, Some(agent)) => (format!(", which {agent} takes off once it is ready"), false),
-        (Owner::Claimed { policies, .. } | Owner::AlreadyRight(policies), None) => {
-            (policies.first().map(|policy| format!(", from policy {policy}")).unwrap_or_default(), true)
-        }
+        (
+            Owner::Claimed { policies, .. } | Owner::Adopted(policies) | Owner::AlreadyRight(policies),
+            None,
+        ) => (policies.first().map(|policy| format!(", from policy {policy}")).unwrap_or_default(), true),
         (Owner::Nobody, None) => (String::new(), true),
     }
 }

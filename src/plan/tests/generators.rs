@@ -39,9 +39,10 @@ pub fn any_spec(
     deletions: &'static [&'static str],
 ) -> impl Strategy<Value = policy::Spec> {
     let parts = vec((0..25u8, key(), value(), select(&[Effect::NoSchedule, Effect::NoExecute][..])), 1..6);
-    (parts, 0..2, select(modes), select(deletions)).prop_map(|(parts, priority, mode, deletion)| {
+    let adopt = prop::bool::weighted(0.3);
+    (parts, 0..2, select(modes), select(deletions), adopt).prop_map(|(parts, priority, mode, deletion, adopt)| {
         let mut spec =
-            json!({"nodeNames": ["*"], "priority": priority, "mode": mode, "deletionPolicy": deletion});
+            json!({"nodeNames": ["*"], "priority": priority, "mode": mode, "deletionPolicy": deletion, "adopt": adopt});
         for (part, key, value, effect) in parts {
             let mut next = spec.clone();
             add_part(&mut next, part, key, value, effect);
@@ -222,7 +223,7 @@ fn any_history() -> impl Strategy<Value = (Vec<Policy>, Case)> {
 pub fn any_case() -> impl Strategy<Value = Case> {
     let orphans = select(vec![Missing::Deleted { retain: None }, Missing::Waiting, Missing::Unreadable]);
     let knowledge = (vec(any_fate(), 5), orphans, prop::bool::weighted(0.8));
-    let marks = select(&[(PAUSED, "true"), (RECORD, "damaged"), (RECORD, "v3")][..]);
+    let marks = select(&[(PAUSED, "true"), (RECORD, "damaged"), (RECORD, "v4")][..]);
     let node = (option::weighted(0.1, marks), option::weighted(0.8, any::<bool>()));
     let checks = (option::weighted(0.8, any::<bool>()), select(&[0, 20, 40][..]), vec(any::<bool>(), 5));
     let inputs = (checks, vec(any_phase(), 4), option::of(0..2u64), prop::bool::weighted(0.2));

@@ -1,5 +1,6 @@
 //! The planner's tests, and the shorthand that they share.
 
+mod adopt;
 mod ceiling;
 mod checks;
 mod conditional;

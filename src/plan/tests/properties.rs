@@ -172,7 +172,8 @@ proptest! {
     ) {
         let original = annotate(&node(&edits), "a", "first \"text\"\n");
         let applied = rounds.iter().fold(original.clone(), |node, specs| sync(&only(named(specs)), &node));
-        let after = sync(&only([]), &applied);
+        // This is what `release` does.
+        let after = applied.after(&plan_of(&only([]), &disowned(&applied)));
         prop_assert_eq!(after.annotations.get(RECORD), None);
         let policies: Vec<Policy> = rounds.iter().flat_map(|specs| named(specs)).collect();
         for entry in all_entries().filter(|entry| original.value(entry) != after.value(entry)) {
@@ -181,6 +182,7 @@ proptest! {
                 None => {
                     wants.any(|want| *want == Desired::Absent || want.until().is_some())
                         || policies.iter().any(|it| it.conditional.get(&entry).is_some_and(|it| it.is_unless))
+                        || rounds.len() > 1 && policies.iter().any(|it| it.adopts)
                 }
                 Some(value) => {
                     entry.kind == Kind::Taint(Effect::NoExecute)

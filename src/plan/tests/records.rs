@@ -16,6 +16,7 @@ fn a_version_1_record_opens_whole() {
         holders: holders.iter().map(|(name, retain)| (Name::from(*name), *retain)).collect(),
         was: was.map(Into::into),
         startup: false,
+        adopted: false,
     };
     let owner = claim("team \"a\" by b was\nhere", &[("app", false)], Some("x by y"));
     assert_eq!(record.claims[&Entry::new(Kind::Annotation, "example.com/owner")], owner);
@@ -41,6 +42,23 @@ fn a_version_2_record_opens_whole_and_is_version_1_again_without_the_lines_that_
     assert!(format(&record).unwrap().starts_with("v1\n"));
     let label = "v1\nlabel node.kubernetes.io/edge=a by edge";
     assert_eq!(format(&parse(label).unwrap()).unwrap(), label);
+}
+
+#[test]
+fn a_version_3_record_opens_whole_and_is_version_1_again_once_nothing_is_adopted() {
+    let text = include_str!("../../../tests/fixtures/record-v3.txt");
+    let mut record = parse(text).unwrap();
+    assert_eq!(format(&record).unwrap(), text.trim_end());
+    let label = |key| {
+        let claim = &record.claims[&Entry::new(Kind::Label, key)];
+        (claim.adopted, claim.was.as_deref())
+    };
+    assert_eq!(
+        ["team", "tier", "zone"].map(label),
+        [(true, Some("shop")), (true, Some("db")), (false, None)]
+    );
+    record.claims.retain(|_, claim| !claim.adopted);
+    assert!(format(&record).unwrap().starts_with("v1\n"));
 }
 
 #[test]
@@ -75,21 +93,24 @@ fn a_line_that_no_policy_could_cause_is_damage() {
         "annotation taintkeeper.dev/paused=\"true\" by p",
         "annotation a=\"open by p",
         "twin a:NoExecute by p",
+        "startup a:NoSchedule by p adopted",
+        "label a=b by p was \"c\" adopted",
         "draining",
         "cordon a by p",
     ] {
         assert_eq!(parse(&format!("v1\n{line}")), Err(Unreadable::Damaged { line: 2 }), "{line}");
     }
     assert_eq!(parse("{}"), Err(Unreadable::Damaged { line: 1 }));
-    assert_eq!(parse("v3\n???"), Err(Unreadable::Newer { version: 3 }));
+    assert_eq!(parse("v4\n???"), Err(Unreadable::Newer { version: 4 }));
 }
 
 proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
-    fn any_annotation_text_survives(value in "(?s).{0,20}( by | was |\"|\u{2028})?.{0,5}", was in any::<Option<String>>()) {
-        let claim = Claim { value, holders: [("p".into(), false)].into(), was, startup: false };
+    fn any_annotation_text_survives(value in "(?s).{0,20}( by | was |\"|\u{2028})?.{0,5}", was in any::<Option<String>>(), adopted: bool) {
+        let was = was.or(adopted.then(|| value.clone()));
+        let claim = Claim { value, holders: [("adopted".into(), false)].into(), was, startup: false, adopted };
         let record = Record { claims: [(Entry::new(Kind::Annotation, "a"), claim)].into(), ..Record::default() };
         prop_assert_eq!(parse(&format(&record).unwrap()), Ok(record));
     }

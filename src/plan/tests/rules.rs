@@ -195,7 +195,7 @@ fn pausing_or_losing_a_winner_that_has_no_claim_lets_no_losing_no_execute_on() {
 fn a_paused_node_and_one_with_a_newer_record_are_left_alone() {
     let held = sync(&only([tier("a", "web", "")]), &node(""));
     assert!(!annotate(&held, PAUSED, "false").is_paused());
-    let newer = annotate(&held, RECORD, "v3\nanything");
+    let newer = annotate(&held, RECORD, "v4\nanything");
     for node in ["true", "True", "yes"].map(|yes| annotate(&held, PAUSED, yes)).into_iter().chain([newer]) {
         assert!(
             !plan_of(&only([tier("b", "db", "taints: [{key: k, effect: NoSchedule}]")]), &node).needs_write()
