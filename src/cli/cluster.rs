@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 
-use super::output::suggestion;
+use super::output::{as_people_count, suggestion};
 use crate::{
     k8s::{
         ApiClient, ApiError,
@@ -13,8 +13,11 @@ use crate::{
     status::describe_pause_of_all,
 };
 
+/// In the order in which people count them.
 pub async fn nodes(api: &ApiClient) -> Result<Vec<Node>, ApiError> {
-    Ok(api.list::<objects::Node>().await?.into_iter().map(|it| it.node).collect())
+    let mut nodes: Vec<Node> = api.list::<objects::Node>().await?.into_iter().map(|it| it.node).collect();
+    nodes.sort_by(|a, b| as_people_count(&a.name, &b.name));
+    Ok(nodes)
 }
 
 /// Why every policy is paused, if they are. Whoever may not read the CRD gets what the controller last reported.

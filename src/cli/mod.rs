@@ -3,6 +3,7 @@
 mod cluster;
 mod connection;
 mod crd;
+mod describe;
 mod diff;
 mod explain;
 mod export;

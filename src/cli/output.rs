@@ -1,8 +1,9 @@
 //! What commands print. Names and messages come from files and clusters, so none may carry a control character.
 
-use std::io::Write;
+use std::{cmp::Ordering, io::Write};
 
 use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 pub use crate::status::count;
@@ -134,9 +135,22 @@ pub fn some(names: &[impl AsRef<str>]) -> String {
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
 }
 
-/// `2 nodes (a, b)`.
+/// `2 nodes (n9, n10)`.
 pub fn nodes(names: &[impl AsRef<str>]) -> String {
-    format!("{} ({})", count(names.len(), "node"), some(names))
+    let mut names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+    names.sort_by(|a, b| as_people_count(a, b));
+    format!("{} ({})", count(names.len(), "node"), some(&names))
+}
+
+/// Orders names so that `n9` comes before `n10`.
+pub fn as_people_count(a: &str, b: &str) -> Ordering {
+    natord::compare(a, b)
+}
+
+/// A bar of nodes on standard error, if that is a terminal. It goes when it is dropped.
+pub fn progress_bar(nodes: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}");
+    ProgressBar::new(nodes as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 /// ` Did you mean "x"?`, if a candidate is close.

@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 
-use super::{
-    output::{Page, YELLOW, tell},
-    status::progress_bar,
-};
+use super::output::{Page, YELLOW, progress_bar, tell};
 use crate::{
     k8s::{
         ApiClient,

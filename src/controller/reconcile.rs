@@ -1,20 +1,23 @@
-//! What happens to a node: gather, plan, check, patch.
+//! What happens to a node: gather, plan, check, patch, report.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::runtime::controller::Action;
+use tokio::time::timeout;
 
 use super::{backoff::Fingerprint, term::Term, write_log};
 use crate::{
-    k8s::{self, nodes::PatchError, objects::Node},
-    plan::{self, Entry, Inputs, Name, Policies, RolloutPhase},
+    k8s::{self, nodes::PatchError, objects::Node, writers::Writers},
+    plan::{self, Entry, Inputs, Name, Policies, RolloutPhase, Why},
     rollout::Event,
 };
+
+/// The name is only for a message, and the node's next reconcile waits for this one.
+const WRITER_LOOKUP_DEADLINE: Duration = Duration::from_millis(500);
 
 /// Brings one node in line with the policies, in at most one patch.
 ///
 /// Whatever it would have to wait for triggers the node again instead, so that a patch is always from a fresh plan.
-/// The one exception is up to half a second to look up which field manager keeps undoing a repair.
 pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError> {
     let (name, api) = (&name, &term.replica.api);
     if api.is_throttled() {
@@ -58,15 +61,21 @@ pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError
     // Patch. There has been no `await` since the stores were read, so the node still has the places that the plan used.
     term.replica.stores().ceilings.note_write(name, node.version());
     term.backoffs.note_patch_of(&node);
-    let mut rival = None;
-    if term.backoffs.would_flap(name, &write) {
-        rival = k8s::nodes::find_rival(api, name, &plan).await;
-    }
+    let would_flap = term.backoffs.would_flap(name, &write);
     match k8s::nodes::patch(api, &node, &plan).await {
         Err(PatchError::Refused(why)) => return set_aside(&node, &policies, &inputs, why, &term).await,
         result => result?,
     }
-    write_log::applied(&term, &node, &plan);
+
+    // Report. The writer that a repair undid is looked up only now, so that the repair does not wait for its name.
+    let is_repair = plan.changes.iter().any(|change| change.why == Why::Drift);
+    let mut undone = Writers::default();
+    if would_flap || is_repair && term.writer_lookups.try_take() {
+        let lookup = timeout(WRITER_LOOKUP_DEADLINE, Writers::of_version(api, &node));
+        undone = lookup.await.unwrap_or_default().without_taintkeeper();
+    }
+    write_log::applied(&term, &node, &plan, &undone);
+    let rival = would_flap.then(|| write_log::rival(&plan, &undone)).flatten();
     if let Some(problem) = term.backoffs.succeeded(name, write, rival, &inputs.refused) {
         write_log::cannot_sync(&term, &node, problem);
     }

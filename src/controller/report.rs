@@ -24,9 +24,12 @@ use crate::{
 #[derive(PartialEq)]
 pub struct StatusUpdate {
     pub policy: Name,
+    pub uid: String,
     /// The version of the policy that the status was worked out for.
     pub resource_version: String,
     pub status: Status,
+    /// It has a new reason, or is the first for its generation, so it is worth an Event.
+    pub is_news: bool,
 }
 
 #[derive(Default)]
@@ -76,8 +79,13 @@ impl Reporter {
             let mut sets = stored.policy.iter().flat_map(|policy| policy.daemon_sets());
             let awaits_agent = sets.any(|set| stores.daemon_sets.agent(set) == Agent::Unseen);
             if stored.status.as_ref() != Some(&status) && !awaits_count && !awaits_agent {
-                let resource_version = stored.resource_version.clone();
-                updates.push(StatusUpdate { policy: name.clone(), resource_version, status });
+                updates.push(StatusUpdate {
+                    policy: name.clone(),
+                    uid: stored.revision.uid.clone(),
+                    resource_version: stored.resource_version.clone(),
+                    is_news: stored.status.as_ref().and_then(verdict) != verdict(&status),
+                    status,
+                });
             }
         }
         updates
@@ -112,6 +120,10 @@ impl Reporter {
             self.logged_waits.insert(policy.clone(), waiting_for);
         }
     }
+}
+
+fn verdict(status: &Status) -> Option<(i64, &str)> {
+    Some((status.observed_generation, &status.condition("Ready")?.reason))
 }
 
 /// The counts of every policy that any node has to do with, whether it still exists or not.
@@ -159,6 +171,7 @@ fn build_status(
         rollout,
         conditional_taints: Vec::new(),
         agent_faults: Vec::new(),
+        unmatched_names: Vec::new(),
         near_miss: stores.near_miss(name).map(Into::into),
         previous: stored.status.as_ref(),
         now: Timestamp::now(),
@@ -169,8 +182,16 @@ fn build_status(
             let conditional_taints =
                 policy.conditional.values().map(|it| stores.ceilings.counts(it)).collect();
             let agent_faults = agent::faults(policy, |set| stores.daemon_sets.agent(set));
-            StatusBuilder { frozen: policy.frozen, problems, conditional_taints, agent_faults, ..builder }
-                .build()
+            let unmatched_names = policy.selector.unmatched_names(|start| stores.nodes.names_from(start));
+            StatusBuilder {
+                frozen: policy.frozen,
+                problems,
+                conditional_taints,
+                agent_faults,
+                unmatched_names,
+                ..builder
+            }
+            .build()
         }
         Err(faults) => builder.build_invalid(faults),
     }

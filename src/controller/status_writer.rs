@@ -13,11 +13,7 @@ use super::{
     report::{Reporter, StatusUpdate},
     term::Term,
 };
-use crate::{
-    backoff,
-    k8s::{self, ApiClient},
-    plan::Name,
-};
+use crate::{backoff, k8s, plan::Name};
 
 /// Long enough for a small change to be finished, so that it costs one status write.
 const SETTLE: Duration = Duration::from_millis(150);
@@ -70,10 +66,8 @@ pub async fn run(replica: &Replica, term: Option<&Term>) -> Infallible {
         replica.status_timer.wait(last_pass, failed_passes).await;
         last_pass = Instant::now();
         let updates = reporter.report(&mut replica.stores(), term, &replica.api.metrics);
-        if term.is_none() {
-            continue;
-        }
-        if write(&replica.api, updates, &mut written).await {
+        let Some(term) = term else { continue };
+        if write(term, updates, &mut written).await {
             failed_passes = 0;
         } else {
             failed_passes = (failed_passes + 1).min(16);
@@ -86,17 +80,17 @@ pub async fn run(replica: &Replica, term: Option<&Term>) -> Infallible {
 ///
 /// `written` has the updates of the last pass. One that is still due for the same version of its policy changed
 /// nothing, as when an older CRD prunes `hold`, and is not sent again.
-async fn write(
-    api: &ApiClient,
-    updates: Vec<StatusUpdate>,
-    written: &mut BTreeMap<Name, StatusUpdate>,
-) -> bool {
+async fn write(term: &Term, updates: Vec<StatusUpdate>, written: &mut BTreeMap<Name, StatusUpdate>) -> bool {
     let last_pass = std::mem::take(written);
     let send = async |update: StatusUpdate| {
         if last_pass.get(&update.policy) != Some(&update) {
-            k8s::policies::write_status(api, &update.policy, &update.resource_version, &update.status)
+            let StatusUpdate { policy, uid, resource_version, status, is_news } = &update;
+            let is_written = k8s::policies::write_status(&term.replica.api, policy, resource_version, status)
                 .await
                 .ok()?;
+            if is_written && *is_news {
+                term.events.status_changed(policy, uid, status);
+            }
         }
         Some(update)
     };

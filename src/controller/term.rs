@@ -10,7 +10,7 @@ use super::{
     triggers::{Lane, Triggers},
 };
 use crate::{
-    k8s::events::EventRecorder,
+    k8s::{events::EventRecorder, rate_limit::RateLimit},
     plan::Name,
     rollout::{Event, PolicyState},
 };
@@ -21,6 +21,7 @@ pub struct Term {
     pub rollouts: RolloutRunner,
     pub backoffs: WriteBackoffs,
     pub events: EventRecorder,
+    pub writer_lookups: RateLimit,
 }
 
 impl Term {
@@ -30,7 +31,8 @@ impl Term {
         rollouts: RolloutRunner,
         events: EventRecorder,
     ) -> Self {
-        Self { replica, triggers, rollouts, backoffs: WriteBackoffs::default(), events }
+        let (backoffs, writer_lookups) = Default::default();
+        Self { replica, triggers, rollouts, backoffs, events, writer_lookups }
     }
 
     /// Has the node reconciled, unless its summary shows that there is nothing to do.

@@ -1,20 +1,22 @@
-//! What the log and the node's Events tell of a write.
+//! What the log and the Events tell of a write.
 
 use super::{backoff::WriteProblem, term::Term};
 use crate::{
-    k8s::objects::Node,
+    k8s::{objects::Node, writers::Writers},
     plan::{Change, Plan, Why},
     policy::Reason,
     status,
 };
 
-pub fn applied(term: &Term, node: &Node, plan: &Plan) {
+/// `undone` are the node's other writers before the write, if they were looked up.
+pub fn applied(term: &Term, node: &Node, plan: &Plan, undone: &Writers) {
+    let sentence = |change: &Change| sentence(change, plan, undone);
     let changes = &plan.changes;
     let before = join(changes.iter().map(|change| change.entry.describe(change.before.as_deref())));
     let after = join(changes.iter().map(|change| change.entry.describe(change.after.as_deref())));
     let policy = join(plan.policies.iter().filter(|(_, state)| state.pending).map(|(name, _)| name));
     let mut reasons: Vec<(Why, String)> =
-        changes.iter().map(|change| (change.why, cause(change, plan))).collect();
+        changes.iter().map(|change| (change.why, cause(change, plan, undone))).collect();
     reasons.sort();
     reasons.dedup();
     let why = if reasons.is_empty() {
@@ -24,14 +26,30 @@ pub fn applied(term: &Term, node: &Node, plan: &Plan) {
     };
     tracing::info!(node = &*node.node.name, policy, before, after, why, "updated node");
 
-    let repairs = changes.iter().filter(|change| change.why == Why::Drift).count();
-    term.replica.api.metrics.drift_repairs.inc_by(repairs as u64);
     for change in changes.iter().filter(|change| change.why == Why::TimedOut) {
         term.replica.api.metrics.startup_timeouts.inc();
-        term.events.warn(node, Reason::StartupStuck, sentence(change, plan));
+        term.events.warn(node, Reason::StartupStuck, sentence(change));
     }
     if !changes.is_empty() {
-        term.events.applied(node, changes.iter().map(|it| sentence(it, plan)).collect::<Vec<_>>().join("; "));
+        term.events.applied(node, changes.iter().map(sentence).collect::<Vec<_>>().join("; "));
+    }
+    for change in changes.iter().filter(|change| change.why == Why::Drift) {
+        term.replica.api.metrics.drift_repairs.inc();
+        if let Some(policy) = term.replica.stores().policies().stored().get(&change.policy) {
+            let message = format!("node {}: {}", node.node.name, sentence(change));
+            term.events.repaired(&change.policy, &policy.revision.uid, message);
+        }
+    }
+}
+
+/// Names the writer that keeps undoing this plan.
+pub fn rival(plan: &Plan, undone: &Writers) -> Option<String> {
+    match plan.changes.iter().find_map(|change| undone.of_entry(&change.entry)) {
+        Some(writer) => Some(format!("field manager {:?}", writer.manager)),
+        None => {
+            let latest = undone.latest()?.manager;
+            Some(format!("a writer that left no trace (the node's latest field manager is {latest:?})"))
+        }
     }
 }
 
@@ -41,8 +59,11 @@ pub fn cannot_sync(term: &Term, node: &Node, WriteProblem { reason, message }: W
     term.replica.status_timer.touch();
 }
 
-/// Why the change is made and, if a check is the reason, what that found.
-fn cause(change: &Change, plan: &Plan) -> String {
+/// Why the change is made, with the writer that a repair undoes or what a check has found.
+fn cause(change: &Change, plan: &Plan, undone: &Writers) -> String {
+    if let Some(writer) = undone.of_entry(&change.entry).filter(|_| change.why == Why::Drift) {
+        return format!("{}, undoing field manager {:?}", change.why, writer.manager);
+    }
     let mut states = plan.conditional.iter();
     match states.find(|it| it.taint.entry == change.entry && it.taint.policy == change.policy) {
         Some(state) if matches!(change.why, Why::Triggered | Why::Cleared) => {
@@ -52,7 +73,7 @@ fn cause(change: &Change, plan: &Plan) -> String {
     }
 }
 
-fn sentence(change: &Change, plan: &Plan) -> String {
+fn sentence(change: &Change, plan: &Plan, undone: &Writers) -> String {
     let Change { entry, before, after, policy, .. } = change;
     let what = match (before, after) {
         (Some(before), Some(after)) => {
@@ -61,7 +82,7 @@ fn sentence(change: &Change, plan: &Plan) -> String {
         (None, _) => format!("added {}", entry.describe(after.as_deref())),
         (_, None) => format!("removed {}", entry.describe(before.as_deref())),
     };
-    format!("{what} (policy {policy}: {})", cause(change, plan))
+    format!("{what} (policy {policy}: {})", cause(change, plan, undone))
 }
 
 fn join(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -1,48 +1,23 @@
-//! Events on Nodes, within a rate limit. The log has every write; Events have as many as the API server can spare.
+//! Events on Nodes and policies, within a rate limit. The log has every write; Events have as many as the API server can spare.
 //!
 //! kube's `Recorder` is not used, because it merges Events by reason and keeps only the first one's text.
-
-use std::time::Duration;
 
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::{
-    Api,
+    Api, Resource,
     api::{ObjectMeta, PostParams},
 };
-use parking_lot::Mutex;
-use tokio::{sync::mpsc, time::Instant};
+use tokio::sync::mpsc;
 
-use super::{ApiClient, objects::Node};
-use crate::policy::{Reason, shorten};
-
-/// This many go out at once, and after that one each `INTERVAL`.
-const BURST: u32 = 50;
-const INTERVAL: Duration = Duration::from_millis(500);
-
-/// A token bucket.
-struct RateLimit {
-    /// When the whole burst is available again.
-    full_at: Mutex<Instant>,
-}
-
-impl RateLimit {
-    fn new() -> Self {
-        Self { full_at: Mutex::new(Instant::now()) }
-    }
-
-    fn try_take(&self) -> bool {
-        let (mut full_at, now) = (self.full_at.lock(), Instant::now());
-        let after_this = (*full_at).max(now) + INTERVAL;
-        let is_allowed = after_this <= now + INTERVAL * BURST;
-        if is_allowed {
-            *full_at = after_this;
-        }
-        is_allowed
-    }
-}
+use super::{
+    ApiClient,
+    objects::Node,
+    rate_limit::{BURST, RateLimit},
+};
+use crate::policy::{NodeTaintPolicy, ReadyReason, Reason, Status, shorten};
 
 pub struct EventRecorder {
     api: ApiClient,
@@ -50,13 +25,16 @@ pub struct EventRecorder {
     normal: RateLimit,
     /// Warnings have a limit of their own, so that a rollout cannot crowd them out.
     warnings: RateLimit,
+    /// So have the changes of a policy's status.
+    statuses: RateLimit,
 }
 
 impl EventRecorder {
     /// The future sends the Events, for as long as it is polled.
     pub fn new(api: ApiClient) -> (Self, impl Future<Output = ()>) {
-        let (queue, mut queued) = mpsc::channel(2 * BURST as usize);
-        let recorder = Self { api: api.clone(), queue, normal: RateLimit::new(), warnings: RateLimit::new() };
+        let (queue, mut queued) = mpsc::channel(3 * BURST as usize);
+        let (normal, warnings, statuses) = Default::default();
+        let recorder = Self { api: api.clone(), queue, normal, warnings, statuses };
         let send = async move {
             // Events about a cluster-scoped object belong in `default`.
             let (events, params) =
@@ -72,11 +50,24 @@ impl EventRecorder {
     }
 
     pub fn applied(&self, node: &Node, message: String) {
-        self.record(&self.normal, || event(node, "Normal", "PolicyApplied", message));
+        self.record(&self.normal, || event(of_node(node), "Normal", "PolicyApplied", message));
     }
 
     pub fn warn(&self, node: &Node, reason: Reason, message: String) {
-        self.record(&self.warnings, || event(node, "Warning", reason.as_str(), message));
+        self.record(&self.warnings, || event(of_node(node), "Warning", reason.as_str(), message));
+    }
+
+    pub fn repaired(&self, policy: &str, uid: &str, message: String) {
+        self.record(&self.normal, || event(of_policy(policy, uid), "Normal", "DriftRepaired", message));
+    }
+
+    /// `status` has just been written, with a new reason or for a new generation.
+    pub fn status_changed(&self, policy: &str, uid: &str, status: &Status) {
+        let Some(ready) = status.condition("Ready") else { return };
+        let type_ = if ReadyReason::is_routine(&ready.reason) { "Normal" } else { "Warning" };
+        self.record(&self.statuses, || {
+            event(of_policy(policy, uid), type_, &ready.reason, ready.message.clone())
+        });
     }
 
     fn record(&self, limit: &RateLimit, event: impl FnOnce() -> Event) {
@@ -86,18 +77,26 @@ impl EventRecorder {
     }
 }
 
-fn event(node: &Node, type_: &str, reason: &str, message: String) -> Event {
+/// `kubectl describe` finds Events by uid.
+fn of_node(node: &Node) -> ObjectReference {
+    ObjectReference { resource_version: None, ..node.object_ref(&()) }
+}
+
+fn of_policy(name: &str, uid: &str) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(NodeTaintPolicy::api_version(&()).into()),
+        kind: Some(NodeTaintPolicy::kind(&()).into()),
+        name: Some(name.into()),
+        uid: Some(uid.into()),
+        ..ObjectReference::default()
+    }
+}
+
+fn event(involved_object: ObjectReference, type_: &str, reason: &str, message: String) -> Event {
     let now = Some(Time(jiff::Timestamp::now()));
     Event {
         metadata: ObjectMeta { generate_name: Some("taintkeeper-".into()), ..ObjectMeta::default() },
-        involved_object: ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("Node".into()),
-            name: node.metadata.name.clone(),
-            // `kubectl describe` finds Events by uid.
-            uid: node.metadata.uid.clone(),
-            ..ObjectReference::default()
-        },
+        involved_object,
         type_: Some(type_.into()),
         reason: Some(reason.into()),
         message: Some(shorten(message)),

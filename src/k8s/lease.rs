@@ -158,6 +158,16 @@ impl LeaderElector {
     }
 }
 
-fn holder(lease: &Lease) -> Option<&str> {
+pub fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// Whether this machine's clock says that the lease is still running. That clock may be wrong, so only the commands ask.
+pub fn looks_fresh(lease: &Lease) -> bool {
+    let Some(LeaseSpec { renew_time: Some(renewed), lease_duration_seconds: Some(seconds), .. }) =
+        &lease.spec
+    else {
+        return false;
+    };
+    Timestamp::now().duration_since(renewed.0).as_secs() < i64::from(*seconds)
 }

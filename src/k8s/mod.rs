@@ -13,11 +13,13 @@ pub mod nodes;
 pub mod objects;
 pub mod pods;
 pub mod policies;
+pub mod rate_limit;
 mod read;
 pub mod refusals;
 pub mod watch;
 pub mod webhook;
 mod workloads;
+pub mod writers;
 
 pub use client::ApiClient;
 pub use error::{ApiError, ErrorKind};

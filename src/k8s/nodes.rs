@@ -4,22 +4,16 @@
 //! replaces the list. A key that begins with `$` would be a directive, and neither a policy nor the record can hold one.
 //! docs/architecture.md says why no other kind of patch will do.
 
-use std::time::Duration;
-
-use k8s_openapi::{
-    api::core::v1,
-    apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry},
-};
+use k8s_openapi::api::core::v1;
 use kube::{
     Api,
     api::{ListParams, Patch, PatchParams},
 };
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
-use super::{ApiClient, ApiError, ErrorKind, FIELD_MANAGER, objects::Node, patch_params, watch::PAGE_SIZE};
+use super::{ApiClient, ApiError, ErrorKind, objects::Node, patch_params, watch::PAGE_SIZE};
 use crate::{
-    plan::{Entry, Kind, Plan},
+    plan::{Kind, Plan},
     policy::RECORD,
 };
 
@@ -123,36 +117,4 @@ pub async fn for_each(api: &ApiClient, each: impl FnMut(Node)) -> Result<(), Api
         api.for_each(Api::all(api.client.clone()), ListParams::default().limit(PAGE_SIZE), each).await;
     api.log_outcome("list nodes", &result);
     result
-}
-
-/// Names the writer whose change the plan undoes. Ask before the patch, since that takes the field over.
-pub async fn find_rival(api: &ApiClient, node: &str, plan: &Plan) -> Option<String> {
-    // Give up after 500 ms: the name is only for a message, and the patch must go while it is fresh.
-    const PATIENCE: Duration = Duration::from_millis(500);
-    let nodes = Api::<v1::Node>::all(api.client.clone());
-    let node = timeout(PATIENCE, nodes.get_metadata(node)).await.ok()?.ok()?;
-    let mut others = node.metadata.managed_fields?;
-    others.retain(|entry| entry.manager.as_deref() != Some(FIELD_MANAGER));
-    let owns_a_change = |manager: &ManagedFieldsEntry| plan.changes.iter().any(|it| owns(manager, &it.entry));
-    let likeliest =
-        others.iter().max_by_key(|entry| (owns_a_change(entry), entry.subresource.is_none(), &entry.time))?;
-    let manager = likeliest.manager.as_ref()?;
-    // Whoever only deletes a field owns nothing afterwards.
-    Some(if owns_a_change(likeliest) {
-        format!("field manager {manager:?}")
-    } else {
-        format!("a writer that left no trace (the node's latest field manager is {manager:?})")
-    })
-}
-
-/// Whether this field manager was the last to set the entry or, for a taint, any taint.
-pub fn owns(manager: &ManagedFieldsEntry, entry: &Entry) -> bool {
-    let Some(FieldsV1(fields)) = &manager.fields_v1 else { return false };
-    let key = format!("f:{}", entry.key);
-    let field = match entry.kind {
-        Kind::Taint(_) => &fields["f:spec"]["f:taints"],
-        Kind::Label => &fields["f:metadata"]["f:labels"][key],
-        Kind::Annotation => &fields["f:metadata"]["f:annotations"][key],
-    };
-    !field.is_null()
 }

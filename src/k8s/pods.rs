@@ -31,6 +31,17 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// Its controller as people know it, such as `Deployment shop/web`.
+    pub fn workload_name(&self) -> Option<String> {
+        let (Workload { kind, name, .. }, namespace) = (self.pod.workload.as_ref()?, &self.pod.namespace);
+        // A Deployment names its ReplicaSets after itself and this label.
+        let hash = self.metadata.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
+        Some(match hash.and_then(|hash| name.strip_suffix(&format!("-{hash}"))) {
+            Some(deployment) if kind == "ReplicaSet" => format!("Deployment {namespace}/{deployment}"),
+            _ => format!("{kind} {namespace}/{name}"),
+        })
+    }
+
     /// As much of its spec as says which nodes it fits.
     pub fn placement(&self) -> v1::PodSpec {
         let node_affinity = self.node_affinity.as_deref().cloned();
@@ -165,6 +176,7 @@ impl From<FullPod> for Pod {
                 tolerations: spec.tolerations,
                 daemon_set: daemon_set.map(|owner| owner.workload.name.clone()),
                 mirror: metadata.annotations.mirror.is_some(),
+                unstarted: status.phase == "Pending",
                 finished: ["Succeeded", "Failed"].contains(&&*status.phase),
                 terminating: metadata.deletion_timestamp.is_some(),
                 ready: ready.is_some_and(|ready| ready.status == "True"),
@@ -210,6 +222,25 @@ async fn for_each_with(api: &ApiClient, fields: &str, each: impl FnMut(Pod)) -> 
     let result = api.for_each(Api::all(api.client.clone()), ListParams::default().fields(fields), each).await;
     api.log_outcome(TASK, &result);
     result
+}
+
+/// Calls `each` for every pod that has no node, in one namespace or in all.
+pub async fn for_each_unplaced(
+    api: &ApiClient,
+    namespace: Option<&str>,
+    each: impl FnMut(Pod),
+) -> Result<(), ApiError> {
+    let pods = match namespace {
+        Some(namespace) => Api::namespaced(api.client.clone(), namespace),
+        None => Api::all(api.client.clone()),
+    };
+    api.for_each(pods, ListParams::default().fields("spec.nodeName="), each).await
+}
+
+/// The Events about pods of this name. They outlive a pod, by an hour as a rule.
+pub async fn events(api: &ApiClient, namespace: &str, name: &str) -> Result<Vec<v1::Event>, ApiError> {
+    let params = ListParams::default().fields(&format!("involvedObject.kind=Pod,involvedObject.name={name}"));
+    api.list_from(Api::namespaced(api.client.clone(), namespace), params).await
 }
 
 pub async fn for_each_in(api: &ApiClient, namespace: &str, each: impl FnMut(Pod)) -> Result<(), ApiError> {

@@ -46,6 +46,14 @@ pub async fn list_if_installed(api: &ApiClient) -> Result<Vec<StoredPolicy>, Api
     }
 }
 
+/// The names of the policies that have these labels, in the spelling of `kubectl -l`.
+pub async fn names_with_labels(api: &ApiClient, selector: &str) -> Result<Vec<Name>, ApiError> {
+    let (mut names, params) = (Vec::new(), ListParams::default().labels(selector));
+    let note = |policy: StoredPolicy| names.push(objects::name(&policy.metadata));
+    api.for_each(Api::all(api.client.clone()), params, note).await?;
+    Ok(names)
+}
+
 /// Asks discovery, which every API server answers.
 async fn is_installed(api: &ApiClient) -> Result<bool, ApiError> {
     let discovered = api.call("list API groups", api.client.list_api_groups()).await?;
@@ -71,13 +79,13 @@ pub async fn read_live(api: &ApiClient) -> Result<LivePolicies, ApiError> {
     result
 }
 
-/// Replaces the status of this version of a policy. If the policy has changed or gone since, that counts as done.
+/// Replaces the status of this version of a policy. Returns false if the policy has changed or gone since.
 pub async fn write_status(
     api: &ApiClient,
     name: &str,
     version: &str,
     status: &Status,
-) -> Result<(), ApiError> {
+) -> Result<bool, ApiError> {
     const TASK: &str = "patch nodetaintpolicies/status";
     // A merge patch keeps what it does not name, so the optional fields are cleared unless they are set.
     let mut fields =
@@ -91,10 +99,10 @@ pub async fn write_status(
     let is_obsolete =
         |kind| matches!(kind, ErrorKind::Conflict | ErrorKind::NotFound | ErrorKind::UnknownPath);
     if result.as_ref().is_err_and(|error| is_obsolete(error.kind)) {
-        return Ok(());
+        return Ok(false);
     }
     api.log_outcome(TASK, &result);
-    result.map(drop)
+    result.map(|_| true)
 }
 
 /// Sets `status.drainedWorkloads` alone, on whichever version of the policy has this uid.

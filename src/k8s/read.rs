@@ -71,7 +71,11 @@ impl ApiClient {
         }
     }
 
-    async fn list_from<K: Object>(&self, api: Api<K>, params: ListParams) -> Result<Vec<K>, ApiError> {
+    pub(super) async fn list_from<K: Object>(
+        &self,
+        api: Api<K>,
+        params: ListParams,
+    ) -> Result<Vec<K>, ApiError> {
         let mut objects = Vec::new();
         self.for_each(api, params, |object| objects.push(object)).await?;
         Ok(objects)

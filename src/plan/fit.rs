@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 
 use super::{Node, NodeTaint, pods::Toleration};
+use crate::policy::grammar::is_system_taint;
 
 /// One reason why a pod cannot go on a node.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +18,23 @@ pub enum Obstacle<'a> {
     Affinity(String),
 }
 
+impl Obstacle<'_> {
+    pub fn is_taint(&self) -> bool {
+        matches!(self, Self::Taint(_))
+    }
+}
+
+/// A clause about the pod.
+impl std::fmt::Display for Obstacle<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Taint(taint) => write!(f, "it does not tolerate {taint}"),
+            Self::Label { key, value } => write!(f, "its nodeSelector needs {key}={value}"),
+            Self::Affinity(test) => write!(f, "its node affinity needs {test}"),
+        }
+    }
+}
+
 pub fn obstacles<'a>(pod: &'a PodSpec, node: &'a Node) -> Vec<Obstacle<'a>> {
     let taints = node
         .taints
@@ -29,6 +47,13 @@ pub fn obstacles<'a>(pod: &'a PodSpec, node: &'a Node) -> Vec<Obstacle<'a>> {
         .chain(labels.map(|(key, value)| Obstacle::Label { key, value }))
         .chain(closest.into_iter().flatten().map(Obstacle::Affinity))
         .collect()
+}
+
+/// The obstacles that last. A node's system taints pass, and the DaemonSet controller tolerates them.
+pub fn lasting_obstacles<'a>(pod: &'a PodSpec, node: &'a Node) -> Vec<Obstacle<'a>> {
+    let mut all = obstacles(pod, node);
+    all.retain(|obstacle| !matches!(obstacle, Obstacle::Taint(taint) if is_system_taint(&taint.key)));
+    all
 }
 
 pub fn tolerates(pod: &PodSpec, key: &str, value: &str, effect: &str) -> bool {

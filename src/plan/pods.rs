@@ -55,13 +55,25 @@ impl Toleration {
 
     /// An empty key or effect matches any.
     pub fn matches(&self, key: &str, value: &str, effect: &str) -> bool {
-        (self.effect.is_empty() || self.effect == effect)
-            && (self.key.is_empty() || self.key == key)
+        let numbers = || decimal(value).zip(decimal(&self.value));
+        self.is_for(key, effect)
             && match &*self.operator {
                 "" | "Equal" => self.value == value,
+                "Gt" => numbers().is_some_and(|(taint, bound)| taint > bound),
+                "Lt" => numbers().is_some_and(|(taint, bound)| taint < bound),
                 operator => operator == "Exists",
             }
     }
+
+    /// Whether it matches a taint with this key and effect, given the right value.
+    fn is_for(&self, key: &str, effect: &str) -> bool {
+        (self.effect.is_empty() || self.effect == effect) && (self.key.is_empty() || self.key == key)
+    }
+}
+
+/// Kubernetes compares only numbers in their plainest spelling, with no plus sign and no leading zero.
+fn decimal(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|number: &i64| number.to_string() == text)
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,6 +87,8 @@ pub struct Pod {
     pub daemon_set: Option<String>,
     /// It stands for a static pod, which the kubelet keeps running whatever happens to this object.
     pub mirror: bool,
+    /// Its phase is still `Pending`, so no disruption budget protects it.
+    pub unstarted: bool,
     pub finished: bool,
     pub terminating: bool,
     pub ready: bool,
@@ -134,7 +148,7 @@ impl Pod {
     /// twin's place may be taken by a taint that has another.
     pub fn may_pass_twins(&self, taints: &[NoExecuteTaint]) -> bool {
         let may_tolerate = |taint: &NoExecuteTaint| {
-            self.tolerations.iter().any(|it| it.matches(&taint.key, &it.value, Effect::NoSchedule.as_str()))
+            self.tolerations.iter().any(|it| it.is_for(&taint.key, Effect::NoSchedule.as_str()))
         };
         self.workload.is_some() && taints.iter().all(may_tolerate)
     }
@@ -152,11 +166,13 @@ impl Pod {
         }
     }
 
-    /// After how many seconds the taint evicts it, if it does. The first matching toleration decides.
-    pub fn evicted_after(&self, NoExecuteTaint { key, value }: &NoExecuteTaint) -> Option<i64> {
-        if self.mirror || self.finished {
-            return None;
-        }
+    /// After how many seconds the taint evicts it, if it does.
+    pub fn evicted_after(&self, taint: &NoExecuteTaint) -> Option<i64> {
+        self.deleted_after(taint).filter(|_| !self.mirror && !self.finished)
+    }
+
+    /// The same for the object, which Kubernetes deletes even if that stops nothing. The first matching toleration decides.
+    pub fn deleted_after(&self, NoExecuteTaint { key, value }: &NoExecuteTaint) -> Option<i64> {
         let first = self.tolerations.iter().find(|it| it.matches(key, value, Effect::NoExecute.as_str()));
         first.map_or(Some(0), |toleration| Some(toleration.toleration_seconds?.max(0)))
     }
@@ -171,5 +187,28 @@ impl Pod {
 impl fmt::Display for Pod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gt_and_lt_compare_the_taints_value_with_the_tolerations_as_plain_numbers() {
+        let tolerates = |operator: &str, value| {
+            let toleration =
+                Toleration { operator: operator.into(), ..Toleration::of("sla", "950", "NoExecute") };
+            toleration.matches("sla", value, "NoExecute")
+        };
+        let values = ["1000", "950", "96", "-1", "0999", "+999", "9.9e3", ""];
+        assert_eq!(
+            values.map(|it| tolerates("Gt", it)),
+            [true, false, false, false, false, false, false, false]
+        );
+        assert_eq!(
+            values.map(|it| tolerates("Lt", it)),
+            [false, false, true, true, false, false, false, false]
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! Which nodes a policy selects.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use wildmatch::WildMatch;
 
@@ -11,7 +11,8 @@ use crate::policy::{NodeSelector, Operator, Spec, Term};
 pub struct Selector {
     /// Each term, with its values compiled if they are patterns.
     terms: Vec<(Term, Vec<WildMatch>)>,
-    names: Vec<WildMatch>,
+    /// Each item of `nodeNames`, as written and compiled.
+    names: Vec<(String, WildMatch)>,
 }
 
 /// A node's labels as selectors see them: as they would be had taintkeeper set none.
@@ -66,7 +67,7 @@ impl Selector {
         };
         Self {
             terms: spec.node_selector.iter().flat_map(NodeSelector::terms).map(term).collect(),
-            names: compile(&spec.node_names),
+            names: spec.node_names.iter().map(|name| (name.clone(), WildMatch::new(name))).collect(),
         }
     }
 
@@ -78,6 +79,23 @@ impl Selector {
     pub fn needs_label(&self, key: &str) -> bool {
         let needs_it = |term: &Term| !matches!(term.operator, Operator::NotIn | Operator::DoesNotExist);
         self.terms.iter().any(|(term, _)| term.key == key && needs_it(term))
+    }
+
+    pub fn reads_label(&self, key: &str) -> bool {
+        self.terms.iter().any(|(term, _)| term.key == key)
+    }
+
+    /// The items of `nodeNames` that match no node. `names_from` gives the nodes' names in order, from some text on,
+    /// so that only those with an item's beginning are tried.
+    pub fn unmatched_names<'a, I>(&self, names_from: impl Fn(&str) -> I) -> Vec<String>
+    where
+        I: Iterator<Item = &'a str>,
+    {
+        let is_unmatched = |(text, pattern): &&(String, WildMatch)| {
+            let start = text.split('*').next().unwrap_or_default();
+            !names_from(start).take_while(|name| name.starts_with(start)).any(|name| pattern.matches(name))
+        };
+        self.names.iter().filter(is_unmatched).map(|(text, _)| text.clone()).collect()
     }
 
     /// If one exact value is all that keeps this node out, and the node's own value is close to it, says so.
@@ -115,7 +133,7 @@ impl Selector {
     }
 
     fn admits_name(&self, name: &str) -> bool {
-        self.names.is_empty() || self.names.iter().any(|pattern| pattern.matches(name))
+        self.names.is_empty() || self.names.iter().any(|(_, pattern)| pattern.matches(name))
     }
 
     fn failing(&self, labels: &View) -> impl Iterator<Item = &Term> {
@@ -133,6 +151,20 @@ impl Selector {
             };
             (!holds).then_some(term)
         })
+    }
+}
+
+/// Words that follow "nodes", such as `with group=web and named web-*`.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms = self.terms.iter().map(|(term, _)| term.to_string()).collect::<Vec<_>>().join(",");
+        let names = self.names.iter().map(|(text, _)| &**text).collect::<Vec<_>>().join(" or ");
+        match (&*terms, &*names) {
+            ("", "*") => f.write_str("of any name"),
+            ("", _) => write!(f, "named {names}"),
+            (_, "" | "*") => write!(f, "with {terms}"),
+            _ => write!(f, "with {terms} and named {names}"),
+        }
     }
 }
 

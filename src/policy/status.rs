@@ -225,6 +225,19 @@ pub enum ReadyReason {
 }
 
 impl ReadyReason {
+    /// Whether a condition with this reason calls for nobody's attention.
+    pub fn is_routine(reason: &str) -> bool {
+        let routine = [
+            Self::Synced,
+            Self::NoNodesSelected,
+            Self::Audit,
+            Self::Paused,
+            Self::Progressing,
+            Self::Draining,
+        ];
+        routine.iter().any(|it| it.as_str() == reason)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Synced => "Synced",

@@ -28,13 +28,18 @@ pub struct Budget {
     selector: Option<Selector>,
     pub disruptions_allowed: usize,
     desired_healthy: usize,
+    /// Whether the Eviction API lets a running pod go that is not Ready.
+    pub lets_unready_pods_go: bool,
 }
 
 impl From<&PodDisruptionBudget> for Budget {
     fn from(budget: &PodDisruptionBudget) -> Self {
         let namespace = budget.namespace().unwrap_or_default();
         let status = budget.status.clone().unwrap_or_default();
+        let policy = budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref());
+        let is_met = status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy;
         Self {
+            lets_unready_pods_go: policy == Some("AlwaysAllow") || is_met || status.disruptions_allowed > 0,
             name: format!("{namespace}/{}", budget.name_any()).into(),
             namespace,
             selector: budget.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok()),

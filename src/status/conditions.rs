@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::{PolicyCounts, describe_counts, describe_hold, describe_pause_of_all, messages::with_reason};
+use super::{
+    PolicyCounts, describe_counts, describe_hold, describe_pause_of_all, describe_unmatched_names,
+    messages::with_reason,
+};
 use crate::{
     plan::Freeze,
     policy::{ConditionalCounts, Problem, Progress, ReadyReason, Reason, Status, shorten},
@@ -33,6 +36,8 @@ pub struct StatusBuilder<'a> {
     pub conditional_taints: Vec<ConditionalCounts>,
     /// What is wrong with the DaemonSets that its checks name.
     pub agent_faults: Vec<String>,
+    /// The items of `nodeNames` that match no node.
+    pub unmatched_names: Vec<String>,
     /// A node that the selector nearly matches. It is told only if no node is selected.
     pub near_miss: Option<String>,
     pub previous: Option<&'a Status>,
@@ -149,6 +154,7 @@ impl StatusBuilder<'_> {
         parts.extend(detail);
         parts.extend(self.agent_faults.iter().cloned());
         parts.extend(describe_counts(&self.conditional_taints));
+        parts.extend(describe_unmatched_names(&self.unmatched_names));
         parts.join("; ")
     }
 

@@ -104,6 +104,10 @@ pub fn describe_pause_of_all(reason: &str) -> String {
     with_reason("every policy is paused until taintkeeper resume --all, and only joining goes on", reason)
 }
 
+pub fn describe_unmatched_names(names: &[String]) -> Option<String> {
+    (!names.is_empty()).then(|| format!("in nodeNames, no node matches {}", names.join(", ")))
+}
+
 pub(super) fn with_reason(text: &str, reason: &str) -> String {
     if reason.is_empty() { text.into() } else { format!("{text}: {reason}") }
 }

@@ -15,5 +15,6 @@ pub use conditions::{RolloutStatus, StatusBuilder};
 pub use counts::{NodeHealth, PolicyCounts};
 pub use hold::describe_hold;
 pub use messages::{
-    REPLACING_TAINTS, at_limit, awaited, awaited_on, count, describe, describe_pause_of_all, findings,
+    REPLACING_TAINTS, at_limit, awaited, awaited_on, count, describe, describe_pause_of_all,
+    describe_unmatched_names, findings,
 };

@@ -18,6 +18,7 @@ fn status(generation: i64, previous: Option<&Status>, pending: bool, second: i64
         rollout: RolloutStatus::default(),
         conditional_taints: Vec::new(),
         agent_faults: Vec::new(),
+        unmatched_names: Vec::new(),
         near_miss: None,
         previous,
         now: jiff::Timestamp::from_second(second).unwrap(),

@@ -181,12 +181,12 @@ async fn a_rival_is_named_and_slows_only_its_own_node() {
     assert_contains(&cluster.kubectl(&["get", "events", "--field-selector=reason=Contested"]), "by-hand");
 }
 
-/// Were it to wait, the write would rest on a plan that has grown old.
+/// Were it to wait, pods could land meanwhile.
 #[tokio::test]
 async fn a_repair_does_not_wait_for_its_rivals_name() {
     let (cluster, proxy, _controller) = start_proxied(&[]).await;
     tainted_node(&cluster).await;
-    proxy.fail("GET /api/v1/nodes/n1", Fault::Hold);
+    proxy.inject(|request| request.contains("resourceVersionMatch=Exact").then_some(Fault::Hold));
     for _ in 0..6 {
         cluster.taint("n1", "web=theirs:NoSchedule").await;
         // Less than the deadline of the request that is held.

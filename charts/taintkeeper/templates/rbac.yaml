@@ -18,7 +18,7 @@ kind: ServiceAccount
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [taintkeeper], verbs: [get, update]}
 `) }}
-{{- /* Events about Nodes are kept in default. */}}
+{{- /* Events about Nodes and policies are kept in default. */}}
 {{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-events" "namespace" "default" "rules" `
 - {apiGroups: [""], resources: [events], verbs: [create]}
 `) }}

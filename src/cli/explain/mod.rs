@@ -1,26 +1,30 @@
 //! `taintkeeper explain`
 
 mod checks;
+mod evicted;
 mod node;
+mod pending;
 mod pod;
+mod pods;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
 use super::{
     connection,
     output::{Format, Outcome},
 };
 
-/// Say where a node's taints and labels come from, or why a pod is Pending
+/// Say where a node's taints and labels come from, or why pods are Pending or gone
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   taintkeeper explain node/ip-10-0-1-17.ec2.internal
   taintkeeper explain pod/web-6f7c9 -n shop
+  taintkeeper explain pods -A
 
-Exit status: 0 fine, 1 the node is due a change or the pod has no node, 2 could not tell.")]
+Exit status: 0 fine, 1 the node is due a change or a pod is Pending or evicted, 2 could not tell.")]
 pub struct Args {
-    /// node/NAME or pod/NAME
+    /// node/NAME, pod/NAME, or pods for all Pending ones
     #[arg(value_name = "KIND/NAME", num_args = 1..=2, required = true)]
     object: Vec<String>,
 
@@ -28,24 +32,46 @@ pub struct Args {
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<String>,
 
+    /// Explain the Pending pods of every namespace
+    #[arg(long, short = 'A', conflicts_with = "namespace")]
+    all_namespaces: bool,
+
+    /// Also show the policies, system labels and nodes that do not bear on it
+    #[arg(long, short)]
+    verbose: bool,
+
     /// The form of the report
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
 
+/// How much the text shows. JSON always has everything.
+#[derive(Clone, Copy, PartialEq)]
+enum Shown {
+    WhatBears,
+    Everything,
+}
+
 impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
         let object = self.object.join("/");
+        if ["pod", "pods", "po"].contains(&&*object) {
+            let api = connection.connect().await?;
+            let namespace = self.namespace.as_deref().unwrap_or(api.default_namespace());
+            return pods::run(&api, (!self.all_namespaces).then_some(namespace), self.output).await;
+        }
+        ensure!(!self.all_namespaces, "-A goes only with: taintkeeper explain pods");
+        let shown = if self.verbose { Shown::Everything } else { Shown::WhatBears };
         match object.split_once('/').filter(|(_, name)| crate::policy::grammar::OBJECT_NAME.allows(name)) {
             Some(("node" | "nodes" | "no", name)) => {
-                node::run(&connection.connect().await?, name, self.output).await
+                node::run(&connection.connect().await?, name, shown, self.output).await
             }
             Some(("pod" | "pods" | "po", name)) => {
                 let api = connection.connect().await?;
                 let namespace = self.namespace.as_deref().unwrap_or(api.default_namespace());
-                pod::run(&api, namespace, name, self.output).await
+                pod::run(&api, namespace, name, shown, self.output).await
             }
-            _ => bail!("cannot explain {object:?}; write node/NAME or pod/NAME"),
+            _ => bail!("cannot explain {object:?}; write node/NAME, pod/NAME or pods"),
         }
     }
 }

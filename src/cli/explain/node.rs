@@ -3,23 +3,27 @@
 use std::collections::BTreeSet;
 
 use anyhow::Context;
-use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1;
 use serde::Serialize;
 
-use super::checks::{self, CheckedTaint};
+use super::{
+    Shown,
+    checks::{self, CheckedTaint},
+};
 use crate::{
     cli::{
-        cluster, diff, keys,
-        output::{self, BOLD, Format, Outcome, PLAIN, Page, YELLOW},
+        cluster, describe, diff, keys,
+        output::{self, BOLD, Format, Outcome, PLAIN, Page, YELLOW, count},
         snapshot::Snapshot,
     },
     k8s::{
         ApiClient,
-        nodes::owns,
         objects::{self, StoredPolicy},
         policies,
+        writers::{Writer, Writers},
     },
-    plan::{self, Entry, Kind, Name, Node, Owner, Plan, Policies},
+    plan::{self, Entry, Kind, Name, Node, Owner, Plan, Policies, Policy},
     policy::{Effect, PAUSED, grammar::is_system_taint},
     status,
 };
@@ -31,6 +35,14 @@ struct Origin {
     /// The policies that hold it or want it.
     policies: Vec<Name>,
     origin: String,
+    /// A taint has none of its own.
+    written: Option<Writer>,
+    /// The time that a `NoExecute` taint may carry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    added: Option<Timestamp>,
+    /// It is a system label that no policy of this node has to do with.
+    #[serde(skip)]
+    is_incidental: bool,
 }
 
 #[derive(Serialize)]
@@ -38,12 +50,18 @@ struct Selection {
     name: Name,
     selects: bool,
     why: String,
+    /// It has nothing on the node, and does not nearly select it.
+    #[serde(skip)]
+    is_incidental: bool,
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Report {
     node: Name,
     paused: bool,
+    /// Who last wrote the list of taints.
+    taints_written: Option<Writer>,
     entries: Vec<Origin>,
     /// The taints that wait for a check or follow one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -54,15 +72,20 @@ struct Report {
     problems: Vec<String>,
 }
 
-pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<Outcome> {
+pub(super) async fn run(
+    api: &ApiClient,
+    name: &str,
+    shown: Shown,
+    format: Format,
+) -> anyhow::Result<Outcome> {
     let missing = format!("the cluster has no node {name}, as kubectl get nodes shows");
     let full: v1::Node = api.get(name).await?.context(missing)?;
     let node = serde_json::from_str::<objects::Node>(&serde_json::to_string(&full)?)?.node;
     let stored = policies::list_if_installed(api).await?;
     let snapshot = Snapshot::read_for(api, cluster::policies(api, &stored).await, &node).await?;
     let (plan, record) = (snapshot.plan(&node), plan::read_record(&node).0);
-    let managers = full.metadata.managed_fields.unwrap_or_default();
-    let known = Known { node: &node, plan: &plan, policies: &snapshot.policies, managers: &managers };
+    let writers = Writers::of(&full.metadata);
+    let known = Known { node: &node, plan: &plan, policies: &snapshot.policies, writers: &writers };
 
     let taints = node
         .taints
@@ -84,7 +107,7 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
                 Ok(policy) => format!("does not select it: {}", plan::why_not(&policy, &node).join("; ")),
             },
         );
-        Selection { name, selects, why }
+        Selection { is_incidental: !known.bears(&name), name, selects, why }
     };
     let mut problems: Vec<_> =
         status::findings(&plan).into_iter().map(|(policy, _, text)| format!("{policy}: {text}")).collect();
@@ -107,13 +130,14 @@ pub async fn run(api: &ApiClient, name: &str, format: Format) -> anyhow::Result<
     let report = Report {
         node: node.name.clone(),
         paused: plan.paused,
+        taints_written: writers.of_taints(),
         entries: taints.chain(labels).chain(annotations).filter_map(|entry| known.origin(&entry)).collect(),
         checks: checks::of(&plan, &snapshot, &stored),
         policies: stored.iter().map(selection).collect(),
         changes: plan.changes.iter().map(Into::into).collect(),
         problems,
     };
-    output::report(format, &report, page)?;
+    output::report(format, &report, |report| page(report, shown))?;
     Ok(Outcome::of(plan.needs_write()))
 }
 
@@ -121,7 +145,7 @@ struct Known<'a> {
     node: &'a Node,
     plan: &'a Plan,
     policies: &'a Policies,
-    managers: &'a [ManagedFieldsEntry],
+    writers: &'a Writers,
 }
 
 impl Known<'_> {
@@ -146,51 +170,57 @@ impl Known<'_> {
             Owner::AlreadyRight(policies) => {
                 (policies, "was already there, so it stays if the policy goes".into())
             }
-            Owner::Nobody => (Vec::new(), self.outsider(entry)),
+            Owner::Nobody => (Vec::new(), outsider(entry)),
         };
-        Some(Origin { kind: entry.kind.noun(), entry: entry.spell(value), policies, origin })
+        Some(Origin {
+            kind: entry.kind.noun(),
+            entry: entry.spell(value),
+            written: self.writers.of_entry(entry).filter(|_| !entry.is_taint()),
+            added: self.time_added(entry),
+            is_incidental: policies.is_empty() && self.is_incidental(entry),
+            policies,
+            origin,
+        })
     }
 
-    fn outsider(&self, entry: &Entry) -> String {
-        let manager = self.managers.iter().filter(|it| owns(it, entry)).find_map(|it| it.manager.as_deref());
-        match (entry.kind, keys::agent(&entry.key), manager) {
-            (Kind::Taint(_), ..) if is_system_taint(&entry.key) => {
-                "Kubernetes or an autoscaler runs it".into()
-            }
-            (Kind::Taint(_), Some(agent), _) => format!("{agent} takes it off once it is ready"),
-            // Kubernetes notes one writer for the whole list of taints.
-            (Kind::Taint(_), _, Some(manager)) if manager != "taintkeeper" => {
-                format!("not from a policy; {manager} last wrote the node's taints")
-            }
-            (Kind::Label, _, Some(manager)) => format!("written by {manager}"),
-            _ => "not from a policy".into(),
-        }
+    fn time_added(&self, entry: &Entry) -> Option<Timestamp> {
+        let mut no_execute = self.node.taints.iter().filter(|taint| taint.as_no_execute().is_some());
+        no_execute.find(|taint| entry.evicts() && *taint.key == entry.key)?.time_added.as_ref()?.parse().ok()
+    }
+
+    /// Whether the policy has to do with the node, nearly selects it, or cannot be read.
+    fn bears(&self, name: &Name) -> bool {
+        let is_near = |policy| plan::near_miss(policy, self.node).is_some();
+        self.plan.policies.contains_key(name) || self.policies.get(name).map_or(true, is_near)
+    }
+
+    fn is_incidental(&self, entry: &Entry) -> bool {
+        let key = &*entry.key;
+        let reads_it = |policy: &Policy| {
+            policy.selector.reads_label(key)
+                || policy.desired.contains_key(entry)
+                || policy.role_from.contains(&entry.key)
+                || policy.checks().any(|(.., check)| check.label.as_deref() == Some(key))
+        };
+        let is_system_label =
+            entry.kind == Kind::Label && keys::is_set_by_system(key) && !keys::POOLS.contains(&key);
+        is_system_label
+            && !self.policies.live.values().any(|policy| self.bears(&policy.name) && reads_it(policy))
     }
 }
 
-fn page(Report { node, paused, entries, checks, policies, changes, problems }: &Report) -> Page {
+fn outsider(entry: &Entry) -> String {
+    match keys::agent(&entry.key) {
+        _ if entry.is_taint() && is_system_taint(&entry.key) => "Kubernetes or an autoscaler runs it".into(),
+        Some(agent) if entry.is_taint() => format!("{agent} takes it off once it is ready"),
+        _ => "not from a policy".into(),
+    }
+}
+
+fn page(report: &Report, shown: Shown) -> Page {
+    let Report { node, paused, checks, policies, changes, problems, .. } = report;
     let mut page = Page::default();
     page.line(BOLD, format!("Node {node}{}", if *paused { " is paused" } else { "" }));
-    for (kind, title) in [("taint", "Taints"), ("label", "Labels"), ("annotation", "Annotations")] {
-        let row = |it: &Origin| {
-            let owner = if it.policies.is_empty() {
-                String::new()
-            } else {
-                format!("policy {}: ", it.policies.join(", "))
-            };
-            [it.entry.clone(), owner + &it.origin]
-        };
-        let rows: Vec<_> = entries.iter().filter(|it| it.kind == kind).map(row).collect();
-        if !rows.is_empty() {
-            page.heading(title);
-            page.table("  ", rows);
-        }
-    }
-    checks::show(&mut page, checks);
-    if !policies.is_empty() {
-        page.heading("Policies");
-        page.table("  ", policies.iter().map(|it| [it.name.to_string(), it.why.clone()]));
-    }
     if !changes.is_empty() {
         page.heading(if *paused { "To change once it is resumed" } else { "Still to change" });
         diff::show_changes(&mut page, changes);
@@ -198,6 +228,18 @@ fn page(Report { node, paused, entries, checks, policies, changes, problems }: &
     if !problems.is_empty() {
         page.heading("Problems");
         problems.iter().for_each(|problem| page.line(YELLOW, format!("  {problem}")));
+    }
+    show_entries(&mut page, report, shown);
+    checks::show(&mut page, checks);
+    let listed: Vec<_> =
+        policies.iter().filter(|it| shown == Shown::Everything || !it.is_incidental).collect();
+    if !policies.is_empty() {
+        page.heading("Policies");
+        page.table("  ", listed.iter().map(|it| [it.name.to_string(), it.why.clone()]));
+    }
+    if listed.len() < policies.len() {
+        let others = count(policies.len() - listed.len(), "policy");
+        page.line(PLAIN, format!("  not selected by {others}; --verbose says why"));
     }
     let selecting: Vec<&str> = policies.iter().filter(|it| it.selects).map(|it| &*it.name).collect();
     if *paused {
@@ -213,4 +255,43 @@ fn page(Report { node, paused, entries, checks, policies, changes, problems }: &
         }
     }
     page
+}
+
+fn show_entries(page: &mut Page, Report { entries, taints_written, .. }: &Report, shown: Shown) {
+    let row = |it: &Origin| {
+        let owner = if it.policies.is_empty() {
+            String::new()
+        } else {
+            format!("policy {}: ", it.policies.join(", "))
+        };
+        let added = it.added.map(|time| format!("added {}", describe::ago(time)));
+        let when = it.written.as_ref().map(describe::written).or(added).unwrap_or_default();
+        [it.entry.clone(), owner + &it.origin, when]
+    };
+    let taints = match taints_written {
+        Some(writer) => format!("Taints, last changed {}", describe::written(writer)),
+        None => "Taints".into(),
+    };
+    for (kind, title) in [("taint", &*taints), ("label", "Labels"), ("annotation", "Annotations")] {
+        let of_kind = entries.iter().filter(|it| it.kind == kind);
+        let (listed, left_out): (Vec<_>, Vec<_>) =
+            of_kind.partition(|it| shown == Shown::Everything || !it.is_incidental);
+        if !listed.is_empty() || !left_out.is_empty() {
+            page.heading(title);
+            page.table("  ", listed.into_iter().map(row));
+        }
+        if !left_out.is_empty() {
+            page.line(
+                PLAIN,
+                format!("  and {}, which --verbose shows", count(left_out.len(), "system label")),
+            );
+        }
+    }
+    if entries.iter().any(|it| it.written.is_some()) {
+        page.gap();
+        page.line(
+            PLAIN,
+            "Each time is that of the field manager's last write to the node, so an entry may be older.",
+        );
+    }
 }

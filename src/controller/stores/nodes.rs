@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Bound,
     sync::Arc,
     time::Duration,
 };
@@ -154,6 +155,11 @@ impl NodeStore {
     /// In the order of their names.
     pub fn iter(&self) -> impl Iterator<Item = &TrackedNode> {
         self.tracked.values().map(Box::as_ref)
+    }
+
+    /// The names that sort at or after this text, in order.
+    pub fn names_from(&self, start: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.tracked.range::<str, _>((Bound::Included(start), Bound::Unbounded)).map(|(name, _)| &**name)
     }
 
     pub fn len(&self) -> usize {

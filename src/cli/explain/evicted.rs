@@ -1,0 +1,129 @@
+//! What has evicted a pod, or will.
+
+use k8s_openapi::api::core::v1::{Event, Pod, PodSpec};
+
+use super::pending::about;
+use crate::{
+    cli::{cluster, describe::ago, snapshot::Snapshot},
+    k8s::{self, ApiClient},
+    plan::{self, Entry, Kind, NodeTaint, Stage, pods::NoExecuteTaint},
+    policy::Effect,
+    status,
+};
+
+/// What Events still tell of a pod that no longer exists.
+pub struct Trace {
+    pub cause: String,
+    pub node: Option<String>,
+}
+
+/// There is none if no Event names the pod, or if Events cannot be read.
+pub async fn trace(api: &ApiClient, namespace: &str, name: &str) -> Option<Trace> {
+    let mut events = k8s::pods::events(api, namespace, name).await.ok().filter(|all| !all.is_empty())?;
+    let time = |event: &Event| {
+        let time = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref());
+        time.map(|time| time.0)
+    };
+    events.sort_by_key(time);
+    // A StatefulSet's pods have one name, so only what follows the last one's scheduling counts.
+    let is_scheduling = |event: &Event| event.reason.as_deref() == Some("Scheduled");
+    let scheduling = events.iter().rfind(|event| is_scheduling(event));
+    let events: Vec<&Event> =
+        events.iter().filter(|it| scheduling.is_none_or(|first| time(it) >= time(first))).collect();
+
+    let scheduled_to =
+        scheduling.and_then(|event| event.message.as_ref()?.rsplit(' ').next().map(String::from));
+    let kubelet = || events.iter().rev().find_map(|event| event.source.as_ref()?.host.clone());
+    // The taint manager gives the same reason when it calls an eviction off.
+    let is_taint_eviction = |event: &&&Event| {
+        event.reason.as_deref() == Some("TaintManagerEviction")
+            && event.message.as_ref().is_some_and(|message| message.starts_with("Marking for deletion"))
+    };
+    let cause = match events.iter().rfind(is_taint_eviction) {
+        Some(event) => format!("a NoExecute taint evicted it {}", time(event).map(ago).unwrap_or_default()),
+        None => "it was deleted, or evicted as by a drain".into(),
+    };
+    Some(Trace { cause, node: scheduled_to.or_else(kubelet) })
+}
+
+/// Why the pod is being stopped or has been, if it was evicted or deleted and its object is still there.
+pub fn cause_of_stopping(pod: &Pod) -> Option<String> {
+    let status = pod.status.clone().unwrap_or_default();
+    if status.reason.as_deref() == Some("Evicted") {
+        return Some(format!(
+            "its kubelet evicted it: {}",
+            status.message.unwrap_or_default().trim_end_matches(['.', ' '])
+        ));
+    }
+    pod.metadata.deletion_timestamp.as_ref()?;
+    let disruption =
+        status.conditions.iter().flatten().find(|it| it.type_ == "DisruptionTarget" && it.status == "True");
+    Some(match disruption.and_then(|it| it.reason.as_deref()) {
+        Some("DeletionByTaintManager") => "a NoExecute taint evicted it".into(),
+        Some("EvictionByEvictionAPI") => "it was evicted through the Eviction API, as by a drain".into(),
+        Some(other) => format!("it was disrupted, with reason {other}"),
+        None => "it was deleted".into(),
+    })
+}
+
+/// The taints on a node that evict pods or stand for a drain, less those that the pod is known to tolerate for good.
+pub async fn suspects(api: &ApiClient, node: &str, spec: Option<&PodSpec>) -> Vec<String> {
+    let Some(k8s::objects::Node { node, .. }) = api.list_named(node).await.unwrap_or_default().pop() else {
+        return Vec::new();
+    };
+    let stored = k8s::policies::list_if_installed(api).await.unwrap_or_default();
+    let snapshot = Snapshot::without_pods(cluster::policies(api, &stored).await, &[]);
+    let (plan, twins, pod) = (snapshot.plan(&node), plan::read_record(&node).0.twins, tolerating(spec));
+    let is_suspect = |taint: &&NodeTaint| match taint.as_no_execute() {
+        Some(no_execute) => pod.evicted_after(&no_execute).is_some(),
+        None => {
+            taint.repels() && twins.contains_key(&Entry::new(Kind::Taint(Effect::NoSchedule), &taint.key))
+        }
+    };
+    let word = |taint| {
+        let (whose, _) = about(taint, &node, &plan, &snapshot.policies);
+        format!("Its node {} has the taint {taint}{whose}.", node.name)
+    };
+    node.taints.iter().filter(is_suspect).map(word).collect()
+}
+
+fn tolerating(spec: Option<&PodSpec>) -> plan::pods::Pod {
+    let tolerations = spec.into_iter().flat_map(|spec| spec.tolerations.iter().flatten());
+    plan::pods::Pod { tolerations: tolerations.map(Into::into).collect(), ..Default::default() }
+}
+
+/// The taints on its node that will evict the pod, which a pause does not stop, and those that a check calls for.
+pub async fn to_come(api: &ApiClient, spec: &PodSpec, node: &str) -> anyhow::Result<Vec<String>> {
+    let pod = tolerating(Some(spec));
+    // That the pod is placed is worth saying even to someone who may not read nodes.
+    let Some(k8s::objects::Node { node, .. }) = api.list_named(node).await.unwrap_or_default().pop() else {
+        return Ok(Vec::new());
+    };
+    let seconds = |taint: &NodeTaint| pod.evicted_after(&taint.as_no_execute()?);
+    let timed: Vec<_> = node.taints.iter().filter_map(|taint| Some((taint, seconds(taint)?))).collect();
+    let policies = match k8s::policies::list_if_installed(api).await {
+        Ok(stored) => cluster::policies(api, &stored).await,
+        Err(_) if timed.is_empty() => return Ok(Vec::new()),
+        Err(error) => return Err(error.into()),
+    };
+    let snapshot = Snapshot::read_for(api, policies, &node).await?;
+    let plan = snapshot.plan(&node);
+    let word = |(taint, seconds)| {
+        let (whose, _) = about(taint, &node, &plan, &snapshot.policies);
+        format!("Kubernetes evicts it after {seconds}s with the node's taint {taint}{whose}.")
+    };
+    let mut texts: Vec<String> = timed.into_iter().map(word).collect();
+    for state in plan.conditional.iter().filter(|it| it.taint.entry.evicts() && !it.is_frozen) {
+        let taint = NoExecuteTaint { key: state.taint.entry.key.clone(), value: state.taint.value.clone() };
+        let is_coming = matches!(state.stage, Stage::Pending(_) | Stage::Waiting | Stage::Placed);
+        if is_coming && pod.evicted_after(&taint).is_some() {
+            texts.push(format!(
+                "Policy {}'s taint {taint} would evict it, since {}: {}.",
+                state.taint.policy,
+                status::describe_verdict(&state.taint.check, state.reading.verdict),
+                status::describe_outlook(state, snapshot.now)
+            ));
+        }
+    }
+    Ok(texts)
+}
