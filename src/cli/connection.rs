@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::anyhow;
 use kube::{
     Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 use crate::{k8s::ApiClient, telemetry::metrics::Metrics};
@@ -28,6 +28,17 @@ impl Args {
         Ok(ApiClient::new(self.config().await?, Arc::new(Metrics::new()))?)
     }
 
+    /// What the kubeconfig calls the cluster. In a pod there is none.
+    pub fn cluster_name(&self) -> Option<String> {
+        let file = self.kubeconfig().ok()?;
+        let wanted = self.context.clone().or(file.current_context)?;
+        Some(file.contexts.into_iter().find(|it| it.name == wanted)?.context?.cluster)
+    }
+
+    fn kubeconfig(&self) -> Result<Kubeconfig, KubeconfigError> {
+        self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+    }
+
     async fn config(&self) -> anyhow::Result<Config> {
         // A kubeconfig that was asked for and is broken must not lead to some other cluster.
         let asked = self.kubeconfig.is_some()
@@ -40,8 +51,7 @@ impl Args {
         let advice = |error| {
             anyhow!("cannot use the kubeconfig: {error}. Check --kubeconfig, --context and KUBECONFIG")
         };
-        let file =
-            self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(advice)?;
+        let file = self.kubeconfig().map_err(advice)?;
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         Config::from_custom_kubeconfig(file, &options).await.map_err(advice)
     }

@@ -248,7 +248,7 @@ impl Lift {
     }
 
     fn groups(&self) -> Vec<diff::Group> {
-        diff::groups(self.each().map(|(it, plan)| (&it.node.name, plan)))
+        diff::groups(self.each().map(|(it, plan)| (&it.node, plan)))
     }
 
     fn left(&self) -> Vec<Left> {

@@ -14,7 +14,7 @@ use super::{
     writing::{self, Left},
 };
 use crate::{
-    k8s::{ApiClient, objects},
+    k8s::{ApiClient, lease, objects},
     plan::{self, Missing, Node, Plan, Policies, Why},
 };
 
@@ -73,7 +73,7 @@ impl Args {
         plans.iter_mut().flat_map(|plan| &mut plan.changes).for_each(|change| change.why = Why::Released);
         let each = || nodes.iter().zip(&plans);
         let mut report = Report {
-            groups: diff::groups(each().map(|(it, plan)| (&it.node.name, plan))),
+            groups: diff::groups(each().map(|(it, plan)| (&it.node, plan))),
             released: 0,
             left: each().filter_map(|(it, plan)| Left::of(&it.node.name, plan)).collect(),
         };
@@ -110,18 +110,11 @@ impl Args {
     async fn check_lease(&self, api: &ApiClient) -> anyhow::Result<()> {
         let held = async || {
             let mut leases = api.list_named::<Lease>(&self.lease_name).await?;
-            leases.retain(|it| {
-                it.spec.iter().flat_map(|spec| &spec.holder_identity).any(|holder| !holder.is_empty())
-            });
+            leases.retain(|it| lease::holder(it).is_some());
             anyhow::Ok(leases)
         };
-        let is_fresh = |lease: &Lease| {
-            let spec = lease.spec.as_ref()?;
-            let age = jiff::Timestamp::now().duration_since(spec.renew_time.as_ref()?.0);
-            Some(age.as_secs() < spec.lease_duration_seconds?.into())
-        };
         let (first, began) = (held().await?, Instant::now());
-        let is_held = || first.iter().any(|lease| is_fresh(lease) == Some(true));
+        let is_held = || first.iter().any(lease::looks_fresh);
         if is_held() {
             tell("a controller held the lease a moment ago; waiting to see whether it still runs");
         }

@@ -86,7 +86,7 @@ impl Args {
             (self.all && !paused.is_empty()).then_some(text)
         };
         let has_work = ends_pause_of_all || !names.is_empty();
-        let report = plan::without_edits(&api, &stored, before, after).await?;
+        let report = plan::without_edits(connection, &api, &stored, before, after).await?;
         if has_work || self.output == Format::Json {
             report.print(self.output)?;
         }

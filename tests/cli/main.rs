@@ -64,6 +64,24 @@ fn plan_works_offline() {
 }
 
 #[test]
+fn offline_pruning_goes_by_the_records_and_a_risk_that_cannot_be_judged_is_no_pass() {
+    let plan = "plan -f policies.yaml --nodes nodes.yaml";
+    let pruned = run(&format!("{plan} --prune -o json")).json();
+    assert_eq!(pruned, run(&format!("{plan} --delete old -o json")).json());
+    assert_eq!(pruned["policies"]["deleted"], json!(["old"]));
+    assert_eq!(run(&format!("{plan} --prune -l a=b")).code, 2);
+    assert_eq!(run(&format!("{plan} --fail-on evictions")).code, 2);
+
+    let taint = |key| format!("{{nodeNames: [web-1], taints: [{{key: {key}, effect: NoSchedule}}]}}");
+    let judge = |spec: String| {
+        let line = "plan -f - --nodes nodes.yaml --prune --fail-on evictions,budgets,held,warnings";
+        feed(line, testbed::policy_json("p", &spec).to_string())
+    };
+    let warned = judge(taint("node.cilium.io/agent-not-ready"));
+    assert!(warned.code == 1 && warned.err.contains("fails on: warnings"), "{warned}");
+}
+
+#[test]
 fn plan_says_who_would_get_a_conditional_taint_and_export_keeps_it_out_of_templates() {
     assert_snapshot!(transcript(&[
         "plan -f ../policy-v1alpha1-checks.yaml --nodes unwell-nodes.yaml",
@@ -226,10 +244,10 @@ fn five_thousand_nodes_read_as_well_as_five() {
         format!("kind: List\nitems:\n{}", (0..5000).map(node).collect::<String>()),
     );
     assert!(
-        plan.out.starts_with("5000 nodes (n0000, n0001, n0002, n0003, n0004 and 4995 more)\n+ taint batch:"),
+        plan.out.contains("\n5000 nodes (n0000, n0001, n0002, n0003, n0004 and 4995 more)\n+ taint batch:"),
         "{plan}"
     );
-    assert!(plan.out.lines().count() < 10, "{plan}");
+    assert!(plan.out.lines().count() < 25, "{plan}");
 }
 
 #[test]

@@ -121,6 +121,7 @@ async fn a_node_always_gets_in() {
             assert_eq!((born.taints().len(), born.record().is_some()), (3, has_record));
         }
 
+        const ADOPTED: &str = "v3\nlabel a=b by p adopted";
         // An administrator may restore a Node with annotations that a kubelet may not have.
         for (key, value, taints) in [
             (PAUSED, "true", 0),
@@ -128,13 +129,15 @@ async fn a_node_always_gets_in() {
             (PAUSED, "false", 3),
             (RECORD, "v4\nnew", 0),
             (RECORD, "damaged", 3),
+            (RECORD, ADOPTED, 3),
         ] {
             let node = json!({"metadata": {"name": "restored", "annotations": {key: value}}});
-            assert_eq!(
-                NodeView(cluster.create("/api/v1/nodes?dryRun=All", &node).await).taints().len(),
-                taints,
-                "{value}"
-            );
+            let restored = NodeView(cluster.create("/api/v1/nodes?dryRun=All", &node).await);
+            assert_eq!(restored.taints().len(), taints, "{value}");
+            if value == ADOPTED {
+                let record = restored.record().unwrap();
+                assert!(record.starts_with("v3\n") && record.contains(&ADOPTED[2..]), "{record}");
+            }
         }
 
         cluster.kubectl(&["delete", "crd", "nodetaintpolicies.taintkeeper.dev"]);

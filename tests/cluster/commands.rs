@@ -10,8 +10,12 @@ use crate::*;
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
+/// The server's address and each "5s ago" differ from run to run, so they are blanked out.
 pub fn feed(cluster: &Cluster, line: &str, input: &str) -> Outcome {
-    Outcome::of(cluster.command(BINARY).args(line.split(' ')), input.as_bytes())
+    let outcome = Outcome::of(cluster.command(BINARY).args(line.split(' ')), input.as_bytes());
+    let ago = regex_lite::Regex::new(r"\d+s ago").unwrap();
+    let out = ago.replace_all(&outcome.out, "Ns ago").replace(&cluster.api_server.url, "https://SERVER");
+    Outcome { out, ..outcome }
 }
 
 pub fn run(cluster: &Cluster, line: &str) -> Outcome {
@@ -35,11 +39,11 @@ pub fn grant_least_rights(cluster: &Cluster) {
     cluster.kubectl(&["create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=nobody"]);
 }
 
-fn transcript(cluster: &Cluster, lines: &[&str]) -> String {
+pub fn transcript(cluster: &Cluster, lines: &[&str]) -> String {
     lines.iter().map(|line| format!("$ taintkeeper {line}\n{}\n", run(cluster, line))).collect()
 }
 
-fn file(policies: &[(&str, &str)]) -> String {
+pub fn file(policies: &[(&str, &str)]) -> String {
     policies.iter().map(|(name, spec)| format!("---\n{}\n", policy_json(name, spec))).collect()
 }
 
@@ -162,6 +166,12 @@ async fn plan_foresees_a_hold_and_a_drain_and_needs_only_read_rights() {
     let limited = async || feed(&cluster, &as_nobody, &file(&[("all", spec)]));
     texts += &format!("\n{}", eventually("the rights", limited, |plan| plan.code == 1).await);
     assert_snapshot!(texts);
+    assert_eq!(feed(&cluster, "plan -f - --fail-on held", &file(&[("all", spec)])).code, 1);
+    assert_eq!(feed(&cluster, "plan -f - --fail-on held,budgets", &file(&[("all", &drain)])).code, 0);
+    for risk in ["evictions", "budgets", "held"] {
+        let blind = feed(&cluster, &format!("{as_nobody} --fail-on {risk}"), &file(&[("all", spec)]));
+        assert!(blind.code == 2 && blind.err.contains("cannot judge"), "{blind}");
+    }
     assert_eq!(cluster.writes(), []);
 }
 
@@ -193,7 +203,8 @@ async fn status_and_explain_answer_an_incidents_questions() {
         "explain node n2 -o json",
         "explain node/n9",
     ];
-    assert_snapshot!(transcript(&cluster, &lines));
+    let time = regex_lite::Regex::new(r"\d{4}-[-0-9]+T[0-9:]+Z").unwrap();
+    assert_snapshot!(time.replace_all(&transcript(&cluster, &lines), "TIME"));
 }
 
 #[tokio::test]
@@ -223,6 +234,17 @@ async fn what_explain_and_export_print_gets_a_pending_pod_placed() {
             .collect::<Vec<_>>()
             .join("\n")
     );
+    cluster.kubectl(&["create", "namespace", "shop"]);
+    let elsewhere = json!({"metadata": {"name": "cart"}, "spec": {"nodeSelector": {"group": "web"}, "containers": [{"name": "a", "image": "a"}]}});
+    let create =
+        async || cluster.send(None, "POST", "/api/v1/namespaces/shop/pods", &elsewhere).await.is_ok();
+    eventually("the namespace's service account", create, |is_created| *is_created).await;
+    assert_snapshot!(
+        "pending_pods",
+        transcript(&cluster, &["explain pods -A", "explain pods -n kube-system"])
+    );
+    assert_eq!(run(&cluster, "explain pods -o json").json()["causes"].as_array().unwrap().len(), 2);
+
     let mut tolerations =
         cluster.get(&format!("{PODS}/web")).await["spec"]["tolerations"].as_array().unwrap().clone();
     tolerations.extend(report["groups"][0]["tolerations"].as_array().unwrap().clone());
@@ -236,6 +258,24 @@ async fn what_explain_and_export_print_gets_a_pending_pod_placed() {
         cluster.pod(&format!("for-{policy}"), &exported).await;
         cluster.await_pod(&format!("for-{policy}"), node).await;
     }
+
+    // With no kubelet, a pod that has a grace period stays Terminating.
+    cluster.deployment("slow", 1, "{nodeSelector: {group: web}, tolerations: [{key: web, value: a}]}").await;
+    let slow =
+        async || cluster.list(&format!("{PODS}?labelSelector=app=slow&fieldSelector=spec.nodeName=n1")).await;
+    let slow = eventually("the pod", slow, |pods| pods.len() == 1).await;
+    cluster.declare("out", "{nodeNames: [n1], taints: [{key: out, effect: NoExecute}]}").await;
+    for (pod, state) in [
+        ("web", "is gone"),
+        (slow[0]["metadata"]["name"].as_str().unwrap(), "is gone from node n1, or about to be"),
+    ] {
+        let explained = async || run(&cluster, &format!("explain pod/{pod}"));
+        let lead = format!("Pod default/{pod} {state}: a NoExecute taint evicted it");
+        let gone = eventually("the eviction", explained, |it| it.out.starts_with(&lead)).await;
+        assert_contains(&gone.out, "Its node n1 has the taint out:NoExecute, from policy out.\n");
+        assert_eq!(gone.code, 1);
+    }
+    assert_eq!(run(&cluster, "explain pod/never").code, 2);
 }
 
 #[tokio::test]
@@ -273,14 +313,14 @@ async fn importing_a_cluster_gives_policies_that_change_nothing() {
 }
 
 #[tokio::test]
-async fn status_speaks_of_no_table_when_the_last_policy_is_gone() {
+async fn status_shows_what_the_last_policy_has_left_behind() {
     let (cluster, controller) = start().await;
     tainted_node(&cluster).await;
     drop(controller);
     cluster.delete_policy("web").await;
     let status = run(&cluster, "status");
-    assert_contains(&status.out, "If these changes stay, check that a controller is running");
-    assert!(!status.out.contains("table"), "{status}");
+    assert_contains(&status.out, "Whether a controller is running is not known");
+    assert!(status.code == 1 && status.out.contains("the policy was deleted"), "{status}");
 }
 
 #[tokio::test]

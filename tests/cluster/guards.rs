@@ -61,6 +61,8 @@ async fn a_kubelet_cannot_forge_the_record_or_pause_itself_and_can_do_all_else()
         "v1\ntaint a:NoSchedule by web was \"b\" was \"c\"",
         "v1\ntaint a:NoSchedule by web\nannotation a=\"b\" by web",
         "v2\ntaint a:NoSchedule by web",
+        "v3\ntaint a:NoSchedule by web adopted",
+        "v1\ntaint a:NoSchedule by web adopted",
         "v3\ntaint karpenter.sh/controller:NoSchedule by web",
         "nonsense",
     ] {

@@ -28,6 +28,8 @@ pub struct DrainForecast {
     pub blocked: BTreeSet<(Name, Name)>,
     /// A replacement could land on a node that has yet to be drained, and be evicted in its turn.
     pub may_evict_twice: bool,
+    /// The workloads whose replacements would fit no node.
+    pub stranded: BTreeSet<String>,
 }
 
 pub fn drains(preview: &Preview) -> Vec<Drained> {
@@ -96,6 +98,7 @@ pub fn forecast(preview: &Preview, pods: &[Pod], warnings: &mut Vec<String>) -> 
                 } else {
                     "would evict them all regardless"
                 };
+                forecast.stranded.extend(listed.workload_name());
                 warnings.push(format!(
                     "in the end no node's taints and labels would let in a replacement of pod {pod}; policy {policy} {then}"
                 ));

@@ -1,6 +1,6 @@
 //! The pods that a change would evict, the budgets that this would break, and whether it would be held.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -8,14 +8,16 @@ use tokio::time::Instant;
 
 use super::{
     Preview,
+    budgets::{self, BrokenBudget},
     drains::{self, DrainForecast, Drained},
+    workloads::Survey,
 };
 use crate::{
-    cli::output::count,
+    cli::output::{count, some},
     k8s::{ApiClient, counts, ledger, pods::Pod},
-    plan::{Name, PendingNoExecute, RolloutPhase},
+    plan::{Name, PendingNoExecute, RolloutPhase, pods},
     policy::Strategy,
-    rollout::{Budget, HoldPreview, StoredLedger},
+    rollout::{HoldPreview, Scope, StoredLedger},
     status,
 };
 
@@ -39,6 +41,8 @@ pub enum How {
 pub struct Eviction {
     pub namespace: String,
     pub pod: String,
+    /// Such as `Deployment shop/web`.
+    pub workload: Option<String>,
     pub node: Name,
     pub policy: Name,
     pub taint: String,
@@ -48,17 +52,11 @@ pub struct Eviction {
     /// Why `protectPods` would wait for it, and whether it has local data.
     pub marks: Vec<&'static str>,
     #[serde(skip)]
-    labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     #[serde(skip)]
-    ready: bool,
-}
-
-#[derive(Serialize)]
-pub struct BrokenBudget {
-    pub namespace: String,
-    pub name: String,
-    pub allowed: usize,
-    pub evicted: usize,
+    pub ready: bool,
+    #[serde(skip)]
+    pub unstarted: bool,
 }
 
 #[derive(Serialize)]
@@ -76,14 +74,24 @@ pub struct Forecast {
     /// There may be more, because a drain could also evict the replacements of these.
     pub at_least: bool,
     pub broken_budgets: Vec<BrokenBudget>,
+    /// Those for which a drain would wait, each as `namespace/name`.
+    pub blocking_budgets: BTreeSet<Name>,
     pub held: Vec<HeldPolicy>,
     pub drains: Vec<Drained>,
+    #[serde(skip)]
+    pub budgets_unseen: bool,
+    /// The change may be held, for all that could be read.
+    #[serde(skip)]
+    pub hold_unknown: bool,
 }
 
 /// Also returns the hold, as the controller would decide it. That is not known if pods cannot be read.
+///
+/// Pods are listed once, so the survey is shown them too.
 pub async fn forecast(
     api: Option<&ApiClient>,
     preview: &Preview,
+    survey: &mut Survey<'_>,
     warnings: &mut Vec<String>,
 ) -> (Forecast, Option<HoldPreview>) {
     let waiting = preview.each().filter(|(_, plan)| plan.requests.iter().any(|it| !it.node_is_paused));
@@ -99,21 +107,33 @@ pub async fn forecast(
 
     estimate.set_nodes(preview.nodes.iter());
 
-    let mut evicted = Vec::new();
-    let keep = |pod: Pod| {
-        let mut here = requests.get(&pod.pod.node).copied().unwrap_or_default().iter();
-        if !pod.pod.terminating && here.any(|request| pod.pod.evicted_after(&request.taint).is_some()) {
-            evicted.push(pod);
+    let needs_all_pods = survey.needs_pods();
+    if needs_all_pods && matches!(estimate.scope, Scope::NewNode | Scope::Nodes) {
+        estimate.scope = Scope::ManyNodes;
+    }
+
+    let (mut evicted, mut finished) = (Vec::new(), Vec::new());
+    let keep = |listed: Pod| {
+        survey.see(&listed);
+        let mut here = requests.get(&listed.pod.node).copied().unwrap_or_default().iter();
+        let is_deleted = here.any(|request| listed.pod.deleted_after(&request.taint).is_some());
+        if !is_deleted || listed.pod.terminating || listed.pod.mirror {
+            return;
         }
+        if listed.pod.finished { finished.push(listed.pod) } else { evicted.push(listed) }
     };
     let seen = match api {
-        _ if requests.is_empty() => Ok(()),
+        _ if requests.is_empty() && !needs_all_pods => Ok(()),
         Some(api) => counts::fill(api, &mut estimate, keep).await.map_err(|error| error.to_string()),
         None => Err("--nodes uses no cluster".into()),
     };
-    let mut forecast =
-        Forecast { pods_seen: seen.is_ok(), drains: drains::drains(preview), ..Forecast::default() };
-    if let Err(why) = seen {
+    let pods_seen = seen.is_ok() || requests.is_empty();
+    let mut forecast = Forecast { pods_seen, drains: drains::drains(preview), ..Forecast::default() };
+    survey.pods_unseen = seen.clone().err();
+    if let Err(why) = seen
+        && !pods_seen
+    {
+        forecast.hold_unknown = may_be_held;
         let may_hold = if hold.may_hold { ", nor whether it is held as sweeping" } else { "" };
         let nodes = count(requests.len(), "node");
         warnings.push(format!(
@@ -123,6 +143,7 @@ pub async fn forecast(
     }
     if estimate.budgets_unknown.take().is_some() {
         // The controller may well have the right that this user lacks.
+        forecast.hold_unknown = true;
         warnings.push(
             "the controller also holds a change that breaks a budget, which could not be foreseen".into(),
         );
@@ -132,15 +153,37 @@ pub async fn forecast(
     }
     let drains = drains::forecast(preview, &evicted, warnings);
     forecast.at_least = drains.may_evict_twice;
+    survey.already_named = drains.stranded.clone();
+    warnings.extend(on_finished(&finished, &requests, &hold));
     let fate = |pod: Pod| eviction(requests.get(&pod.pod.node)?, pod, &hold, &drains);
     forecast.evictions = evicted.into_iter().filter_map(fate).collect();
     if let Some(api) = api.filter(|_| !forecast.evictions.is_empty()) {
         match counts::budgets(api).await {
-            Ok(budgets) => budgets.iter().for_each(|budget| forecast.weigh(budget, warnings)),
-            Err(error) => warnings.push(format!("disruption budgets were not checked: {error}")),
+            Ok(found) => budgets::weigh(&found, &mut forecast, warnings),
+            Err(error) => {
+                forecast.budgets_unseen = true;
+                warnings.push(format!("disruption budgets were not checked: {error}"));
+            }
         }
     }
     (forecast, Some(hold))
+}
+
+/// A finished pod has nothing left to stop, but its logs go with it.
+fn on_finished(finished: &[pods::Pod], requests: &Requests, hold: &HoldPreview) -> Option<String> {
+    let is_deleted = |pod: &&pods::Pod| {
+        let phases = hold.final_phases(&pod.node);
+        let mut here = requests.get(&pod.node).copied().unwrap_or_default().iter();
+        here.any(|it| phases.of(it) != RolloutPhase::Held && pod.deleted_after(&it.taint).is_some())
+    };
+    let names: Vec<String> = finished.iter().filter(is_deleted).map(ToString::to_string).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "NoExecute also deletes {}, logs and all: {}",
+            count(names.len(), "finished pod"),
+            some(&names)
+        )
+    })
 }
 
 /// The controller's settings, and what has been evicted lately. Where no controller has run, they are the defaults.
@@ -170,10 +213,12 @@ async fn read_ledger(api: &ApiClient, warnings: &mut Vec<String>) -> StoredLedge
 /// Of the taints that evict the pod, the one that does so first.
 fn eviction(
     requests: &[PendingNoExecute],
-    Pod { metadata, pod, .. }: Pod,
+    listed: Pod,
     hold: &HoldPreview,
     drains: &DrainForecast,
 ) -> Option<Eviction> {
+    let workload = listed.workload_name();
+    let Pod { metadata, pod, .. } = listed;
     let phases = hold.final_phases(&pod.node);
     let fates = requests.iter().filter_map(|request| {
         let is_drained = pod.is_drained_by(std::slice::from_ref(&request.taint));
@@ -197,33 +242,10 @@ fn eviction(
         marks: pod.protection().into_iter().chain(pod.has_local_data.then_some("local data")).collect(),
         labels: metadata.labels.unwrap_or_default(),
         ready: pod.ready,
+        unstarted: pod.unstarted,
+        workload,
         namespace: pod.namespace,
         pod: pod.name,
         node: pod.node,
     })
-}
-
-impl Forecast {
-    fn weigh(&mut self, budget: &Budget, warnings: &mut Vec<String>) {
-        let (namespace, name) = budget.name.split_once('/').unwrap_or_default();
-        let allowed = budget.disruptions_allowed;
-        let covered =
-            |it: &&Eviction| it.ready && it.how != How::Blocked && budget.covers(&it.namespace, &it.labels);
-        let (drained, evicted): (Vec<&Eviction>, Vec<_>) =
-            self.evictions.iter().filter(covered).partition(|it| it.how == How::Drain);
-        if allowed == 0 && !drained.is_empty() {
-            let pods = count(drained.len(), "pod");
-            warnings.push(format!(
-                "budget {namespace}/{name} allows no disruption now, so Drain would wait for {pods}"
-            ));
-        }
-        if evicted.len() > allowed {
-            self.broken_budgets.push(BrokenBudget {
-                namespace: namespace.into(),
-                name: name.into(),
-                allowed,
-                evicted: evicted.len(),
-            });
-        }
-    }
 }

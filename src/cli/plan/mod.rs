@@ -1,16 +1,23 @@
 //! `taintkeeper plan`
 
 mod agents;
+mod budgets;
 mod conditional;
 mod drains;
+mod edits;
 mod evictions;
+mod fail_on;
+mod joining;
 mod render;
 mod warnings;
+mod workloads;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use anyhow::ensure;
+use edits::{Deletions, Edits};
+use fail_on::Risk;
 use serde::Serialize;
+use workloads::Survey;
 
 use super::{
     cluster, connection, diff,
@@ -24,7 +31,7 @@ use crate::{
         objects::{self, StoredPolicy},
         policies::list_if_installed,
     },
-    plan::{Freeze, Missing, Name, Node, Plan, Policies, Policy},
+    plan::{Name, Node, Plan, Policies, Policy},
     policy,
     rollout::PolicyState,
 };
@@ -35,24 +42,29 @@ use crate::{
     override_usage = "taintkeeper plan [OPTIONS] <-f FILE... | --delete POLICY>",
     after_help = "\
 Examples:
-  taintkeeper plan -f policies/
-  taintkeeper plan -f renamed.yaml --delete old-name -o markdown
+  taintkeeper plan -f policies/ --prune
+  taintkeeper plan -f policies/ --prune -l team=platform --fail-on evictions,held -o markdown
+  taintkeeper plan -f renamed.yaml --delete old-name
   kubectl get nodes -o yaml > nodes.yaml && taintkeeper plan -f policies/ --nodes nodes.yaml
 
-It only reads. Exit status: 0 nothing would change, 1 something would, 2 could not plan."
+It only reads. Exit status: 0 no node would change, 1 one would, 2 could not plan.
+With --fail-on: 0 none of those, 1 one of those, 2 could not tell."
 )]
 pub struct Args {
     /// Policies to apply over the cluster's: files, folders, or - for standard input
     #[arg(long, short, value_name = "FILE", num_args = 1.., required_unless_present = "delete")]
     filename: Vec<PathBuf>,
 
-    /// A policy to delete
-    #[arg(long, value_name = "POLICY")]
-    delete: Vec<String>,
+    #[command(flatten)]
+    deletions: Deletions,
 
     /// Plan these nodes, from kubectl get nodes -o yaml, and use no cluster
     #[arg(long, value_name = "FILE")]
     nodes: Vec<PathBuf>,
+
+    /// Exit with 1 only for these, and not for any change
+    #[arg(long, value_name = "RISKS", value_delimiter = ',')]
+    fail_on: Vec<Risk>,
 
     /// The form of the report
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
@@ -70,14 +82,30 @@ enum Format {
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     summary: String,
+    /// It is null with `--nodes`.
+    cluster: Option<Cluster>,
+    /// It is null where no policy is applied or deleted, as for `resume`.
+    policies: Option<Edits>,
     total_nodes: usize,
     changed_nodes: usize,
+    /// Of the changed nodes, those on which only the record changes.
+    record_only_nodes: usize,
     groups: Vec<diff::Group>,
+    joining: Vec<joining::Forecast>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     conditional_taints: Vec<conditional::Forecast>,
     #[serde(flatten)]
     evictions: evictions::Forecast,
+    #[serde(flatten)]
+    workloads: workloads::Forecast,
     warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Cluster {
+    /// What the kubeconfig calls it.
+    name: Option<String>,
+    server: String,
 }
 
 /// The cluster before and after.
@@ -98,74 +126,68 @@ struct Preview {
 
 impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
-        let declared =
-            if self.filename.is_empty() { Vec::new() } else { files::policies::load_valid(&self.filename)? };
+        let (declared, file_warnings) = self.read_files()?;
         let api = if self.nodes.is_empty() { Some(connection.connect().await?) } else { None };
         let (nodes, stored) = match &api {
             Some(api) => (cluster::nodes(api).await?, list_if_installed(api).await?),
             None => (files::nodes::read(&self.nodes)?, Vec::new()),
         };
-        let before = match &api {
-            Some(api) => cluster::policies(api, &stored).await,
-            None => cluster::no_policies(),
+        let (before, edits) = match &api {
+            Some(api) => {
+                let edits = Edits::against_cluster(&declared, &self.deletions, api, &stored).await?;
+                (cluster::policies(api, &stored).await, edits)
+            }
+            None => (cluster::no_policies(), Edits::against_records(&declared, &self.deletions, &nodes)?),
         };
-        let names = declared.iter().map(|it| it.policy.name.clone()).collect();
-        let unchanged = unchanged(&stored, &declared);
-        let policies =
-            self.overlay(before.clone(), declared.into_iter().map(|it| it.policy), &stored, &nodes)?;
+        let policies = edits.lay_over(before.clone(), &declared);
         let after = match &api {
             Some(api) => Snapshot::read(api, policies, &nodes).await,
             None => Snapshot::without_pods(policies, &nodes),
         };
-        let preview = Preview::new(nodes, before, after, names, unchanged);
-        let report = preview.report(api.as_ref(), &stored).await;
+        let names = declared.iter().map(|it| it.policy.name.clone()).collect();
+        let preview = Preview::new(nodes, before, after, names, unchanged(&stored, &declared));
+        let mut report = preview.report(api.as_ref(), &stored).await;
+        report.cluster = api.as_ref().map(|api| Cluster::of(connection, api));
+        report.policies = Some(edits);
+        report.warnings.splice(..0, file_warnings);
+        report.summary = render::summary(&report);
         match self.output {
-            Format::Text => output::report(output::Format::Text, &report, render::text),
-            Format::Json => output::report(output::Format::Json, &report, render::text),
+            Format::Text => report.print(output::Format::Text),
+            Format::Json => report.print(output::Format::Json),
             Format::Markdown => output::print(&render::markdown(&report)),
         }?;
-        Ok(Outcome::of(report.has_changes()))
+        if self.fail_on.is_empty() {
+            return Ok(Outcome::of(report.has_changes()));
+        }
+        fail_on::judge(&self.fail_on, &report)
     }
 
-    fn overlay(
-        &self,
-        mut policies: Policies,
-        declared: impl Iterator<Item = Policy>,
-        stored: &[StoredPolicy],
-        nodes: &[Node],
-    ) -> anyhow::Result<Policies> {
-        let is_offline = !self.nodes.is_empty();
-        for name in &self.delete {
-            if is_offline {
-                let is_named =
-                    |node: &Node| crate::plan::read_record(node).0.policies().any(|it| **it == **name);
-                ensure!(
-                    nodes.iter().any(is_named),
-                    "no node's record names policy {name}; check the spelling"
-                );
-            } else {
-                cluster::find(stored, name)?;
+    /// Also gives what `validate` would warn of.
+    fn read_files(&self) -> anyhow::Result<(Vec<Declared>, Vec<String>)> {
+        if self.filename.is_empty() {
+            return Ok(Default::default());
+        }
+        let loaded = if self.deletions.prune {
+            // The last policy may be the one that is deleted.
+            let mut loaded = files::policies::Loaded::default();
+            for source in files::read(&self.filename, files::YAML, files::MAX_MIB)? {
+                loaded.read(&source)?;
             }
-            let retain = policies.live.remove(&**name).map(|policy| policy.retain);
-            policies.missing.insert((**name).into(), Missing::Deleted { retain });
+            loaded
+        } else {
+            files::policies::load(&self.filename)?
+        };
+        if loaded.findings.iter().any(|it| it.severity == files::policies::Severity::Error) {
+            loaded.findings.iter().for_each(|finding| output::tell(finding.to_string()));
+            anyhow::bail!("the policies have errors");
         }
-        for mut policy in declared {
-            ensure!(
-                !self.delete.iter().any(|it| **it == *policy.name),
-                "policy {} is both applied and deleted",
-                policy.name
-            );
-            // Applying a file does not take off an annotation that was put on by hand.
-            if policies.live.get(&policy.name).is_some_and(|live| live.frozen == Some(Freeze::Paused)) {
-                policy.frozen = Some(Freeze::Paused);
-            }
-            policies.missing.remove(&policy.name);
-            policies.live.insert(policy.name.clone(), Arc::new(policy));
-        }
-        if is_offline {
-            policies.orphans = Missing::Unreadable;
-        }
-        Ok(policies)
+        Ok((loaded.valid, loaded.findings.iter().map(ToString::to_string).collect()))
+    }
+}
+
+impl Cluster {
+    fn of(connection: &connection::Args, api: &ApiClient) -> Self {
+        Self { name: connection.cluster_name(), server: api.server.to_string().trim_end_matches('/').into() }
     }
 }
 
@@ -188,28 +210,30 @@ impl Preview {
     async fn report(self, api: Option<&ApiClient>, stored: &[StoredPolicy]) -> Report {
         let mut warnings = warnings::on(&self);
         warnings.extend(agents::warnings(api, &self, stored).await);
-        let (evictions, hold) = evictions::forecast(api, &self, &mut warnings).await;
-        if let Some(api) = api {
-            warnings.extend(warnings::on_daemon_sets(api, &self).await);
-        }
+        let mut survey = Survey::new(&self);
+        let (evictions, hold) = evictions::forecast(api, &self, &mut survey, &mut warnings).await;
+        let workloads = survey.finish(api, &mut warnings).await;
         let plan = |node: &Node| match &hold {
             Some(hold) => self.after.plan_at(hold.final_phases(&node.name), node),
             None => self.after.plan(node),
         };
         let plans: Vec<Plan> = self.nodes.iter().map(plan).collect();
-        let groups = diff::groups(self.nodes.iter().map(|node| &node.name).zip(&plans));
-        let changed_nodes = groups.iter().map(|group| group.nodes.len()).sum();
-        let mut report = Report {
+        let groups = diff::groups(self.nodes.iter().zip(&plans));
+        let size = |group: &diff::Group| group.nodes.len();
+        Report {
             summary: String::new(),
+            cluster: None,
+            policies: None,
             total_nodes: plans.len(),
-            changed_nodes,
+            changed_nodes: groups.iter().map(size).sum(),
+            record_only_nodes: groups.iter().filter(|group| group.changes.is_empty()).map(size).sum(),
             groups,
+            joining: joining::forecast(&self),
             conditional_taints: conditional::forecast(&self, &plans),
             evictions,
+            workloads,
             warnings,
-        };
-        report.summary = render::summary(&report);
-        report
+        }
     }
 }
 
@@ -227,6 +251,7 @@ impl Report {
 
 /// What would happen if the stored policies became `after` with no edit of a spec, as when some are resumed.
 pub async fn without_edits(
+    connection: &connection::Args,
     api: &ApiClient,
     stored: &[StoredPolicy],
     before: Policies,
@@ -234,9 +259,11 @@ pub async fn without_edits(
 ) -> anyhow::Result<Report> {
     let nodes = cluster::nodes(api).await?;
     let after = Snapshot::read(api, after, &nodes).await;
-    Ok(Preview::new(nodes, before, after, BTreeSet::new(), unchanged(stored, &[]))
-        .report(Some(api), stored)
-        .await)
+    let preview = Preview::new(nodes, before, after, BTreeSet::new(), unchanged(stored, &[]));
+    let mut report = preview.report(Some(api), stored).await;
+    report.cluster = Some(Cluster::of(connection, api));
+    report.summary = render::summary(&report);
+    Ok(report)
 }
 
 /// The specs are compared, and not what they mean, because even a new order of taints ends a hold.

@@ -1,19 +1,30 @@
 //! A plan for a terminal or a pull request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Report, conditional, evictions::How};
-use crate::cli::{
-    diff,
-    output::{BOLD, PLAIN, Page, RED, YELLOW, count},
+use super::{
+    Cluster, Report, conditional,
+    evictions::{Eviction, How},
+    joining,
+    workloads::DaemonSetPod,
+};
+use crate::{
+    cli::{
+        diff,
+        output::{self, BOLD, PLAIN, Page, RED, YELLOW, as_people_count, count},
+    },
+    plan::Name,
 };
 
-/// How many pods each list names.
+/// How many workloads each list names.
 const SHOWN: usize = 20;
 
 pub fn summary(report: &Report) -> String {
     let (forecast, total) = (&report.evictions, count(report.total_nodes, "node"));
-    let mut parts = vec![format!("{} of {total} to change", report.changed_nodes)];
+    let mut parts = vec![format!("{} of {total} to change", report.changed_nodes - report.record_only_nodes)];
+    if report.record_only_nodes > 0 {
+        parts.push(format!("{} with only a new record", report.record_only_nodes));
+    }
     let evicted = forecast.evictions.iter().filter(|it| matches!(it.how, How::Taint | How::Drain)).count();
     parts.push(if forecast.pods_seen {
         format!("{}{} to evict", if forecast.at_least { "at least " } else { "" }, count(evicted, "pod"))
@@ -21,10 +32,12 @@ pub fn summary(report: &Report) -> String {
         "pods not seen".into()
     });
     for (number, noun, rest) in [
+        (report.workloads.deleted_daemon_set_pods.len(), "DaemonSet pod", " to delete"),
+        (report.workloads.unfit_workloads.len(), "workload", " left with no node"),
         (conditional::delayed_nodes(&report.conditional_taints), "node", " to taint after a delay"),
         (conditional::waiting_nodes(&report.conditional_taints), "node", " to wait at maxNodes"),
         (forecast.held.len(), "policy", " held"),
-        (forecast.broken_budgets.len(), "budget", " in the way"),
+        (forecast.broken_budgets.len() + forecast.blocking_budgets.len(), "budget", " in the way"),
         (report.warnings.len(), "warning", ""),
     ] {
         parts.extend((number > 0).then(|| count(number, noun) + rest));
@@ -43,13 +56,22 @@ pub fn markdown(report: &Report) -> String {
     let body = body(report).lines().map(|line| format!("{line}\n")).collect::<String>();
     let longest = body.split(|c| c != '`').map(str::len).max().unwrap_or_default();
     let fence = "`".repeat(longest.max(2) + 1);
-    let block = if body.is_empty() { body } else { format!("\n{fence}diff\n{body}{fence}\n") };
-    format!("**{}**\n{block}", report.summary)
+    format!("**{}**\n\n{fence}diff\n{body}{fence}\n", report.summary)
 }
 
-fn body(Report { groups, conditional_taints, evictions: forecast, warnings, .. }: &Report) -> Page {
+fn body(report: &Report) -> Page {
+    let Report { groups, conditional_taints, evictions: forecast, warnings, .. } = report;
     let mut page = Page::default();
+    page.heading(match &report.cluster {
+        Some(Cluster { name: Some(name), server }) => format!("Cluster {name} at {server}"),
+        Some(Cluster { name: None, server }) => format!("Cluster at {server}"),
+        None => "No cluster: the nodes are from a file, and no pods or stored policies are seen".into(),
+    });
+    if let Some(edits) = &report.policies {
+        edits.show(&mut page);
+    }
     diff::show(&mut page, groups);
+    joining::show(&mut page, &report.joining);
     conditional::show(&mut page, conditional_taints);
     for held in &forecast.held {
         page.gap();
@@ -77,20 +99,13 @@ fn body(Report { groups, conditional_taints, evictions: forecast, warnings, .. }
             How::Drain => format!("{taint} evicts {number}, within disruption budgets"),
             How::Held => format!("{taint} would evict {number} if it were not held"),
         });
-        for it in pods.iter().take(SHOWN) {
-            let delay = if it.after_seconds > 0 && how != How::Drain {
-                format!(", after {}s", it.after_seconds)
-            } else {
-                String::new()
-            };
-            let marks =
-                if it.marks.is_empty() { String::new() } else { format!(" ({})", it.marks.join(", ")) };
-            page.line(RED, format!("- pod {}/{} on {}{delay}{marks}", it.namespace, it.pod, it.node));
-        }
-        if pods.len() > SHOWN {
-            page.line(PLAIN, format!("  and {} more; -o json has them all", pods.len() - SHOWN));
+        let lines = by_workload(&pods);
+        lines.iter().take(SHOWN).for_each(|line| page.line(RED, format!("- {line}")));
+        if lines.len() > SHOWN {
+            page.line(PLAIN, format!("  and {} more; -o json has them all", lines.len() - SHOWN));
         }
     }
+    show_daemon_set_pods(&mut page, &report.workloads.deleted_daemon_set_pods);
     if !forecast.broken_budgets.is_empty() || !warnings.is_empty() {
         page.gap();
     }
@@ -102,4 +117,50 @@ fn body(Report { groups, conditional_taints, evictions: forecast, warnings, .. }
     }
     warnings.iter().for_each(|warning| page.line(YELLOW, format!("! {warning}")));
     page
+}
+
+/// One line for the pods of a workload that fare alike, most pods first, and then one for each pod without a workload.
+fn by_workload(pods: &[&Eviction]) -> Vec<String> {
+    let (mut workloads, mut bare) = (BTreeMap::<(&str, String), Vec<&Name>>::new(), Vec::new());
+    for it in pods {
+        let mut fate = String::new();
+        if it.after_seconds > 0 && it.how != How::Drain {
+            fate += &format!(", after {}s", it.after_seconds);
+        }
+        if !it.marks.is_empty() {
+            fate += &format!(" ({})", it.marks.join(", "));
+        }
+        match &it.workload {
+            Some(workload) => workloads.entry((workload, fate)).or_default().push(&it.node),
+            None => bare.push(format!("pod {}/{} on {}{fate}", it.namespace, it.pod, it.node)),
+        }
+    }
+    let mut workloads = Vec::from_iter(workloads);
+    workloads.sort_by_key(|(_, nodes)| std::cmp::Reverse(nodes.len()));
+    bare.sort_by(|a, b| as_people_count(a, b));
+    let lines =
+        workloads.iter().map(|((workload, fate), nodes)| format!("{workload}: {}{fate}", pods_on(nodes)));
+    lines.chain(bare).collect()
+}
+
+fn show_daemon_set_pods(page: &mut Page, pods: &[DaemonSetPod]) {
+    let mut sets = BTreeMap::<_, Vec<&Name>>::new();
+    for pod in pods {
+        sets.entry((&pod.namespace, &pod.daemon_set)).or_default().push(&pod.node);
+    }
+    if !pods.is_empty() {
+        page.heading(format!(
+            "The new labels delete {}, ignoring disruption budgets",
+            count(pods.len(), "DaemonSet pod")
+        ));
+    }
+    for ((namespace, name), nodes) in sets {
+        page.line(RED, format!("- DaemonSet {namespace}/{name}: {}", pods_on(&nodes)));
+    }
+}
+
+/// `nodes` has each pod's node.
+fn pods_on(nodes: &[&Name]) -> String {
+    let distinct: BTreeSet<&Name> = nodes.iter().copied().collect();
+    format!("{} on {}", count(nodes.len(), "pod"), output::nodes(&Vec::from_iter(distinct)))
 }

@@ -2,14 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::apps::v1::DaemonSet;
-use kube::ResourceExt;
-
 use super::Preview;
 use crate::{
-    cli::{keys, output},
-    k8s::ApiClient,
-    plan::{self, Change, Desired, Freeze, Kind, Missing, Name, Node, Plan, Why, fit},
+    cli::{describe, keys, output},
+    plan::{self, Change, Desired, Freeze, Kind, Missing, Name, Node, Plan, Why},
     policy::{Reason, grammar::is_system_taint},
     status,
 };
@@ -27,6 +23,7 @@ impl Preview {
 pub fn on(preview: &Preview) -> Vec<String> {
     let mut warnings =
         Vec::from_iter(preview.after.policies.paused_all.as_deref().map(status::describe_pause_of_all));
+    let node_names = describe::names_of(&preview.nodes);
     for name in &preview.declared {
         let Ok(policy) = preview.after.policies.get(name) else { continue };
         if preview.selected(name).next().is_none() {
@@ -36,6 +33,9 @@ pub fn on(preview: &Preview) -> Vec<String> {
                 near.map(|it| format!("; {it}")).unwrap_or_default()
             ));
         }
+        warnings.extend(
+            describe::unmatched_names(policy, &node_names).map(|text| format!("policy {name}: {text}")),
+        );
         for label in policy.desired.values().filter_map(Desired::awaited_label).collect::<BTreeSet<_>>() {
             let lacking = preview.selected(name).filter(|node| !plan::sees_label(node, label));
             let lacking: Vec<&Name> = lacking.map(|node| &node.name).collect();
@@ -125,7 +125,7 @@ fn left_behind(preview: &Preview, node: &Node, plan: &Plan) -> Vec<String> {
             if is_kept && claims.get(entry).is_none_or(|claim| claim.was.is_some() && !old.retain) {
                 let how = if entry.kind == Kind::Annotation { "by hand" } else { "with remove in a policy" };
                 texts.push(format!(
-                    "{} stays, since it was there before policy {}; take it off {how}",
+                    "{} stays, since it was there before policy {}; take it off {how}, or first apply adopt: true",
                     entry.describe(Some(value)),
                     old.name
                 ));
@@ -144,38 +144,4 @@ fn unknown_to_karpenter(node: &Node, plan: &Plan) -> Option<String> {
         "Karpenter plans by NodePool {pool}, and may launch nodes in vain unless that has the same taints and labels, \
          but changing those replaces the pool's nodes; see: taintkeeper export {policy} --for karpenter"
     ))
-}
-
-pub async fn on_daemon_sets(api: &ApiClient, preview: &Preview) -> Vec<String> {
-    let changed: Vec<_> = preview
-        .each()
-        .filter(|(_, plan)| plan.needs_write())
-        .map(|(it, plan)| (it, it.after(plan)))
-        .collect();
-    if changed.is_empty() {
-        return Vec::new();
-    }
-    let sets = match api.list::<DaemonSet>().await {
-        Ok(sets) => sets,
-        Err(error) => return vec![format!("DaemonSets were not checked: {error}")],
-    };
-    let loses = |set: &DaemonSet| {
-        let pod = set.spec.as_ref()?.template.spec.as_ref()?;
-        // The DaemonSet controller adds tolerations for Kubernetes' own taints.
-        let fits = |node| {
-            fit::obstacles(pod, node)
-                .iter()
-                .all(|it| matches!(it, fit::Obstacle::Taint(it) if is_system_taint(&it.key)))
-        };
-        let lost: Vec<_> =
-            changed.iter().filter(|(old, new)| fits(old) && !fits(new)).map(|(old, _)| &old.name).collect();
-        let name = format!("{}/{}", set.namespace().unwrap_or_default(), set.name_any());
-        (!lost.is_empty()).then(|| {
-            format!(
-                "DaemonSet {name} could no longer start pods on {}; check its tolerations and selector",
-                output::nodes(&lost)
-            )
-        })
-    };
-    sets.iter().filter_map(loses).collect()
 }

@@ -1,0 +1,75 @@
+//! The disruption budgets that evictions would break, and those that would stop a drain.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::evictions::{Eviction, Forecast, How};
+use crate::{
+    cli::output::{count, some},
+    plan::Name,
+    rollout::Budget,
+};
+
+#[derive(Serialize)]
+pub struct BrokenBudget {
+    pub namespace: String,
+    pub name: String,
+    pub allowed: usize,
+    pub evicted: usize,
+}
+
+pub fn weigh(budgets: &[Budget], forecast: &mut Forecast, warnings: &mut Vec<String>) {
+    // For each pod that a drain must evict, the budgets that have a say.
+    let mut covering = BTreeMap::<(&str, &str), Vec<&Name>>::new();
+    for budget in budgets {
+        let (name, allowed) = (&budget.name, budget.disruptions_allowed);
+        let covered = || forecast.evictions.iter().filter(|it| budget.covers(&it.namespace, &it.labels));
+        let evicted = covered().filter(|it| it.ready && matches!(it.how, How::Taint | How::Held)).count();
+        if evicted > allowed {
+            let (namespace, name) = name.split_once('/').unwrap_or_default();
+            forecast.broken_budgets.push(BrokenBudget {
+                namespace: namespace.into(),
+                name: name.into(),
+                allowed,
+                evicted,
+            });
+        }
+
+        let drained: Vec<&Eviction> = covered().filter(|it| it.how == How::Drain && !it.unstarted).collect();
+        let ready = drained.iter().filter(|it| it.ready).count();
+        if allowed == 0 && ready > 0 {
+            forecast.blocking_budgets.insert(name.clone());
+            warnings.push(format!(
+                "budget {name} allows no disruption now, so Drain would wait for {}",
+                count(ready, "pod")
+            ));
+        }
+        if !budget.lets_unready_pods_go && drained.len() > ready {
+            forecast.blocking_budgets.insert(name.clone());
+            warnings.push(format!(
+                "budget {name} has too few Ready pods, so Drain could not even evict {}; \
+                 repair them, or give the budget unhealthyPodEvictionPolicy: AlwaysAllow",
+                count(drained.len() - ready, "unready pod")
+            ));
+        }
+        for pod in drained {
+            covering.entry((&pod.namespace, &pod.pod)).or_default().push(name);
+        }
+    }
+
+    let mut overlaps = BTreeMap::<Vec<&Name>, Vec<String>>::new();
+    for ((namespace, pod), names) in covering.into_iter().filter(|(_, names)| names.len() > 1) {
+        overlaps.entry(names).or_default().push(format!("{namespace}/{pod}"));
+    }
+    for (names, pods) in overlaps {
+        forecast.blocking_budgets.extend(names.iter().copied().cloned());
+        warnings.push(format!(
+            "budgets {} each cover {} ({}), and Kubernetes evicts no pod that has more than one, so Drain would wait \
+             for ever; let only one select them",
+            names.iter().map(|name| &***name).collect::<Vec<_>>().join(" and "),
+            count(pods.len(), "pod"),
+            some(&pods),
+        ));
+    }
+}

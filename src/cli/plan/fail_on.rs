@@ -1,0 +1,67 @@
+//! `plan --fail-on`
+
+use anyhow::ensure;
+
+use super::{Report, evictions::How};
+use crate::cli::output::{Outcome, tell};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Risk {
+    /// A running pod would be evicted or deleted
+    Evictions,
+    /// A disruption budget would be broken, or would stop a drain
+    Budgets,
+    /// A policy would be held
+    Held,
+    /// There is a warning
+    Warnings,
+}
+
+impl Risk {
+    /// Whether the plan has it. That is not known if the pods or the budgets could not be read.
+    fn is_in(self, Report { evictions: forecast, workloads, warnings, .. }: &Report) -> Option<bool> {
+        let (is_found, is_checked) = match self {
+            Self::Evictions => (
+                forecast.evictions.iter().any(|it| it.how != How::Held)
+                    || !workloads.deleted_daemon_set_pods.is_empty(),
+                forecast.pods_seen && !workloads.may_delete_unseen_pods,
+            ),
+            Self::Budgets => (
+                !forecast.broken_budgets.is_empty() || !forecast.blocking_budgets.is_empty(),
+                forecast.pods_seen && !forecast.budgets_unseen,
+            ),
+            Self::Held => (!forecast.held.is_empty(), !forecast.hold_unknown),
+            Self::Warnings => (!warnings.is_empty(), true),
+        };
+        (is_found || is_checked).then_some(is_found)
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Evictions => "evictions",
+            Self::Budgets => "budgets",
+            Self::Held => "held",
+            Self::Warnings => "warnings",
+        }
+    }
+}
+
+/// A check that could not be made must not pass for one that found nothing.
+pub fn judge(risks: &[Risk], report: &Report) -> anyhow::Result<Outcome> {
+    let those = |verdict| {
+        let words: Vec<_> =
+            risks.iter().filter(|risk| risk.is_in(report) == verdict).map(|it| it.word()).collect();
+        words.join(",")
+    };
+    let (found, unknown) = (those(Some(true)), those(None));
+    if !found.is_empty() {
+        tell(format!("the plan fails on: {found}"));
+        return Ok(Outcome::Findings);
+    }
+    ensure!(
+        unknown.is_empty(),
+        "cannot judge --fail-on {unknown}; plan against the cluster, with the right to list pods, daemonsets and \
+         poddisruptionbudgets"
+    );
+    Ok(Outcome::Fine)
+}

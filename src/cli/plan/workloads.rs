@@ -1,0 +1,201 @@
+//! What new taints and labels do to workloads besides evicting them: some would fit no node, and a DaemonSet loses its
+//! pod on a node whose labels it no longer selects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::PodSpec};
+use kube::ResourceExt;
+use serde::Serialize;
+use serde_json::json;
+
+use super::Preview;
+use crate::{
+    cli::output::{self, count},
+    k8s::{ApiClient, pods::Pod},
+    plan::{Change, Kind, Name, Node, fit},
+};
+
+/// How many unfit workloads get a warning of their own.
+const SHOWN: usize = 20;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecast {
+    /// Those that have a running pod and fit some node now, and would fit none.
+    pub unfit_workloads: Vec<UnfitWorkload>,
+    pub deleted_daemon_set_pods: Vec<DaemonSetPod>,
+    /// Labels change, and the pods or the DaemonSets could not be read.
+    #[serde(skip)]
+    pub may_delete_unseen_pods: bool,
+}
+
+#[derive(Serialize)]
+pub struct UnfitWorkload {
+    workload: String,
+    why: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DaemonSetPod {
+    pub namespace: String,
+    pub daemon_set: String,
+    pod: String,
+    pub node: Name,
+}
+
+/// Is shown every pod that has a node, and keeps only what it has found.
+pub struct Survey<'a> {
+    /// Every node, as it is and as it would be.
+    nodes: BTreeMap<&'a Name, (&'a Node, Node)>,
+    /// The nodes that get a taint or another label.
+    narrowed: Vec<&'a Name>,
+    relabelled: BTreeSet<&'a Name>,
+    /// Why pods with each placement would fit no node, if so. Many workloads ask the same of a node.
+    verdicts: BTreeMap<String, Option<String>>,
+    judged_workloads: BTreeSet<String>,
+    unfit: BTreeMap<String, String>,
+    /// Those on the relabelled nodes.
+    daemon_set_pods: Vec<DaemonSetPod>,
+    /// Why the pods could not be listed.
+    pub pods_unseen: Option<String>,
+    /// The unfit workloads that have a warning already.
+    pub already_named: BTreeSet<String>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(preview: &'a Preview) -> Self {
+        let with_change = |is_meant: fn(&Change) -> bool| {
+            let due = preview
+                .each()
+                .filter(move |(_, plan)| plan.needs_write() && plan.changes.iter().any(is_meant));
+            due.map(|(node, _)| &node.name)
+        };
+        Self {
+            nodes: preview.each().map(|(node, plan)| (&node.name, (node, node.after(plan)))).collect(),
+            narrowed: with_change(|it| {
+                it.entry.kind == Kind::Label || it.entry.is_taint() && it.after.is_some()
+            })
+            .collect(),
+            relabelled: with_change(|it| it.entry.kind == Kind::Label).collect(),
+            verdicts: BTreeMap::new(),
+            judged_workloads: BTreeSet::new(),
+            unfit: BTreeMap::new(),
+            daemon_set_pods: Vec::new(),
+            pods_unseen: None,
+            already_named: BTreeSet::new(),
+        }
+    }
+
+    pub fn needs_pods(&self) -> bool {
+        !self.narrowed.is_empty()
+    }
+
+    pub fn see(&mut self, listed @ Pod { pod, .. }: &Pod) {
+        if let Some(daemon_set) = pod.daemon_set.clone() {
+            if self.relabelled.contains(&pod.node) && !pod.terminating {
+                let (namespace, node) = (pod.namespace.clone(), pod.node.clone());
+                self.daemon_set_pods.push(DaemonSetPod {
+                    namespace,
+                    daemon_set,
+                    pod: pod.name.clone(),
+                    node,
+                });
+            }
+            return;
+        }
+        // One pod speaks for its controller. A pinned one does not go through the scheduler.
+        let Some((workload, name)) = pod.workload.as_ref().zip(listed.workload_name()) else { return };
+        if !pod.is_running_workload() || pod.is_pinned || !self.judged_workloads.insert(workload.uid.clone())
+        {
+            return;
+        }
+        let placement = listed.placement();
+        if self.nodes.get(&pod.node).is_some_and(|(_, new)| fits(&placement, new)) {
+            return;
+        }
+        let key = json!(placement).to_string();
+        let verdict = self.verdicts.get(&key).cloned().unwrap_or_else(|| self.why_unfit(&placement));
+        self.unfit.extend(verdict.clone().map(|why| (name, why)));
+        self.verdicts.insert(key, verdict);
+    }
+
+    /// What would be in the way on the first node that it fits now, if it would fit none.
+    fn why_unfit(&self, pod: &PodSpec) -> Option<String> {
+        if self.nodes.values().any(|(_, new)| fits(pod, new)) {
+            return None;
+        }
+        let (_, new) = self.narrowed.iter().map(|name| &self.nodes[name]).find(|(old, _)| fits(pod, old))?;
+        Some(format!("on node {}, {}", new.name, fit::lasting_obstacles(pod, new).first()?))
+    }
+
+    pub async fn finish(mut self, api: Option<&ApiClient>, warnings: &mut Vec<String>) -> Forecast {
+        let may_delete_unseen_pods = self.pods_unseen.is_some() && !self.relabelled.is_empty();
+        let mut forecast = Forecast { may_delete_unseen_pods, ..Forecast::default() };
+        // With no cluster, the plan's first line says what is not seen.
+        let Some(api) = api.filter(|_| self.needs_pods()) else { return forecast };
+        if let Some(why) = &self.pods_unseen {
+            warnings.push(format!("whether every workload would still fit a node was not checked: {why}"));
+        }
+        let unnamed: Vec<_> =
+            self.unfit.iter().filter(|(name, _)| !self.already_named.contains(*name)).collect();
+        for (workload, why) in unnamed.iter().take(SHOWN) {
+            warnings.push(format!(
+                "{workload} would no longer fit any node, so its new pods would stay Pending: {why}"
+            ));
+        }
+        if unnamed.len() > SHOWN {
+            warnings.push(format!(
+                "nor would {}; -o json has them all",
+                count(unnamed.len() - SHOWN, "more workload")
+            ));
+        }
+        match api.list::<DaemonSet>().await {
+            Ok(sets) => {
+                for set in &sets {
+                    forecast.deleted_daemon_set_pods.extend(self.judge_daemon_set(set, warnings));
+                }
+            }
+            Err(error) => {
+                forecast.may_delete_unseen_pods |= !self.daemon_set_pods.is_empty();
+                warnings.push(format!("DaemonSets were not checked: {error}"));
+            }
+        }
+        forecast.unfit_workloads =
+            self.unfit.into_iter().map(|(workload, why)| UnfitWorkload { workload, why }).collect();
+        forecast
+    }
+
+    /// Returns the pods that its controller would delete. It does that for labels, but not for a `NoSchedule` taint.
+    fn judge_daemon_set(&mut self, set: &DaemonSet, warnings: &mut Vec<String>) -> Vec<DaemonSetPod> {
+        let Some(pod) = set.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()) else {
+            return Vec::new();
+        };
+        let (namespace, name) = (set.namespace().unwrap_or_default(), set.name_any());
+        let selects = |node: &Node| fit::obstacles(pod, node).iter().all(|obstacle| obstacle.is_taint());
+        let is_deleted = |it: &mut DaemonSetPod| {
+            let is_deselected = |(old, new): &(&Node, Node)| selects(old) && !selects(new);
+            it.namespace == namespace
+                && it.daemon_set == name
+                && self.nodes.get(&it.node).is_some_and(is_deselected)
+        };
+        let deleted: Vec<DaemonSetPod> = self.daemon_set_pods.extract_if(.., is_deleted).collect();
+
+        let emptied: BTreeSet<&Name> = deleted.iter().map(|it| &it.node).collect();
+        let others =
+            self.narrowed.iter().filter(|name| !emptied.contains(*name)).map(|name| &self.nodes[name]);
+        let closed: Vec<&Name> =
+            others.filter(|(old, new)| fits(pod, old) && !fits(pod, new)).map(|(old, _)| &old.name).collect();
+        if !closed.is_empty() {
+            warnings.push(format!(
+                "DaemonSet {namespace}/{name} could no longer start pods on {}; check its tolerations and selector",
+                output::nodes(&closed)
+            ));
+        }
+        deleted
+    }
+}
+
+fn fits(pod: &PodSpec, node: &Node) -> bool {
+    fit::lasting_obstacles(pod, node).is_empty()
+}

@@ -1,0 +1,183 @@
+//! `taintkeeper status`
+
+mod detail;
+mod liveness;
+mod render;
+mod row;
+mod wait;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use detail::Detail;
+use liveness::{Liveness, State};
+use row::Row;
+use serde::Serialize;
+
+use super::{
+    cluster, connection, describe, diff,
+    output::{self, Format, Outcome},
+    snapshot::Snapshot,
+};
+use crate::{
+    k8s::{
+        ApiClient,
+        objects::{self, StoredPolicy},
+        policies,
+        writers::Writers,
+    },
+    plan::{Name, Node, Plan},
+    policy::Reason,
+    status,
+};
+
+/// For how many groups of drifted nodes the writer is looked up. Each takes a request.
+const WRITER_LOOKUPS: usize = 10;
+
+/// Show the policies, with drift, conflicts, pauses and the nodes in no group
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  taintkeeper status
+  taintkeeper status gpu --wait --timeout 1h
+
+Exit status: 0 every policy is Ready and no node is due a change, 1 otherwise or if the controller has stopped, \
+2 could not tell.")]
+pub struct Args {
+    /// Only this policy, with its selector, entries and nodes
+    #[arg(value_parser = super::policy_name)]
+    policy: Option<Name>,
+
+    /// First wait until every policy is Ready and the entries of deleted ones are gone, or one is Stalled
+    #[arg(long)]
+    wait: bool,
+
+    /// Give up waiting after this long, such as 10m [default: never]
+    #[arg(long, value_name = "DURATION", requires = "wait", value_parser = super::duration)]
+    timeout: Option<Duration>,
+
+    /// The controller's Lease, which is looked for in every namespace
+    #[arg(long, value_name = "NAME", default_value = "taintkeeper")]
+    lease_name: String,
+
+    /// The form of the report
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Serialize)]
+struct Problem {
+    policy: Name,
+    reason: Reason,
+    message: String,
+    nodes: Vec<Name>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    controller: Liveness,
+    /// Why every policy is paused, if they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paused_all: Option<String>,
+    policies: Vec<Row>,
+    /// The one policy that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<Detail>,
+    /// The same, if it has been deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deleted: Option<Name>,
+    /// Worked out here, so that it is right even while the controller is down.
+    drift: Vec<diff::Group>,
+    problems: Vec<Problem>,
+    nodes_in_no_group: Vec<Name>,
+}
+
+impl Args {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
+        let api = connection.connect().await?;
+        let has_waited = self.wait && wait::until_settled(&self, &api).await?;
+        let controller = Liveness::read(&api, &self.lease_name).await;
+        let stored = policies::list(&api).await?;
+        let nodes = cluster::nodes(&api).await?;
+        let snapshot = Snapshot::read(&api, cluster::policies(&api, &stored).await, &nodes).await;
+        let plans: Vec<(&Node, Plan)> = nodes.iter().map(|node| (node, snapshot.plan(node))).collect();
+
+        let mut deleted = None;
+        if let Some(name) = &self.policy
+            && let Err(missing) = cluster::find(&stored, name)
+        {
+            if !has_waited && plans.iter().all(|(_, plan)| !plan.policies.contains_key(name)) {
+                return Err(missing);
+            }
+            deleted = Some(name.clone());
+        }
+        let paused_all = snapshot.policies.paused_all.clone();
+        let mut policies = self.rows(&stored, paused_all.is_some(), controller.state);
+        let names = describe::names_of(&nodes);
+        for row in &mut policies {
+            let policy = snapshot.policies.get(&row.name).ok();
+            row.unmatched_names = policy.and_then(|policy| describe::unmatched_names(policy, &names));
+        }
+        let asked = self.policy.as_ref().and_then(|name| snapshot.policies.get(name).ok());
+        let is_alone = |plan: &Plan| self.policy.is_none() && plan.policies.values().all(|it| !it.selected);
+        let report = Report {
+            controller,
+            paused_all,
+            policies,
+            detail: asked.map(|policy| Detail::of(policy, &plans)),
+            deleted,
+            drift: self.drift(&api, &plans).await,
+            problems: self.problems(&stored, &plans),
+            nodes_in_no_group: plans
+                .iter()
+                .filter(|(_, plan)| is_alone(plan))
+                .map(|(node, _)| node.name.clone())
+                .collect(),
+        };
+        output::report(self.output, &report, render::page)?;
+        let is_unsettled = !report.drift.is_empty() || report.policies.iter().any(|row| !row.ready);
+        Ok(Outcome::of(is_unsettled || report.controller.state == State::Stopped))
+    }
+
+    fn is_asked(&self, policy: &str) -> bool {
+        self.policy.as_deref().is_none_or(|asked| asked == policy)
+    }
+
+    fn rows(&self, stored: &[StoredPolicy], is_all_paused: bool, controller: State) -> Vec<Row> {
+        let asked = stored.iter().filter(|it| self.is_asked(&objects::name(&it.metadata)));
+        asked.map(|stored| Row::of(stored, is_all_paused, controller)).collect()
+    }
+
+    async fn drift(&self, api: &ApiClient, plans: &[(&Node, Plan)]) -> Vec<diff::Group> {
+        let is_due =
+            |plan: &Plan| plan.policies.iter().any(|(policy, it)| it.pending && self.is_asked(policy));
+        let mut groups =
+            diff::groups(plans.iter().filter(|(_, plan)| is_due(plan)).map(|(node, plan)| (*node, plan)));
+        for group in groups.iter_mut().take(WRITER_LOOKUPS) {
+            let Some(repair) = group.changes.iter().find(|change| change.is_repair) else { continue };
+            let writers = Writers::of_node(api, &group.nodes[0]).await.without_taintkeeper();
+            group.drifted = writers.of_entry(&repair.entry);
+        }
+        groups
+    }
+
+    fn problems(&self, stored: &[StoredPolicy], plans: &[(&Node, Plan)]) -> Vec<Problem> {
+        let mut problems = BTreeMap::<_, Vec<Name>>::new();
+        for (node, plan) in plans {
+            for finding in status::findings(plan) {
+                problems.entry(finding).or_default().push(node.name.clone());
+            }
+        }
+        for (policy, status) in stored.iter().map(|it| (objects::name(&it.metadata), it.status())) {
+            for it in status.problems.into_iter().filter(|it| it.reason.is_seen_by_controller_alone()) {
+                let nodes = problems.entry((policy.clone(), it.reason, it.message)).or_default();
+                if nodes.iter().all(|node| **node != it.node) {
+                    nodes.push(it.node.into());
+                }
+            }
+        }
+        (problems.into_iter().filter(|((policy, ..), _)| self.is_asked(policy)))
+            .map(|((policy, reason, message), nodes)| Problem { policy, reason, message, nodes })
+            .collect()
+    }
+}

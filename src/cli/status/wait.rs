@@ -1,0 +1,109 @@
+//! `status --wait`
+
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+
+use super::{
+    Args,
+    liveness::{Liveness, State},
+};
+use crate::{
+    cli::{
+        cluster,
+        output::{count, progress_bar, tell},
+    },
+    k8s::{
+        ApiClient,
+        objects::{self, StoredPolicy},
+        policies,
+    },
+    plan::{self, Name},
+};
+
+/// How often the Lease is looked at. Until the first time, a controller is trusted to be on its way.
+const LEASE_INTERVAL: Duration = Duration::from_secs(10);
+/// Without `--timeout`, how long deleted policies' entries may stand still. No status would say why they never go.
+const LEFTOVER_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Returns whether there was anything to wait for.
+pub async fn until_settled(args: &Args, api: &ApiClient) -> anyhow::Result<bool> {
+    let mut progress = Progress { bar: progress_bar(0), message: String::new(), since: Instant::now() };
+    let (began, mut lease_read, mut controller) = (Instant::now(), Instant::now(), State::Running);
+    loop {
+        let stored = policies::list_if_installed(api).await?;
+        let is_all_paused = cluster::pause_of_all(api, &stored).await.is_some();
+        let rows = args.rows(&stored, is_all_paused, controller);
+        if rows.iter().any(|row| row.stalled) {
+            break;
+        }
+        let mut interval = Duration::from_millis(500);
+        let mut is_stuck = false;
+        if let Some(unready) = rows.iter().find(|row| !row.ready) {
+            progress.bar.set_length(rows.iter().map(|row| row.selected_nodes.unsigned_abs()).sum());
+            progress.bar.set_position(rows.iter().map(|row| row.synced_nodes.unsigned_abs()).sum());
+            progress.say(format!("{}: {}", unready.name, unready.message));
+        } else {
+            let listing_began = Instant::now();
+            // Under `pause --all` nothing is taken back.
+            let Some(leftovers) = leftovers(args, api, &stored).await?.filter(|_| !is_all_paused) else {
+                break;
+            };
+            progress.say(leftovers);
+            is_stuck = args.timeout.is_none() && progress.since.elapsed() >= LEFTOVER_PATIENCE;
+            // Listing a large cluster's nodes must not take the API server from the controller.
+            interval = interval.max(listing_began.elapsed() * 4);
+        }
+        if is_stuck || args.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+            progress.bar.suspend(|| tell("gave up waiting"));
+            break;
+        }
+        if lease_read.elapsed() >= LEASE_INTERVAL {
+            let liveness = Liveness::read(api, &args.lease_name).await;
+            if liveness.state == State::Stopped && controller != State::Stopped {
+                progress.bar.suspend(|| tell(&liveness.message));
+            }
+            (controller, lease_read) = (liveness.state, Instant::now());
+        }
+        tokio::time::sleep(interval).await;
+    }
+    Ok(!progress.message.is_empty())
+}
+
+/// Says which deleted policy still has entries on nodes, if one has. A paused node keeps them, so it does not count.
+async fn leftovers(args: &Args, api: &ApiClient, stored: &[StoredPolicy]) -> anyhow::Result<Option<String>> {
+    let names: Vec<Name> = stored.iter().map(|it| objects::name(&it.metadata)).collect();
+    if args.policy.as_ref().is_some_and(|asked| names.contains(asked)) {
+        return Ok(None);
+    }
+    let mut left = Vec::new();
+    for node in cluster::nodes(api).await?.iter().filter(|node| !node.is_paused()) {
+        let (record, _) = plan::read_record(node);
+        left.extend(record.policies().find(|name| args.is_asked(name) && !names.contains(name)).cloned());
+    }
+    let Some(first) = left.iter().min() else { return Ok(None) };
+    let nodes = count(left.iter().filter(|name| *name == first).count(), "node");
+    Ok(Some(format!("{first}: it is deleted, and still has entries on {nodes}")))
+}
+
+struct Progress {
+    bar: ProgressBar,
+    message: String,
+    /// When the message last changed.
+    since: Instant,
+}
+
+impl Progress {
+    /// Where there is no terminal for the bar, each new message is a line.
+    fn say(&mut self, message: String) {
+        let message = message.replace(char::is_control, " ");
+        if message == self.message {
+            return;
+        }
+        if self.bar.is_hidden() {
+            tell(&message);
+        }
+        self.bar.set_message(message.clone());
+        (self.message, self.since) = (message, Instant::now());
+    }
+}
