@@ -2,20 +2,24 @@
 
 use std::{process::ExitCode, time::Instant};
 
-use testbed::{Cluster, NodeView, Options, eventually, programs};
+use testbed::{Cluster, NodeView, Options, Outcome, eventually, programs};
 
 const POLICY: &str = include_str!("frontend.yaml");
 const HEALTH: &str = "{nodeNames: ['frontend-*'], conditionalTaints: [{key: example.com/kernel-deadlock, \
                       effect: NoSchedule, when: {nodeCondition: {type: KernelDeadlock, status: 'True'}}, maxNodes: 1}]}";
 const GROUP: &str = "eks.amazonaws.com/nodegroup=frontend";
 const ILL: &str = r#"{"status": {"conditions": [{"type": "KernelDeadlock", "status": "True"}]}}"#;
+/// One pod on each node of the group.
+const SHOP: &str = "{nodeSelector: {eks.amazonaws.com/nodegroup: frontend}, terminationGracePeriodSeconds: 0, affinity: \
+                    {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: \
+                    [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: shop}}}]}}}";
 const TAINT: &str = "frontend=true:NoExecute";
 const LABEL: &str = "node-role.kubernetes.io/frontend";
 
 fn main() -> ExitCode {
     let keep = match std::env::args().nth(1).as_deref() {
-        // `cargo run --example` does not build the binary, so the sandbox starts itself as the controller.
-        Some("run") => return taintkeeper::main(),
+        // `cargo run --example` does not build the binary, so the sandbox starts itself in its place.
+        Some("run" | "plan") => return taintkeeper::main(),
         Some("--keep") => true,
         None => false,
         Some(_) => {
@@ -45,9 +49,12 @@ async fn tour(keep: bool) {
     let replica = cluster.replica(std::env::current_exe().expect("its own path"), &[]).await;
     let _service = cluster.webhook_service(&[&replica]).await;
     replica.await_metric("leader", Some(1.0)).await;
-    let linux = |group: &str| format!("{group},kubernetes.io/os=linux");
-    cluster.join_many("frontend", 2, &linux(GROUP)).await;
-    cluster.join("backend-0", &linux("eks.amazonaws.com/nodegroup=backend")).await;
+    let join = async |name: &str, group: &str| {
+        cluster.join(name, &format!("{group},kubernetes.io/os=linux,kubernetes.io/hostname={name}")).await
+    };
+    join("frontend-0", GROUP).await;
+    join("frontend-1", GROUP).await;
+    join("backend-0", "eks.amazonaws.com/nodegroup=backend").await;
 
     println!("\n1. Apply examples/frontend.yaml to a group of two nodes.");
     let policy = serde_saphyr::from_str(POLICY).expect("the example is YAML");
@@ -61,7 +68,7 @@ async fn tour(keep: bool) {
     println!("\n2. Scale the group to five.");
     for (i, name) in ["frontend-2", "frontend-3", "frontend-4"].into_iter().enumerate() {
         let began = Instant::now();
-        let born = cluster.join(name, &linux(GROUP)).await.taints();
+        let born = join(name, GROUP).await.taints();
         await_group(&cluster, 3 + i).await;
         println!(
             "   {name} was born with {}, and had the label after {:.0?}.",
@@ -85,11 +92,16 @@ async fn tour(keep: bool) {
     }
     println!("\nThe controller's last line:\n{}", replica.logged("updated node").pop().unwrap_or_default());
 
+    preview(&cluster).await;
+
     if keep {
         let bin = programs::path("kubectl");
         println!(
             "\nThe sandbox stays up until Ctrl-C. In another terminal:\n\n  \
              export KUBECONFIG={}\n  export PATH={}:\"$PATH\"\n  \
+             cargo run -q -- plan -f examples/frontend.yaml\n  \
+             kubectl apply -f examples/frontend.yaml\n  \
+             cargo run -q -- explain pods\n  \
              kubectl taint node frontend-1 frontend-\n  \
              kubectl describe node frontend-1\n  \
              kubectl label node backend-0 --overwrite {GROUP}\n  \
@@ -97,9 +109,7 @@ async fn tour(keep: bool) {
              cargo run -q -- explain node/frontend-1\n  \
              kubectl patch node frontend-3 --subresource=status --patch '{ILL}'\n  \
              cargo run -q -- explain node/frontend-3\n  \
-             kubectl delete ntp frontend && sleep 6\n  \
-             kubectl create deployment shop --image=shop --replicas=4\n  \
-             cargo run -q -- plan -f examples/frontend.yaml\n  \
+             kubectl delete ntp frontend && cargo run -q -- status --wait\n  \
              cargo run -q -- pause --all\n  \
              curl http://{}/metrics\n  tail -f {}\n\n\
              Its nodes have no kubelets: pods are placed and evicted, but never run or become Ready.",
@@ -132,6 +142,20 @@ async fn fall_ill_and_recover(cluster: &Cluster) {
     cluster.await_nodes_with(DEADLOCK, &[]).await;
     cluster.await_synced("health", 5).await;
     println!("   No node has it now.");
+}
+
+/// Ends with the example in the README.
+async fn preview(cluster: &Cluster) {
+    println!(
+        "\n6. Delete the policy, which takes its entries back. Start a shop on the group, and plan the policy again."
+    );
+    cluster.delete_policy("frontend").await;
+    cluster.await_nodes_with("frontend", &[]).await;
+    cluster.deployment("shop", 5, SHOP).await;
+    eventually("the shop's pods", async || cluster.placed_pods().await, |placed| *placed == 5).await;
+    let mut plan = cluster.command(std::env::current_exe().expect("its own path"));
+    let plan = Outcome::of(plan.args(["plan", "-f", "-"]), POLICY.as_bytes());
+    print!("\n$ taintkeeper plan -f examples/frontend.yaml\n{}{}", plan.err, plan.out);
 }
 
 async fn await_group(cluster: &Cluster, size: usize) {
