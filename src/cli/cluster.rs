@@ -43,7 +43,7 @@ pub async fn policies(api: &ApiClient, stored: &[StoredPolicy]) -> Policies {
 }
 
 pub fn no_policies() -> Policies {
-    Policies { orphans: Missing::Deleted { retain: None }, complete: true, ..Policies::default() }
+    Policies { orphans: Missing::LONG_GONE, complete: true, ..Policies::default() }
 }
 
 pub fn find<'a>(stored: &'a [StoredPolicy], name: &str) -> anyhow::Result<&'a StoredPolicy> {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     k8s::{ApiClient, lease, objects},
-    plan::{self, Missing, Node, Plan, Policies, Why},
+    plan::{Missing, Plan, Policies, Why},
 };
 
 const ONE_RENEWAL: Duration = Duration::from_secs(3);
@@ -62,13 +62,12 @@ impl Args {
             self.check_lease(&api).await?;
         }
         let policies = Policies {
-            orphans: Missing::Deleted { retain: Some(false) },
+            orphans: Missing::Deleted { retain: Some(false), keeps_adopted: true },
             complete: true,
             ..Policies::default()
         };
         let (snapshot, nodes) = (Snapshot::without_pods(policies, &[]), api.list::<objects::Node>().await?);
-        let plan = |node: &Node| snapshot.plan(&plan::disowned(node));
-        let mut plans: Vec<Plan> = nodes.iter().map(|it| plan(&it.node)).collect();
+        let mut plans: Vec<Plan> = nodes.iter().map(|it| snapshot.plan(&it.node)).collect();
         // The policies may well exist still.
         plans.iter_mut().flat_map(|plan| &mut plan.changes).for_each(|change| change.why = Why::Released);
         let each = || nodes.iter().zip(&plans);
@@ -90,7 +89,7 @@ impl Args {
                 ask(&format!("Change {} of the cluster at {}?", count(due.len(), "node"), api.server))?;
                 self.check_lease(&api).await?;
             }
-            let failed = writing::write_all(&api, &due, plan).await;
+            let failed = writing::write_all(&api, &due, |node| snapshot.plan(node)).await;
             report.released = due.len() - failed.len();
             report.left.extend(failed);
         }

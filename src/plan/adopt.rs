@@ -3,14 +3,7 @@
 //! An adopted claim keeps the value first found, like any other. So selectors see the same with it as without it, and
 //! adopting can wait until every entry is decided.
 
-use super::{
-    Desired, Entry, Name, Node, Policies,
-    decide::Decision,
-    draft::Draft,
-    read_record,
-    record::{self, Claim},
-};
-use crate::policy::RECORD;
+use super::{Desired, Entry, Missing, Name, Policies, decide::Decision, draft::Draft, record::Claim};
 
 impl Draft<'_> {
     pub fn adopt(&mut self) {
@@ -61,9 +54,13 @@ impl Claim {
         self.was.clone().filter(|_| !self.is_adopted_under(policies))
     }
 
-    /// An adoption lasts until every holder is seen without `adopt`. For one that is gone, the record speaks.
+    /// An adoption lasts until every holder has been seen without `adopt`.
     fn is_adopted_under(&self, policies: &Policies) -> bool {
-        let adopts = |holder: &Name| policies.get(holder).map_or(true, |policy| policy.adopts);
+        let adopts = |holder: &Name| match policies.get(holder) {
+            Ok(policy) => policy.adopts,
+            Err(Missing::Deleted { keeps_adopted, .. }) => !keeps_adopted,
+            Err(Missing::Unreadable | Missing::Waiting) => true,
+        };
         self.adopted && self.holders.keys().any(adopts)
     }
 
@@ -71,17 +68,4 @@ impl Claim {
     fn unadopted(self) -> Option<Self> {
         (self.was.as_ref() != Some(&self.value)).then_some(Self { adopted: false, ..self })
     }
-}
-
-/// The node as if it had adopted nothing. `release` starts from this, to leave a node as taintkeeper found it.
-pub fn disowned(node: &Node) -> Node {
-    let (mut record, _) = read_record(node);
-    if !record.claims.values().any(|claim| claim.adopted) {
-        return node.clone();
-    }
-    // The claims stay, so that the plan has a record to delete.
-    record.claims.values_mut().for_each(|claim| claim.adopted = false);
-    let text = record::format(&record).unwrap_or_default();
-    let others = node.annotations.iter().filter(|(key, _)| *key != RECORD);
-    Node { annotations: others.chain([(RECORD, &*text)]).collect(), ..node.clone() }
 }

@@ -463,7 +463,7 @@ impl<'a> EntryInput<'a> {
     fn is_retained(&self, contenders: &[Contender]) -> bool {
         let Some(claim) = self.claim else { return false };
         let retains = |(name, recorded): (&Name, &bool)| match self.policies.get(name) {
-            Err(Missing::Deleted { retain }) => retain.unwrap_or(*recorded),
+            Err(Missing::Deleted { retain, .. }) => retain.unwrap_or(*recorded),
             _ => false,
         };
         !self.is_upheld(contenders)

@@ -43,7 +43,6 @@ use std::{
 };
 
 pub use admit::admit;
-pub use adopt::disowned;
 use agent::{Agent, AgentOnNode};
 pub use ceiling::{CeilingId, Ceilings, PLACE_ROUNDS};
 pub use check::{FirstSeen, Reading, Verdict};

@@ -77,8 +77,18 @@ pub enum Missing {
     Unreadable,
     /// It is gone, but may be about to return under this name or another.
     Waiting,
-    /// It is gone for good. `retain` is its last `deletionPolicy`, if that is known better than the record has it.
-    Deleted { retain: Option<bool> },
+    /// It is gone for good.
+    Deleted {
+        /// Its last `deletionPolicy`, if that is known better than the record has it.
+        retain: Option<bool>,
+        /// It was last seen without `adopt`, which the record may not show yet.
+        keeps_adopted: bool,
+    },
+}
+
+impl Missing {
+    /// It is gone for good, and the record is all that is known of it.
+    pub const LONG_GONE: Self = Self::Deleted { retain: None, keeps_adopted: false };
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -171,6 +181,11 @@ impl Policy {
             adopts: spec.adopt,
             rollout: spec.rollout.clone(),
         }
+    }
+
+    /// What is known of it once it is deleted as it is now.
+    pub fn deleted(&self) -> Missing {
+        Missing::Deleted { retain: Some(self.retain), keeps_adopted: !self.adopts }
     }
 
     /// The lowest requests a shared taint: `Drain` outranks `Immediate`, which outranks no strategy.

@@ -122,8 +122,8 @@ impl Edits {
     /// The policies once all this is carried out.
     pub fn lay_over(&self, mut policies: Policies, declared: &[Declared]) -> Policies {
         for name in &self.deleted {
-            let retain = policies.live.remove(name).map(|policy| policy.retain);
-            policies.missing.insert(name.clone(), Missing::Deleted { retain });
+            let missing = policies.live.remove(name).map_or(Missing::LONG_GONE, |policy| policy.deleted());
+            policies.missing.insert(name.clone(), missing);
         }
         for mut policy in declared.iter().map(|it| it.policy.clone()) {
             // Applying a file does not take off an annotation that was put on by hand.

@@ -40,8 +40,8 @@ pub struct Stored {
 
 struct Tombstone {
     deleted_at: Instant,
-    /// Its last `deletionPolicy`, if that is known for sure.
-    retain: Option<bool>,
+    /// What the planner is told of it once no successor has come.
+    missing: Missing,
 }
 
 /// What a policy was before it became unreadable or was deleted.
@@ -126,10 +126,13 @@ impl PolicyStore {
         self.remember(name, Some(now));
         let Some(stored) = self.stored.remove(name) else { return };
         if !stored.goes_with_crd {
-            // If the last version may have been missed, only `Retain` is safe to believe.
-            let retain = stored.policy.ok().map(|policy| policy.retain);
-            let retain = retain.filter(|retain| *retain || deletion == Deletion::Watched);
-            self.tombstones.insert(name.clone(), Tombstone { deleted_at: now, retain });
+            let missing = match stored.policy {
+                Ok(policy) if deletion == Deletion::Watched || policy.retain => policy.deleted(),
+                // The last version may have been missed, so only what keeps entries is safe to believe.
+                Ok(policy) => Missing::Deleted { retain: None, keeps_adopted: !policy.adopts },
+                Err(_) => Missing::LONG_GONE,
+            };
+            self.tombstones.insert(name.clone(), Tombstone { deleted_at: now, missing });
         }
         self.note_population(now);
     }
@@ -168,18 +171,18 @@ impl PolicyStore {
 
     /// The policies as the planner is to see them at this time.
     pub fn snapshot(&self, is_confirmed: bool, now: Instant) -> Policies {
-        let gone_after = |since: Option<Instant>, wait, retain| match since {
-            Some(since) if now.saturating_duration_since(since) >= wait => Missing::Deleted { retain },
+        let gone_after = |since: Option<Instant>, wait, gone| match since {
+            Some(since) if now.saturating_duration_since(since) >= wait => gone,
             _ => Missing::Waiting,
         };
         let mut policies = Policies {
-            orphans: gone_after(self.populated_since, self.orphan_grace, None),
+            orphans: gone_after(self.populated_since, self.orphan_grace, Missing::LONG_GONE),
             complete: is_confirmed && self.crd.is_some(),
             paused_all: self.paused_all.clone(),
             ..Policies::default()
         };
-        for (name, Tombstone { deleted_at, retain }) in &self.tombstones {
-            policies.missing.insert(name.clone(), gone_after(Some(*deleted_at), SUCCESSOR_WAIT, *retain));
+        for (name, Tombstone { deleted_at, missing }) in &self.tombstones {
+            policies.missing.insert(name.clone(), gone_after(Some(*deleted_at), SUCCESSOR_WAIT, *missing));
         }
         for (name, LastReadable { policy, deleted_at }) in &self.last_readable {
             if deleted_at.is_none_or(|at| now < at + SUCCESSOR_WAIT) {
@@ -241,7 +244,7 @@ mod tests {
 
     use super::*;
 
-    const GONE: Missing = Missing::Deleted { retain: None };
+    const GONE: Missing = Missing::LONG_GONE;
 
     fn clock() -> impl Fn(u64) -> Instant {
         let start = Instant::now();
@@ -274,7 +277,7 @@ mod tests {
         put(&mut store, "a", at(0));
         store.delete(&"a".into(), Deletion::Watched, at(10));
         assert_eq!((fate(&store, "a", at(14)), store.next_change(at(14))), (Missing::Waiting, Some(at(15))));
-        assert_eq!(fate(&store, "a", at(15)), Missing::Deleted { retain: Some(false) });
+        assert_eq!(fate(&store, "a", at(15)), Missing::Deleted { retain: Some(false), keeps_adopted: true });
     }
 
     #[test]

@@ -42,6 +42,9 @@ fn turning_it_off_drops_the_claim_and_keeps_the_entry_even_in_the_edit_that_take
     for spec in [ENTRIES, "priority: 0", "nodeNames: [other]"] {
         assert_eq!(sync(&only([policy("p", spec)]), &adopted()), node(FOUND), "{spec}");
     }
+    let deleted_at_once =
+        Policies { missing: [("p".into(), policy("p", ENTRIES).deleted())].into(), ..only([]) };
+    assert_eq!(sync(&deleted_at_once, &adopted()), node(FOUND));
     let edited = sync(&only([policy("p", "labels: {tier: shop}")]), &adopted());
     assert_eq!(record_of(&edited), "v1\nlabel tier=shop by p was \"web\"");
 }
@@ -73,7 +76,7 @@ fn a_frozen_policy_adopts_nothing_and_retain_and_release_leave_what_was_adopted(
     assert!(!plan_of(&adopting(&format!("mode: Audit, {ENTRIES}")), &node(FOUND)).needs_write());
     let retained = sync(&adopting(&format!("deletionPolicy: Retain, {ENTRIES}")), &node(FOUND));
     assert_eq!(sync(&only([]), &retained), node(FOUND));
-    assert_eq!(adopted().after(&plan_of(&only([]), &disowned(&adopted()))), node(FOUND));
+    assert_eq!(sync(&releasing(), &adopted()), node(FOUND));
 }
 
 #[test]

@@ -129,7 +129,7 @@ enum Fate {
 }
 
 fn any_fate() -> impl Strategy<Value = Fate> {
-    let deleted = |retain| Fate::Missing(Missing::Deleted { retain });
+    let deleted = |retain| Fate::Missing(Missing::Deleted { retain, keeps_adopted: retain == Some(false) });
     let others = vec![
         Fate::Paused,
         Fate::PausedWhileHeld,
@@ -221,7 +221,7 @@ fn any_history() -> impl Strategy<Value = (Vec<Policy>, Case)> {
 }
 
 pub fn any_case() -> impl Strategy<Value = Case> {
-    let orphans = select(vec![Missing::Deleted { retain: None }, Missing::Waiting, Missing::Unreadable]);
+    let orphans = select(vec![Missing::LONG_GONE, Missing::Waiting, Missing::Unreadable]);
     let knowledge = (vec(any_fate(), 5), orphans, prop::bool::weighted(0.8));
     let marks = select(&[(PAUSED, "true"), (RECORD, "damaged"), (RECORD, "v4")][..]);
     let node = (option::weighted(0.1, marks), option::weighted(0.8, any::<bool>()));
@@ -305,7 +305,7 @@ pub fn any_late_label() -> impl Strategy<Value = Case> {
             let bare = node(&edits);
             let born = bare.after(&admit(&only(all.clone()), &bare));
             let fates: Vec<Fate> = [Fate::Live].into_iter().chain(fates).collect();
-            let mut policies = with_fates(all, &fates, Missing::Deleted { retain: None }, complete);
+            let mut policies = with_fates(all, &fates, Missing::LONG_GONE, complete);
             policies.paused_all = is_all_paused.then(String::new);
             Case { policies, node: edit(&born, "pool=x"), inputs: Inputs::default() }.in_phase(phase)
         },

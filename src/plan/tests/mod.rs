@@ -33,10 +33,15 @@ pub fn policy(name: &str, spec: &str) -> Policy {
 pub fn only(live: impl IntoIterator<Item = Policy>) -> Policies {
     Policies {
         live: live.into_iter().map(|policy| (policy.name.clone(), policy.into())).collect(),
-        orphans: Missing::Deleted { retain: None },
+        orphans: Missing::LONG_GONE,
         complete: true,
         ..Policies::default()
     }
+}
+
+/// What `release` plans with.
+fn releasing() -> Policies {
+    Policies { orphans: Missing::Deleted { retain: Some(false), keeps_adopted: true }, ..only([]) }
 }
 
 /// A node with taints (`a=b:NoSchedule`) and labels (`a=b`).

@@ -170,10 +170,11 @@ proptest! {
         rounds in vec(vec(any_spec(&["Enforce", "Enforce", "Audit"], &["Restore"]), 0..4), 1..4),
         edits in any_edits(),
     ) {
+        let mut rounds = rounds;
+        rounds.iter_mut().flatten().for_each(|spec| spec.adopt = false);
         let original = annotate(&node(&edits), "a", "first \"text\"\n");
         let applied = rounds.iter().fold(original.clone(), |node, specs| sync(&only(named(specs)), &node));
-        // This is what `release` does.
-        let after = applied.after(&plan_of(&only([]), &disowned(&applied)));
+        let after = sync(&only([]), &applied);
         prop_assert_eq!(after.annotations.get(RECORD), None);
         let policies: Vec<Policy> = rounds.iter().flat_map(|specs| named(specs)).collect();
         for entry in all_entries().filter(|entry| original.value(entry) != after.value(entry)) {
@@ -182,7 +183,6 @@ proptest! {
                 None => {
                     wants.any(|want| *want == Desired::Absent || want.until().is_some())
                         || policies.iter().any(|it| it.conditional.get(&entry).is_some_and(|it| it.is_unless))
-                        || rounds.len() > 1 && policies.iter().any(|it| it.adopts)
                 }
                 Some(value) => {
                     entry.kind == Kind::Taint(Effect::NoExecute)
@@ -192,6 +192,16 @@ proptest! {
             };
             prop_assert!(excused, "{entry}: {} became {}", show(&original), show(&after));
         }
+    }
+
+    #[test]
+    fn adopting_changes_no_entry_and_turning_it_off_or_releasing_leaves_no_trace_of_it(specs in any_specs(), edits in any_edits()) {
+        let with = |adopt| only(named(&specs.iter().map(|spec| policy::Spec { adopt, ..spec.clone() }).collect::<Vec<_>>()));
+        let plain = sync(&with(false), &node(&edits));
+        let adopted = sync(&with(true), &plain);
+        prop_assert_eq!(show(&adopted), show(&plain));
+        prop_assert_eq!(&sync(&with(false), &adopted), &plain);
+        prop_assert_eq!(sync(&releasing(), &adopted), sync(&releasing(), &plain));
     }
 
     /// The controller asks for a live read only when a plan says that it needs one.

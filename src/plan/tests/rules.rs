@@ -131,8 +131,10 @@ fn retain_holds_for_a_deletion_and_not_for_an_edit() {
 #[test]
 fn retain_set_just_before_a_deletion_or_while_frozen_is_honoured() {
     let after = sync(&only([tier("a", "web", "")]), &node(""));
-    let deleted =
-        Policies { missing: [("a".into(), Missing::Deleted { retain: Some(true) })].into(), ..gone() };
+    let deleted = Policies {
+        missing: [("a".into(), Missing::Deleted { retain: Some(true), keeps_adopted: true })].into(),
+        ..gone()
+    };
     assert_eq!(sync(&deleted, &after), node("tier=web"));
 
     let noted = sync(&only([tier("a", "web", "mode: Audit, deletionPolicy: Retain")]), &after);
