@@ -115,7 +115,11 @@ pub fn show(page: &mut Page, groups: &[Group]) {
         show_changes(page, &group.changes);
         group.record.iter().for_each(|text| page.line(PLAIN, format!("  {text}")));
         if let Some((writer, node)) = group.drifted.as_ref().zip(group.nodes.first()) {
-            page.line(PLAIN, format!("  on {node} it was changed {}", describe::written(writer)));
+            let repair = group.changes.iter().find(|change| change.is_repair);
+            let what = repair
+                .filter(|it| !it.entry.is_taint())
+                .map_or("the taints were".into(), |it| format!("{} was", it.entry));
+            page.line(PLAIN, format!("  on {node}, {what} last changed {}", describe::written(writer)));
         }
     }
     if let Some(rest) = groups.get(SHOWN..).filter(|rest| !rest.is_empty()) {

@@ -62,7 +62,9 @@ pub fn cannot_sync(term: &Term, node: &Node, WriteProblem { reason, message }: W
 /// Why the change is made, with the writer that a repair undoes or what a check has found.
 fn cause(change: &Change, plan: &Plan, undone: &Writers) -> String {
     if let Some(writer) = undone.of_entry(&change.entry).filter(|_| change.why == Why::Drift) {
-        return format!("{}, undoing field manager {:?}", change.why, writer.manager);
+        // All taints have one manager, which may have written another of them since.
+        let whose = if change.entry.is_taint() { ", the last to write the taints" } else { "" };
+        return format!("{}, undoing field manager {:?}{whose}", change.why, writer.manager);
     }
     let mut states = plan.conditional.iter();
     match states.find(|it| it.taint.entry == change.entry && it.taint.policy == change.policy) {

@@ -16,6 +16,7 @@ pub mod policies;
 pub mod rate_limit;
 mod read;
 pub mod refusals;
+pub mod templates;
 pub mod watch;
 pub mod webhook;
 mod workloads;

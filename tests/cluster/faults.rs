@@ -70,6 +70,8 @@ async fn a_node_that_refuses_writes_holds_up_no_other_is_quoted_and_heals() {
     let events = async || cluster.kubectl(&["get", "events", "--field-selector=type=Warning"]);
     eventually("the Event", events, |text| text.contains("this pool is managed elsewhere")).await;
     assert!(cluster.writes().iter().filter(|request| request.name == "n-0").count() < 8);
+    let warnings = commands::plan_of(&cluster, "web", WEB)["warnings"].to_string();
+    assert_contains(&warnings, "policy web is Refused on node n-0 now");
 
     cluster.kubectl(&["delete", "validatingadmissionpolicybinding", "aks"]);
     assert_eq!(cluster.await_synced("web", 20).await.problems(), "");

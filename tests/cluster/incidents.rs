@@ -153,7 +153,7 @@ async fn status_is_not_green_without_a_controller(cluster: &Cluster) {
     cluster.taint("n9", "web=mine:NoSchedule").await;
     let lapsed = run(cluster, "status web --wait");
     assert!(lapsed.code == 1 && lapsed.out.contains("lease default/taintkeeper has lapsed"), "{lapsed}");
-    assert_contains(&lapsed.out, "on n9 it was changed Ns ago by by-hand");
+    assert_contains(&lapsed.out, "on n9, the taints were last changed Ns ago by by-hand");
 
     // One whose clock is far behind still renews it.
     let mut command = cluster.command(BINARY);

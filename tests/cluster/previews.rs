@@ -79,6 +79,13 @@ async fn a_changed_value_strands_a_workload_and_a_label_deletes_a_daemon_sets_po
     cluster.await_synced("web", 2).await;
     let tolerations = "tolerations: [{key: web, value: a}], terminationGracePeriodSeconds: 0";
     cluster.deployment("shop", 3, &format!("{{nodeSelector: {{group: web}}, {tolerations}}}")).await;
+    cluster.deployment("asleep", 0, &format!("{{nodeSelector: {{group: web}}, {tolerations}}}")).await;
+    cluster.deployment("never-fitted", 0, "{nodeSelector: {group: none}}").await;
+    cluster.apply(&format!(
+        "{{apiVersion: batch/v1, kind: CronJob, metadata: {{name: nightly}}, spec: {{schedule: '@yearly', suspend: true, \
+         jobTemplate: {{spec: {{template: {{spec: {{restartPolicy: Never, nodeSelector: {{logs: agent}}, \
+         tolerations: [{{operator: Exists}}], containers: [{{name: a, image: a}}]}}}}}}}}}}}}"
+    ));
     cluster.deployment("anywhere", 1, &format!("{{{tolerations}}}")).await;
     let agent =
         "{nodeSelector: {logs: agent}, tolerations: [{operator: Exists}], terminationGracePeriodSeconds: 0}";
@@ -97,7 +104,7 @@ async fn a_changed_value_strands_a_workload_and_a_label_deletes_a_daemon_sets_po
     let pending = async || run(cluster, "explain pods").out;
     let cause = "2 pods Pending: it does not tolerate web=b:NoSchedule, from policy web\n  Deployment default/shop: 2 pods";
     eventually("the Pending pods", pending, |text| text.starts_with(cause)).await;
-    cluster.kubectl(&["delete", "deployments,daemonsets", "--all"]);
+    cluster.kubectl(&["delete", "deployments,daemonsets,cronjobs", "--all"]);
 }
 
 async fn the_pods_that_no_eviction_can_move_are_named_and_so_are_the_finished_ones(cluster: &Cluster) {

@@ -209,6 +209,7 @@ impl Preview {
 
     async fn report(self, api: Option<&ApiClient>, stored: &[StoredPolicy]) -> Report {
         let mut warnings = warnings::on(&self);
+        warnings.extend(warnings::on_failing_writes(&self, stored));
         warnings.extend(agents::warnings(api, &self, stored).await);
         let mut survey = Survey::new(&self);
         let (evictions, hold) = evictions::forecast(api, &self, &mut survey, &mut warnings).await;

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Preview;
 use crate::{
     cli::{describe, keys, output},
+    k8s::objects::{self, StoredPolicy},
     plan::{self, Change, Desired, Freeze, Kind, Missing, Name, Node, Plan, Why},
-    policy::{Reason, grammar::is_system_taint},
+    policy::{Problem, Reason, grammar::is_system_taint},
     status,
 };
 
@@ -84,6 +85,22 @@ pub fn on(preview: &Preview) -> Vec<String> {
             "the last untainted node would be tainted, so a pod without tolerations could start nowhere"
                 .into(),
         );
+    }
+    warnings
+}
+
+/// The changes that the plan shows may not come about while these last.
+pub fn on_failing_writes(preview: &Preview, stored: &[StoredPolicy]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for stored in stored {
+        let name = objects::name(&stored.metadata);
+        let is_due = preview.plans.iter().any(|plan| plan.policies.get(&name).is_some_and(|it| it.pending));
+        let is_failing =
+            |it: &Problem| matches!(it.reason, Reason::Refused | Reason::WriteFailed | Reason::Contested);
+        if let Some(problem) = stored.status().problems.into_iter().find(is_failing).filter(|_| is_due) {
+            let Problem { node, reason, message } = problem;
+            warnings.push(format!("policy {name} is {} on node {node} now: {message}", reason.as_str()));
+        }
     }
     warnings
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Preview;
 use crate::{
     cli::output::{self, count},
-    k8s::{ApiClient, pods::Pod},
+    k8s::{ApiClient, pods::Pod, templates},
     plan::{Change, Kind, Name, Node, fit},
 };
 
@@ -21,7 +21,7 @@ const SHOWN: usize = 20;
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Forecast {
-    /// Those that have a running pod and fit some node now, and would fit none.
+    /// Those that fit some node now, and would fit none.
     pub unfit_workloads: Vec<UnfitWorkload>,
     pub deleted_daemon_set_pods: Vec<DaemonSetPod>,
     /// Labels change, and the pods or the DaemonSets could not be read.
@@ -53,7 +53,9 @@ pub struct Survey<'a> {
     relabelled: BTreeSet<&'a Name>,
     /// Why pods with each placement would fit no node, if so. Many workloads ask the same of a node.
     verdicts: BTreeMap<String, Option<String>>,
-    judged_workloads: BTreeSet<String>,
+    /// The uids of the controllers of the pods so far, and the names of their workloads.
+    seen_controllers: BTreeSet<String>,
+    seen_workloads: BTreeSet<String>,
     unfit: BTreeMap<String, String>,
     /// Those on the relabelled nodes.
     daemon_set_pods: Vec<DaemonSetPod>,
@@ -79,7 +81,8 @@ impl<'a> Survey<'a> {
             .collect(),
             relabelled: with_change(|it| it.entry.kind == Kind::Label).collect(),
             verdicts: BTreeMap::new(),
-            judged_workloads: BTreeSet::new(),
+            seen_controllers: BTreeSet::new(),
+            seen_workloads: BTreeSet::new(),
             unfit: BTreeMap::new(),
             daemon_set_pods: Vec::new(),
             pods_unseen: None,
@@ -106,17 +109,29 @@ impl<'a> Survey<'a> {
         }
         // One pod speaks for its controller. A pinned one does not go through the scheduler.
         let Some((workload, name)) = pod.workload.as_ref().zip(listed.workload_name()) else { return };
-        if !pod.is_running_workload() || pod.is_pinned || !self.judged_workloads.insert(workload.uid.clone())
+        if !pod.is_running_workload() || pod.is_pinned || !self.seen_controllers.insert(workload.uid.clone())
         {
             return;
         }
+        self.seen_workloads.insert(name.clone());
         let placement = listed.placement();
-        if self.nodes.get(&pod.node).is_some_and(|(_, new)| fits(&placement, new)) {
-            return;
+        if !self.nodes.get(&pod.node).is_some_and(|(_, new)| fits(&placement, new)) {
+            self.judge(name, &placement);
         }
+    }
+
+    /// A pod tells more than its template, since admission may have added tolerations to it.
+    fn see_template(&mut self, name: String, pod: PodSpec) {
+        if pod.node_name.is_none() && !self.seen_workloads.contains(&name) {
+            let PodSpec { node_selector, affinity, tolerations, .. } = pod;
+            self.judge(name, &PodSpec { node_selector, affinity, tolerations, ..PodSpec::default() });
+        }
+    }
+
+    fn judge(&mut self, workload: String, placement: &PodSpec) {
         let key = json!(placement).to_string();
-        let verdict = self.verdicts.get(&key).cloned().unwrap_or_else(|| self.why_unfit(&placement));
-        self.unfit.extend(verdict.clone().map(|why| (name, why)));
+        let verdict = self.verdicts.get(&key).cloned().unwrap_or_else(|| self.why_unfit(placement));
+        self.unfit.extend(verdict.clone().map(|why| (workload, why)));
         self.verdicts.insert(key, verdict);
     }
 
@@ -136,6 +151,8 @@ impl<'a> Survey<'a> {
         let Some(api) = api.filter(|_| self.needs_pods()) else { return forecast };
         if let Some(why) = &self.pods_unseen {
             warnings.push(format!("whether every workload would still fit a node was not checked: {why}"));
+        } else if let Err(error) = templates::for_each(api, |name, pod| self.see_template(name, pod)).await {
+            warnings.push(format!("workloads that run no pod just now were not checked: {error}"));
         }
         let unnamed: Vec<_> =
             self.unfit.iter().filter(|(name, _)| !self.already_named.contains(*name)).collect();
