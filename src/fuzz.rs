@@ -58,9 +58,7 @@ fn reads_back(spec: Spec) {
 }
 
 fn imported(text: &str) -> Vec<Spec> {
-    let selector = spelling::selector("any").ok();
-    let groups = import::groups_in(&source(text), selector.as_ref(), None).unwrap_or_default();
-    groups.into_iter().map(|group| group.spec).collect()
+    import::specs_in(source(text), spelling::selector("any").ok())
 }
 
 fn source(text: &str) -> Source {
@@ -118,7 +116,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded(200))]
+        #![proptest_config(seeded(600))]
 
         #[test]
         fn files(text in prop_oneof![
@@ -126,6 +124,14 @@ mod tests {
             mangled(include_str!("../tests/fixtures/policy-v1alpha1-checks.yaml")),
             mangled(include_str!("../tests/fixtures/cli/groups.yaml")),
             mangled(include_str!("../tests/fixtures/cli/readiness-rules.yaml")),
+            mangled(include_str!("../tests/fixtures/import/az-cluster.json")),
+            mangled(include_str!("../tests/fixtures/import/cluster-api.yaml")),
+            mangled(include_str!("../tests/fixtures/import/gcloud-cluster.yaml")),
+            mangled(include_str!("../tests/fixtures/import/gpu-nodes.yaml")),
+            mangled(include_str!("../tests/fixtures/import/kubeadm.yaml")),
+            mangled(include_str!("../tests/fixtures/import/nodeadm.mime")),
+            mangled(include_str!("../tests/fixtures/import/rke2/config.yaml")),
+            mangled(include_str!("../tests/fixtures/terraform/tofu-state.json")),
         ]) {
             check(&text);
         }

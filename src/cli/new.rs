@@ -90,12 +90,21 @@ impl Args {
         for (agent, taint) in spec.taints.iter().filter_map(|taint| Some((keys::agent(&taint.key)?, taint))) {
             tell(format!("warning: {agent} takes {} off when it is ready; use --startup-taint", taint.key));
         }
+        for (owner, taint) in spec.taints.iter().filter_map(|taint| Some((keys::passing(&taint.key)?, taint)))
+        {
+            tell(format!("warning: {owner} puts {} on a node only for a while; drop it", taint.key));
+        }
+        for (operator, key) in
+            spec.labels.iter().filter_map(|(key, value)| Some((keys::rewriter(key, value)?, key)))
+        {
+            tell(format!("warning: {operator} rewrites {key}, and taintkeeper would undo that; drop it"));
+        }
         output::print(&manifest(&self.name, &spec)?)?;
         Ok(Outcome::Fine)
     }
 }
 
-/// A policy as YAML, if it is valid.
+/// A policy as a YAML document, if it is valid. It opens with `---`, so that the output of many runs can share a file.
 pub fn manifest(name: &str, spec: &Spec) -> anyhow::Result<String> {
     let policy = NodeTaintPolicy::new(name, spec.clone());
     if let Err(faults) = policy::decode_object(&serde_json::json!(policy)) {
@@ -104,7 +113,7 @@ pub fn manifest(name: &str, spec: &Spec) -> anyhow::Result<String> {
             faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
         );
     }
-    yaml(&policy)
+    Ok(format!("---\n{}", yaml(&policy)?))
 }
 
 pub fn yaml(value: &impl Serialize) -> anyhow::Result<String> {

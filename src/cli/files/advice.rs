@@ -7,15 +7,35 @@ use crate::{
     policy::{Fault, NodeSelector, Operator, Spec, Term},
 };
 
-/// Advice on a policy, given those that were read before it.
-pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
+/// Advice on the entries over which taintkeeper would fight with other software.
+fn on_keys(spec: &Spec) -> Vec<Fault> {
     let mut advice = Vec::new();
-    for (i, taint) in new.spec.taints.iter().enumerate() {
-        advice.extend(keys::agent(&taint.key).map(|agent| Fault {
-            path: format!("spec.taints[{i}].key"),
-            cause: format!("{agent} takes this taint off when it is ready, and taintkeeper would put it back; move it to startupTaints"),
+    for (i, taint) in spec.taints.iter().enumerate() {
+        let cause = if let Some(agent) = keys::agent(&taint.key) {
+            format!(
+                "{agent} takes this taint off when it is ready, and taintkeeper would put it back; move it to startupTaints"
+            )
+        } else if let Some(owner) = keys::passing(&taint.key) {
+            format!(
+                "{owner} puts this taint on a node for a while, and taintkeeper would keep it on them all; drop it"
+            )
+        } else {
+            continue;
+        };
+        advice.push(Fault { path: format!("spec.taints[{i}].key"), cause });
+    }
+    for (key, value) in &spec.labels {
+        advice.extend(keys::rewriter(key, value).map(|operator| Fault {
+            path: format!("spec.labels[{key}]"),
+            cause: format!("{operator} rewrites this label, and taintkeeper would undo that; drop it"),
         }));
     }
+    advice
+}
+
+/// Advice on a policy, given those that were read before it.
+pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
+    let mut advice = on_keys(&new.spec);
     for (i, taint) in new.spec.startup_taints.iter().enumerate() {
         let desired = new.policy.desired.get(&Entry::new(Kind::Taint(taint.effect), &taint.key));
         if matches!(desired, Some(Desired::Startup(it)) if it.timeout.is_some_and(|timeout| timeout <= it.settle))
@@ -26,7 +46,6 @@ pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
             });
         }
     }
-    let is_negation = |term: &Term| matches!(term.operator, Operator::NotIn | Operator::DoesNotExist);
     let any_name = new.spec.node_names.is_empty() || new.spec.node_names.iter().any(|name| name == "*");
     // A gate is meant for nodes whose group is not known yet.
     let has_only_gates = new.policy.desired.values().all(|desired| desired.awaited_label().is_some())
@@ -60,6 +79,10 @@ pub fn on(new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
     advice
 }
 
+fn is_negation(term: &Term) -> bool {
+    matches!(term.operator, Operator::NotIn | Operator::DoesNotExist)
+}
+
 fn terms(spec: &Spec) -> Vec<Term> {
     spec.node_selector.iter().flat_map(NodeSelector::terms).collect()
 }
@@ -75,7 +98,12 @@ fn are_disjoint(a: &Spec, b: &Spec) -> bool {
         _ => false,
     };
     let clash = |x: &Term| terms(b).iter().any(|y| x.key == y.key && (excludes(x, y) || excludes(y, x)));
+    let cloud = |spec: &Spec| {
+        let needs = |key: &&str| terms(spec).iter().any(|term| term.key == *key && !is_negation(term));
+        [keys::EKS, keys::GKE, keys::AKS].into_iter().find(needs)
+    };
     terms(a).iter().any(clash)
+        || cloud(a).zip(cloud(b)).is_some_and(|(x, y)| x != y)
         || !a.node_names.is_empty() && !b.node_names.is_empty() && !overlap(&a.node_names, &b.node_names)
 }
 

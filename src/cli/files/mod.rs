@@ -7,7 +7,7 @@ pub mod yaml;
 
 use std::{
     fs::File,
-    io::Read,
+    io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
@@ -25,10 +25,21 @@ pub struct Source {
 
 /// Reads files, `-`, and the files with one of these extensions in folders and below.
 pub fn read(paths: &[PathBuf], extensions: &[&str], max_mib: u64) -> anyhow::Result<Vec<Source>> {
-    let mut files: Vec<PathBuf> = Vec::new();
+    find(paths, extensions)?.wanted.iter().map(|path| read_one(path, max_mib)).collect()
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub wanted: Vec<PathBuf>,
+    /// The files in folders that have none of the extensions.
+    pub others: Vec<PathBuf>,
+}
+
+pub fn find(paths: &[PathBuf], extensions: &[&str]) -> anyhow::Result<Found> {
+    let mut found = Found::default();
     for path in paths {
         if !path.is_dir() {
-            files.push(path.clone());
+            found.wanted.push(path.clone());
             continue;
         }
         let is_shown = |entry: &walkdir::DirEntry| {
@@ -38,23 +49,36 @@ pub fn read(paths: &[PathBuf], extensions: &[&str], max_mib: u64) -> anyhow::Res
             WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown)
         {
             let path = entry.with_context(|| format!("cannot read folder {}", path.display()))?.into_path();
-            let is_wanted =
-                |found: &std::ffi::OsStr| extensions.iter().any(|it| found.eq_ignore_ascii_case(it));
-            files.extend((path.extension().is_some_and(is_wanted) && path.is_file()).then_some(path));
+            if !path.is_file() {
+                continue;
+            }
+            let extension = path.extension().unwrap_or_default();
+            if extensions.iter().any(|it| extension.eq_ignore_ascii_case(it)) {
+                found.wanted.push(path);
+            } else {
+                found.others.push(path);
+            }
         }
     }
     let mut seen = std::collections::BTreeSet::new();
-    files.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-    files.iter().map(|path| read_one(path, max_mib)).collect()
+    let mut is_new = |path: &PathBuf| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone()));
+    found.wanted.retain(&mut is_new);
+    found.others.retain(&mut is_new);
+    Ok(found)
 }
 
-fn read_one(path: &Path, max_mib: u64) -> anyhow::Result<Source> {
+pub fn read_one(path: &Path, max_mib: u64) -> anyhow::Result<Source> {
     let (name, bytes): (String, Box<dyn Read>) = if path == Path::new("-") {
         ("<stdin>".into(), Box::new(std::io::stdin()))
     } else {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         (path.display().to_string(), Box::new(file))
     };
+    let mut bytes = BufReader::new(bytes);
+    ensure!(
+        !bytes.fill_buf().is_ok_and(|start| start.starts_with(b"PK\x03\x04")),
+        "{name} is a zip archive; if it is a saved Terraform plan, import what terraform show -json prints for it"
+    );
     let mut limited = bytes.take((max_mib << 20) + 1);
     let mut text = String::new();
     let result = encoding_rs_io::DecodeReaderBytes::new(&mut limited).read_to_string(&mut text);

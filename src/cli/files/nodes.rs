@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, path::PathBuf};
 use anyhow::{bail, ensure};
 use serde::Deserialize;
 
+use super::Source;
 use crate::{
     k8s::objects::{self, FullNode, NodeMeta, NodeSpec},
     plan::{Node, NodeStatus},
 };
 
-const MAX_MIB: u64 = 512;
+pub const MAX_MIB: u64 = 512;
 
 /// A Node, a list, or something else.
 #[derive(Deserialize)]
@@ -23,8 +24,15 @@ struct Object {
 }
 
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Node>> {
+    let nodes = in_sources(&super::read(paths, super::YAML, MAX_MIB)?)?;
+    ensure!(!nodes.is_empty(), "--nodes has no Node; make the file with: kubectl get nodes -o yaml");
+    Ok(nodes)
+}
+
+/// The nodes, by name.
+pub fn in_sources<'a>(sources: impl IntoIterator<Item = &'a Source>) -> anyhow::Result<Vec<Node>> {
     let mut nodes = BTreeMap::new();
-    for source in super::read(paths, super::YAML, MAX_MIB)? {
+    for source in sources {
         let mut objects = source.parse::<Object>()?;
         while let Some(Object { kind, items, metadata, spec, status }) = objects.pop() {
             // The items of a `NodeList` need not say what they are.
@@ -39,6 +47,5 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Node>> {
             }
         }
     }
-    ensure!(!nodes.is_empty(), "--nodes has no Node; make the file with: kubectl get nodes -o yaml");
     Ok(nodes.into_values().collect())
 }

@@ -138,7 +138,7 @@ impl Loaded {
 fn locate(object: Part, Fault { path, cause }: Fault, severity: Severity) -> Diagnostic {
     let field = Field::find(object, &path);
     let (place, hint) = if cause == UNKNOWN_FIELD {
-        (field.part.key_place(), field.hint_for_key())
+        (field.part.key_place(), field.hint_for_key(&path))
     } else {
         (field.part.place(), field.hint_for_value(&cause))
     };
@@ -179,7 +179,19 @@ impl<'a> Field<'a> {
         }
     }
 
-    fn hint_for_key(&self) -> String {
+    fn hint_for_key(&self, path: &str) -> String {
+        // Moved up under spec, these would put on what the user wants off.
+        match path.strip_prefix("spec.remove.") {
+            Some("annotations") => {
+                return ". Only taints and labels can be kept off. To take back an annotation that this policy set, \
+                        drop it from spec.annotations"
+                    .into();
+            }
+            Some("startupTaints" | "conditionalTaints") => {
+                return ". List any kind of taint in remove.taints".into();
+            }
+            _ => {}
+        }
         if SCHEMA["properties"]["spec"]["properties"].get(self.key).is_some() {
             return ". It belongs directly under spec".into();
         }

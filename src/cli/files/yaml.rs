@@ -39,6 +39,11 @@ impl Source {
         (1..=line).zip(self.text.lines()).find(|(at, text)| at + 1 >= line && has_one(text)).map(|(at, _)| at)
     }
 
+    fn begins_another_object(&self, line: u64) -> bool {
+        let found = (1..).zip(self.text.lines()).find(|(at, _)| *at == line);
+        found.is_some_and(|(_, text)| text.starts_with("apiVersion:") || text.starts_with("kind:"))
+    }
+
     /// Every document that is not empty.
     pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<Vec<T>, Unparsed> {
         // The file's size is limited already, so only what can grow beyond it needs a budget.
@@ -64,6 +69,8 @@ impl Source {
                 format!("nests deeper than {MAX_DEPTH} levels, or has aliases for more than {MAX_ALIASED} values; simplify it")
             } else if let Some(line) = self.no_break_space_near(place.line) {
                 format!("cannot be read as YAML: line {line} has a no-break space (U+00A0); type a plain space instead")
+            } else if self.begins_another_object(place.line) && text.contains("duplicate") {
+                "a second object begins here, and kubectl would keep only the last; put a line of --- before each".into()
             } else {
                 format!("cannot be read as YAML: {}", text.split(" at line ").next().unwrap_or_default())
             };

@@ -1,146 +1,162 @@
-//! The kubelet's `--register-with-taints` and `--node-labels`, wherever a script or a unit file has them.
+//! What a kubelet registers with, from its flags and its configuration, and the group that this makes.
+//!
+//! Scripts, nodeadm, kubeadm, k3s and Cluster API all end here. None of them names a pool, so the nodes are selected by
+//! `-l`, else by a pool label, else by the node's name, else by all the labels.
 
-use std::{collections::BTreeMap, path::Path, sync::LazyLock};
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{anyhow, ensure};
-use regex_lite::Regex;
 
-use super::group::Group;
+use super::{
+    Options,
+    fields::{self, Fields},
+    group::{Group, spell},
+    notes::{Note, Notes},
+    script,
+};
 use crate::{
-    cli::{files::Source, keys},
-    policy::{NodeSelector, Spec, spelling},
+    cli::{files::yaml::Part, keys},
+    policy::{Taint, spelling},
 };
 
-/// What only a shell or a template could resolve. It may hold spaces, commas and quotes.
-const COMPUTED: &str = r#"["']?\$\([^)]*\)["']?|["']?\$\{[^}]*\}["']?|["']?\$\w+["']?|`[^`]*`|\{\{.*?\}\}"#;
-
-static FLAG: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern =
-        format!(r#"--(register-with-taints|node-labels)(?:=|[ \t]+)((?:{COMPUTED}|\\?["']|[^\s;&|)\]\\])+)"#);
-    Regex::new(&pattern).expect("a constant pattern compiles")
-});
-static ITEM: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!("(?:{COMPUTED}|[^,])+")).expect("a constant pattern compiles"));
-
-struct Flag {
-    line: usize,
-    is_taints: bool,
-    items: Vec<String>,
+pub struct Kubelet {
+    pub fields: Fields,
+    pub labels: BTreeMap<String, String>,
+    /// The node's name, or a pattern for it.
+    pub node_name: Option<String>,
+    /// From `--register-with-taints`, which replaces those of the configuration.
+    flag_taints: Option<Vec<Taint>>,
+    config_taints: Vec<Taint>,
+    /// Those that an installer puts on beside the kubelet's own.
+    pub installer_taints: Vec<Taint>,
 }
 
-fn flags(text: &str) -> Vec<Flag> {
-    let (mut flags, mut command, mut first) = (Vec::new(), String::new(), 0);
-    for (line, number) in text.lines().chain([""]).zip(1..) {
-        first = if command.is_empty() { number } else { first };
-        let code =
-            if line.trim_start().starts_with('#') { "" } else { line.split(" #").next().unwrap_or_default() };
-        if let Some(continued) = code.trim_end().strip_suffix('\\') {
-            command += continued;
-            continue;
-        }
-        command += code;
-        // In a list of quoted flags, the next one follows a comma.
-        for found in FLAG.captures_iter(&std::mem::take(&mut command).replace("\",\"--", "\" --")) {
-            let items = ITEM.find_iter(&found[2]).map(|item| item.as_str().replace(['"', '\'', '\\'], ""));
-            let items =
-                items.filter(|item| !item.is_empty()).take_while(|item| !item.starts_with("--")).collect();
-            flags.push(Flag { line: first, is_taints: &found[1] != "node-labels", items });
+pub fn is_configuration(object: Part) -> bool {
+    fields::kind(object) == ("kubelet.config.k8s.io", "KubeletConfiguration")
+}
+
+impl Kubelet {
+    pub fn new(name: &str, notes: &Notes) -> Self {
+        Self {
+            fields: Fields::new(name, notes),
+            labels: BTreeMap::new(),
+            node_name: None,
+            flag_taints: None,
+            config_taints: Vec::new(),
+            installer_taints: Vec::new(),
         }
     }
-    flags
-}
 
-pub fn has_flags(source: &Source) -> bool {
-    !flags(&source.text).is_empty()
-}
+    /// One that is named after its file.
+    pub fn of_file(file: &str, notes: &Notes) -> Self {
+        Self::new(&Path::new(file).file_stem().unwrap_or_default().to_string_lossy(), notes)
+    }
 
-pub fn group(
-    source: &Source,
-    selector: Option<&NodeSelector>,
-    group_by: Option<&str>,
-) -> anyhow::Result<Option<Group>> {
-    let flags = flags(&source.text);
-    let Some(first) = flags.first() else { return Ok(None) };
-    let stem = Path::new(&source.name).file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let mut group =
-        Group { origin: format!("{}:{}", source.name, first.line), name: stem, spec: Spec::default() };
-    let (mut labels, mut taints) = (BTreeMap::new(), Vec::new());
-    for flag in &flags {
-        let at = |cause| anyhow!("{}:{}: {cause}", source.name, flag.line);
-        for item in &flag.items {
-            if item.contains(['$', '`', '{', '%']) {
-                group.tell(format!("left out {item}, which is only known when the script runs"));
-            } else if flag.is_taints {
-                taints.push(spelling::taint(item).map_err(at)?);
-            } else {
-                let (key, value) = item.split_once('=').unwrap_or((item, ""));
-                if labels.insert(key, value).is_some_and(|other| other != value) {
-                    return Err(at(format!(
-                        "label {key} has two values; import each group's flags by themselves"
-                    )));
-                }
+    /// Reads a KubeletConfiguration, or some of its fields. A later list of taints replaces an earlier one.
+    pub fn read_configuration(&mut self, config: Part) -> anyhow::Result<()> {
+        if fields::get(config, "registerWithTaints")?.is_some() {
+            let taints = self.fields.taints(config, "registerWithTaints")?;
+            self.note_overridden(&self.config_taints, &taints);
+            self.config_taints = taints;
+        }
+        Ok(())
+    }
+
+    pub fn has_config_taints(&self) -> bool {
+        self.flag_taints.is_none() && !self.config_taints.is_empty()
+    }
+
+    /// Reads one flag, whose name has no dashes before it. Most flags do not matter here.
+    pub fn read_flag(&mut self, name: &str, value: &str, at: Part) -> anyhow::Result<()> {
+        match name {
+            "register-with-taints" => self.set_taints(&script::items(value), &at.place().to_string())?,
+            "node-labels" => self.add_labels(&script::items(value)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn set_taints(&mut self, items: &[String], place: &str) -> anyhow::Result<()> {
+        let earlier = self.flag_taints.take().unwrap_or_default();
+        self.add_taints(items, place)?;
+        self.note_overridden(&earlier, self.flag_taints.as_deref().unwrap_or_default());
+        Ok(())
+    }
+
+    pub fn add_taints(&mut self, items: &[String], place: &str) -> anyhow::Result<()> {
+        let taints = self.literal(items).into_iter().map(spelling::taint).collect::<Result<Vec<_>, _>>();
+        self.flag_taints.get_or_insert_default().extend(taints.map_err(|cause| anyhow!("{place}: {cause}"))?);
+        Ok(())
+    }
+
+    pub fn add_labels(&mut self, items: &[String]) {
+        for item in self.literal(items) {
+            let (key, value) = item.split_once('=').unwrap_or((item, ""));
+            if let Some(earlier) = self.labels.insert(key.trim().into(), value.trim().into())
+                && earlier != value.trim()
+            {
+                self.fields.note(Note::Overridden, format!("{key}={earlier}"));
             }
         }
     }
-    // They may be branches for different groups, and the kubelet would take only the last.
-    let mut lists = flags.iter().filter(|flag| flag.is_taints);
-    if let Some((first, other)) =
-        lists.next().and_then(|first| Some((first, lists.find(|it| it.items != first.items)?)))
-    {
-        anyhow::bail!(
-            "{}:{}: --register-with-taints differs from the one on line {}; keep the one that counts",
-            source.name,
-            other.line,
-            first.line,
-        );
+
+    /// Takes the name of the one node that this is for, unless it is filled in as each node boots.
+    pub fn name_node(&mut self, name: Option<&str>) {
+        self.node_name =
+            name.filter(|name| !name.is_empty() && script::is_literal(name)).map(str::to_lowercase);
     }
 
-    let pools = group_by.map_or(keys::POOLS.to_vec(), |key| vec![key]);
-    let pool = pools.into_iter().find_map(|key| Some((key, *labels.get(key)?)));
-    ensure!(
-        pool.is_some() || group_by.is_none(),
-        "{}: --node-labels does not have the label of --group-by",
-        group.origin
-    );
-    let by = pool.map_or_else(|| labels.clone(), |pool| [pool].into());
-    let match_labels = by.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-    let selector = selector.cloned().unwrap_or(NodeSelector { match_labels, ..NodeSelector::default() });
-    ensure!(
-        selector.terms().next().is_some(),
-        "{}: nothing says which nodes these flags are for; pass -l key=value",
-        group.origin
-    );
-    group.spec.node_selector = Some(selector);
-    group.name = pool.map_or(group.name, |(_, name)| name.into());
-    taints.into_iter().try_for_each(|taint| group.taint(taint, false))?;
-    labels.into_iter().try_for_each(|(key, value)| group.label(key, value))?;
-    Ok(Some(group))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn items(text: &str) -> Vec<Vec<String>> {
-        flags(text).into_iter().map(|flag| flag.items).collect()
+    fn literal<'a>(&self, items: &'a [String]) -> Vec<&'a str> {
+        let (literal, computed): (Vec<&str>, _) =
+            items.iter().map(String::as_str).partition(|item| script::is_literal(item));
+        computed.into_iter().for_each(|item| self.fields.note(Note::Computed, item));
+        literal
     }
 
-    #[test]
-    fn a_flag_is_read_however_it_is_quoted() {
-        for text in [
-            "bootstrap.sh c --kubelet-extra-args '--node-labels=a=1,b=2 --max-pods=9'",
-            "ARGS=\"--node-labels=\\\"a=1,b=2\\\"\"; run",
-            "kubelet --node-labels 'a=1,b=2' # --node-labels=c=3",
-            "kubelet \\\r\n  --node-labels=a=1,\\\r\nb=2 \\\r\n  --v=2\r\n",
-            "# --node-labels=old=1\nflags: [\"--node-labels=a=1,b=2\",\"--v=2\"]",
-        ] {
-            assert_eq!(items(text), [["a=1", "b=2"]], "{text}");
+    fn note_overridden(&self, earlier: &[Taint], later: &[Taint]) {
+        for taint in earlier.iter().filter(|taint| !later.contains(taint)) {
+            self.fields.note(Note::Overridden, spell(taint));
         }
-        let computed = items("--node-labels=a=\"$(curl -s x,y)\",b={{ .B }},c=3");
-        assert_eq!(computed, [["a=$(curl -s x,y)", "b={{ .B }}", "c=3"]]);
-        assert_eq!(
-            items(r#"["--node-labels=a=1","--register-with-taints=b:NoSchedule"]"#),
-            [["a=1"], ["b:NoSchedule"]]
+    }
+
+    /// Gives its taints and labels to a group that has its selector.
+    pub fn add_to(self, group: &mut Group) -> anyhow::Result<()> {
+        if let Some(flag_taints) = &self.flag_taints {
+            self.note_overridden(&self.config_taints, flag_taints);
+        }
+        for taint in self.flag_taints.unwrap_or(self.config_taints).into_iter().chain(self.installer_taints) {
+            group.taint(taint)?;
+        }
+        self.labels.iter().try_for_each(|(key, value)| group.label(key, value))
+    }
+
+    pub fn group(self, origin: String, options: &Options) -> anyhow::Result<Group> {
+        let mut group = self.select(origin, options)?;
+        self.add_to(&mut group)?;
+        Ok(group)
+    }
+
+    /// An empty group for its nodes. It selects none if nothing tells them apart.
+    pub fn select(&self, origin: String, options: &Options) -> anyhow::Result<Group> {
+        let pool = options.pool_keys().into_iter().find_map(|key| self.labels.get_key_value(key));
+        ensure!(
+            pool.is_some() || options.group_by.is_none() || self.labels.is_empty(),
+            "{origin}: its nodes do not get the label of --group-by; name one that they get"
         );
+        let name = pool.map(|(_, name)| name).or(self.node_name.as_ref()).unwrap_or(&self.fields.group);
+        let mut group = Group::unselected(origin, name, &self.fields.notes);
+        let mut lasting = self.labels.clone();
+        lasting.retain(|key, value| keys::rewriter(key, value).is_none());
+        if let Some(selector) = &options.selector {
+            group.spec.node_selector = Some(selector.clone());
+        } else if let Some((key, name)) = pool {
+            group.select([(key.clone(), name.clone())].into());
+        } else if let Some(name) = &self.node_name {
+            group.spec.node_names.push(name.clone());
+        } else if !lasting.is_empty() {
+            group.has_guessed_selector = true;
+            group.select(lasting);
+        }
+        Ok(group)
     }
 }

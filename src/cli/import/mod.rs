@@ -1,35 +1,63 @@
 //! `taintkeeper import`
+//!
+//! ```text
+//! files ─ input ─ a reader for each format ─┬─ Group ─ policy
+//!                                  └ Kubelet ┘     └ Notes ─ standard error
+//! ```
 
-mod cluster;
-mod documents;
+mod aks;
+mod cluster_api;
+mod eks;
+mod eksctl;
+mod fields;
+mod foreign;
+mod gke;
 mod group;
+mod input;
+mod k3s;
+mod karpenter;
+mod kops;
+mod kubeadm;
 mod kubelet;
+mod nodeadm;
+mod nodes;
+mod notes;
 mod readiness;
+mod script;
+mod terraform;
+mod unread;
+mod user_data;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 
-use self::group::Group;
+use self::{
+    group::Group,
+    notes::{Note, Notes},
+};
 use super::{
-    connection,
-    files::{self, Source, yaml},
-    new,
+    connection, keys, new,
     output::{self, Outcome, tell},
 };
-use crate::policy::{NodeSelector, grammar::MAX_VALUE, spelling};
+use crate::{
+    plan::Node,
+    policy::{NodeSelector, grammar::MAX_VALUE, spelling},
+};
 
-/// Print policies for the node groups in eksctl, EKS, Karpenter, kOps or user-data files or in a cluster, and for
-/// NodeReadinessRules
+/// Print policies for the node groups in other tools' files, or in a cluster
 #[derive(clap::Args)]
 #[command(after_help = "\
+It reads the output of terraform show -json, aws eks, gcloud container, az aks and kubectl get nodes; the
+configuration of eksctl, Karpenter, kOps, Cluster API, kubeadm, nodeadm, k3s, RKE2 and the kubelet; user data; and
+NodeReadinessRules. Whatever is left out is named on standard error.
+
 Examples:
-  taintkeeper import cluster.yaml > policies.yaml
+  taintkeeper import --adopt cluster.yaml > policies.yaml
+  terraform show -json | taintkeeper import -
   aws eks describe-nodegroup --cluster-name prod --nodegroup-name gpu | taintkeeper import -
   taintkeeper import user-data.sh -l pool=batch
-  taintkeeper import --from-cluster | taintkeeper plan -f -
-
-Whatever is left out is named on standard error.")]
+  taintkeeper import --from-cluster | taintkeeper plan -f -")]
 pub struct Args {
     /// Files, folders, or - for standard input
     #[arg(value_name = "FILE", required_unless_present = "from_cluster", conflicts_with = "from_cluster")]
@@ -39,72 +67,107 @@ pub struct Args {
     #[arg(long)]
     from_cluster: bool,
 
+    /// Have the policies claim what nodes have already, so that taking an entry out of a policy takes it off them all
+    #[arg(long)]
+    adopt: bool,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+/// How to tell a group's nodes.
+#[derive(clap::Args)]
+struct Options {
     /// The label that names a node's pool [default: that of EKS, eksctl, GKE, AKS, Karpenter or kOps]
     #[arg(long, value_name = "KEY")]
     group_by: Option<String>,
 
-    /// The nodes that a script's kubelet flags are for [default: those with its --node-labels]
+    /// The nodes that a script, or a configuration which names no pool, is for [default: those with its labels]
     #[arg(long, short = 'l', value_parser = spelling::selector, conflicts_with = "from_cluster")]
     selector: Option<NodeSelector>,
 }
 
-impl Args {
-    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
-        let mut groups = Vec::new();
-        if self.from_cluster {
-            groups = cluster::groups(
-                &super::cluster::nodes(&connection.connect().await?).await?,
-                self.group_by.as_deref(),
-            )?;
-        }
-        for source in files::read(&self.files, &["yaml", "yml", "json", "sh"], files::MAX_MIB)? {
-            groups.extend(groups_in(&source, self.selector.as_ref(), self.group_by.as_deref())?);
-        }
-        ensure!(
-            !groups.is_empty(),
-            "found no node group; give an eksctl ClusterConfig, the JSON of aws eks describe-nodegroup, a Karpenter \
-             NodePool, a kOps InstanceGroup, a NodeReadinessRule, or a script with kubelet flags that is not in base64"
-        );
-        let (mut manifests, mut names) = (Vec::new(), BTreeSet::new());
-        for group in groups {
-            let (origin, name) = (group.origin.clone(), valid_name(&group.name));
-            let Some(spec) = group.finish() else {
-                tell(format!("{origin} has no taint or label to import, so it gets no policy"));
-                continue;
-            };
-            let mut candidates = (1..).map(|n| if n == 1 { name.clone() } else { format!("{name}-{n}") });
-            let name = candidates.find(|name| names.insert(name.clone())).unwrap_or_default();
-            manifests.push(new::manifest(&name, &spec).map_err(|error| error.context(origin))?);
-        }
-        output::print(&manifests.join("---\n"))?;
-        Ok(Outcome::Fine)
+impl Options {
+    fn pool_keys(&self) -> Vec<&str> {
+        self.group_by.as_deref().map_or(keys::POOLS.to_vec(), |key| vec![key])
     }
 }
 
-/// A script is whatever has kubelet flags and no node group.
-pub fn groups_in(
-    source: &Source,
-    selector: Option<&NodeSelector>,
-    group_by: Option<&str>,
-) -> anyhow::Result<Vec<Group>> {
-    let parsed = source.parse::<yaml::Tree>();
-    let objects = yaml::objects(source, parsed.as_deref().unwrap_or_default());
-    if !objects.iter().any(documents::is_known) {
-        if let Some(group) = kubelet::group(source, selector, group_by)? {
-            return Ok(vec![group]);
-        } else if objects.is_empty()
-            && !source.text.starts_with("#!")
-            && let Err(error) = parsed
-        {
-            bail!(error);
-        } else if objects.is_empty() {
-            tell(format!("{}: skipped, since it has no node group or kubelet flag", source.name));
+impl Args {
+    pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
+        let mut live = None;
+        if self.from_cluster {
+            live = Some(super::cluster::nodes(&connection.connect().await?).await?);
         }
-    } else if kubelet::has_flags(source) {
-        tell(format!("{}: left out the kubelet flags in it; import that script by itself", source.name));
+        let notes = Notes::default();
+        let manifests = self.manifests(live.as_deref(), &notes);
+        // The notes may explain an error, so they are told either way.
+        notes.lines().iter().for_each(tell);
+        output::print(&manifests?)?;
+        Ok(Outcome::Fine)
     }
-    let groups: anyhow::Result<Vec<_>> = objects.into_iter().map(documents::groups).collect();
-    Ok(groups?.into_iter().flatten().collect())
+
+    fn manifests(&self, live: Option<&[Node]>, notes: &Notes) -> anyhow::Result<String> {
+        let groups = match live {
+            Some(live) => nodes::groups(live, &self.options, notes)?,
+            None => input::groups(&input::read(&self.files, notes)?, &self.options, notes)?,
+        };
+        ensure!(!groups.is_empty(), "found no node group; taintkeeper import --help lists what it reads");
+        note_overlaps(&groups, notes);
+
+        let (mut manifests, mut names) = (String::new(), BTreeSet::new());
+        for mut group in groups {
+            if group.is_empty() {
+                notes.add(
+                    if group.has_guessed_selector { Note::OnlyLabels } else { Note::Empty },
+                    &group.name,
+                );
+                continue;
+            }
+            if group.has_guessed_selector {
+                let terms = group.spec.node_selector.iter().flat_map(NodeSelector::terms);
+                terms.for_each(|term| group.note(Note::OwnLabels, term));
+            }
+            ensure!(
+                group.spec.node_selector.is_some() || !group.spec.node_names.is_empty(),
+                "{}: nothing says which nodes this is for; pass -l key=value",
+                group.origin
+            );
+            group.spec.adopt = self.adopt;
+            let name = unique_name(&valid_name(&group.name), &mut names);
+            manifests += &new::manifest(&name, &group.spec).map_err(|error| error.context(group.origin))?;
+        }
+        ensure!(
+            !manifests.is_empty() || !notes.has_gaps(),
+            "nothing could be imported; the warnings above say why"
+        );
+        Ok(manifests)
+    }
+}
+
+/// The specs that one file gives, valid or not.
+#[cfg(any(test, fuzzing))]
+pub fn specs_in(source: super::files::Source, selector: Option<NodeSelector>) -> Vec<crate::policy::Spec> {
+    let notes = Notes::default();
+    foreign::by_text(&source.text);
+    let groups =
+        input::groups(&[input::separate_json(source)], &Options { group_by: None, selector }, &notes);
+    notes.lines().iter().for_each(tell);
+    groups.unwrap_or_default().into_iter().map(|group| group.spec).collect()
+}
+
+fn note_overlaps(groups: &[Group], notes: &Notes) {
+    for group in groups.iter().filter(|group| !group.is_empty()) {
+        for other in groups.iter().filter(|other| !std::ptr::eq(group, *other) && group.covers(other)) {
+            notes.add(Note::Overlap, format!("{} selects {}", group.name, other.name));
+        }
+    }
+}
+
+/// The name, with a number after it if it is taken.
+fn unique_name(name: &str, taken: &mut BTreeSet<String>) -> String {
+    let mut candidates = (1..).map(|n| if n == 1 { name.into() } else { format!("{name}-{n}") });
+    candidates.find(|name| taken.insert(name.clone())).unwrap_or_default()
 }
 
 /// Lower-case words joined by `-`.

@@ -6,8 +6,9 @@
 use anyhow::{Context, anyhow, ensure};
 
 use super::{
-    documents::{taint, text},
+    fields::{self, Fields},
     group::Group,
+    notes::Notes,
 };
 use crate::{
     cli::{
@@ -25,23 +26,27 @@ const FIELDS: [&str; 6] =
 const CONDITION_FIELDS: [&str; 3] = ["type", "requiredStatus", "defaultStatus"];
 
 pub fn is_rule(object: &Part) -> bool {
-    let api = object.string("apiVersion").and_then(|version| version.split('/').next());
-    (api, object.string("kind")) == (Some("readiness.node.x-k8s.io"), Some("NodeReadinessRule"))
+    fields::kind(*object) == ("readiness.node.x-k8s.io", "NodeReadinessRule")
 }
 
 struct Rule<'a> {
     name: &'a str,
     spec: Part<'a>,
+    fields: Fields,
 }
 
-pub fn groups(object: Part) -> anyhow::Result<Vec<Group>> {
+pub fn groups(object: Part, notes: &Notes) -> anyhow::Result<Vec<Group>> {
     let lacks = |field| format!("{}: a NodeReadinessRule has no {field}; give it one", object.place());
     let name = object.string("metadata.name").with_context(|| lacks("metadata.name"))?;
-    let rule = Rule { name, spec: object.get("spec").with_context(|| lacks("spec"))? };
+    let rule = Rule {
+        name,
+        spec: object.get("spec").with_context(|| lacks("spec"))?,
+        fields: Fields::new(name, notes),
+    };
     let origin = format!("{}: rule {name}", object.place());
     rule.tell_of_other_fields(rule.spec, &FIELDS);
 
-    let taint = taint(rule.required(rule.spec, "taint")?, name)?;
+    let taint = rule.fields.taint(rule.required(rule.spec, "taint")?, &[])?;
     let is_continuous =
         rule.one_of(rule.required(rule.spec, "enforcementMode")?, &["bootstrap-only", "continuous"])? == 1;
     let is_set = |field, words| {
@@ -67,27 +72,27 @@ pub fn groups(object: Part) -> anyhow::Result<Vec<Group>> {
         // A condition's prefix says little, and a name has 63 characters.
         let short = type_.rsplit('/').next().unwrap_or_default();
         let name = if conditions.len() == 1 { name.into() } else { format!("{name}-{short}") };
-        groups.push(Group { origin: origin.clone(), name, spec });
+        groups.push(Group { spec, is_pool: false, ..Group::unselected(origin.clone(), &name, notes) });
     }
-    let mut notes = Vec::new();
+    let mut differences = Vec::new();
     if groups.len() > 1 {
-        notes
-            .push("becomes a policy for each condition; they share the taint and its limit, and it stays until all are met");
+        differences.push("becomes a policy for each condition; they share the taint and its limit, and it stays until all are met");
     }
     if is_continuous {
-        notes.push("the taint now goes on at most 33% of the selected nodes; set maxNodes for another limit");
+        differences
+            .push("the taint now goes on at most 33% of the selected nodes; set maxNodes for another limit");
     } else {
-        notes.push("the taint now goes on only as a node joins, and never on a running one");
+        differences.push("the taint now goes on only as a node joins, and never on a running one");
     }
     if groups.iter().flat_map(|group| &group.spec.conditional_taints).any(|taint| taint.unless.is_some()) {
-        notes.push("a running node that does not report the condition no longer gets the taint");
+        differences.push("a running node that does not report the condition no longer gets the taint");
     }
     if is_continuous && taint.effect == Effect::NoExecute {
-        notes.push(
+        differences.push(
             "it evicts with no delay, as the rule does; set after, so that a brief fault evicts nothing",
         );
     }
-    notes.iter().for_each(|note| tell(format!("{origin}: {note}")));
+    differences.iter().for_each(|note| tell(format!("{origin}: {note}")));
     Ok(groups)
 }
 
@@ -101,7 +106,7 @@ impl<'a> Rule<'a> {
         mut spec: Spec,
     ) -> anyhow::Result<(&'a str, Spec)> {
         self.tell_of_other_fields(condition, &CONDITION_FIELDS);
-        let type_ = text(self.required(condition, "type")?, self.name)?;
+        let type_ = self.fields.text(self.required(condition, "type")?)?;
         let required = self.status(self.required(condition, "requiredStatus")?)?;
         let default =
             condition.get("defaultStatus").map_or(Ok(ConditionStatus::Unknown), |it| self.status(it))?;
@@ -153,7 +158,7 @@ impl<'a> Rule<'a> {
             match (field, part.shape()) {
                 ("matchLabels", Shape::Map(_)) => {
                     for (key, value) in part.entries() {
-                        selector.match_labels.insert(key.into(), text(value, self.name)?.into());
+                        selector.match_labels.insert(key.into(), self.fields.text(value)?.into());
                     }
                 }
                 ("matchExpressions", Shape::List(_)) => {

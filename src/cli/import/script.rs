@@ -1,0 +1,149 @@
+//! The kubelet's `--register-with-taints` and `--node-labels`, and k3s's `--node-taint` and `--node-label`, wherever
+//! a script or a unit file has them.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use anyhow::{bail, ensure};
+use regex_lite::Regex;
+
+use super::{kubelet::Kubelet, notes::Note};
+use crate::cli::files::Source;
+
+/// What only a shell or a template could resolve. It may hold spaces, commas and quotes.
+const COMPUTED: &str = r#"["']?\$\([^)]*\)["']?|["']?\$\{[^}]*\}["']?|["']?\$\w+["']?|`[^`]*`|\{\{.*?\}\}"#;
+
+static FLAG: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = format!(
+        r#"--(register-with-taints|node-labels|node-taint|node-label)(?:=|[ \t]+)((?:{COMPUTED}|\\?["']|[^\s;&|)\]\\])+)"#
+    );
+    Regex::new(&pattern).expect("a constant pattern compiles")
+});
+static ITEM: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!("(?:{COMPUTED}|[^,])+")).expect("a constant pattern compiles"));
+
+struct Flag {
+    line: usize,
+    name: String,
+    items: Vec<String>,
+}
+
+fn flags(text: &str) -> Vec<Flag> {
+    let (mut flags, mut command, mut first) = (Vec::new(), String::new(), 0);
+    for (line, number) in text.lines().chain([""]).zip(1..) {
+        first = if command.is_empty() { number } else { first };
+        let code =
+            if line.trim_start().starts_with('#') { "" } else { line.split(" #").next().unwrap_or_default() };
+        if let Some(continued) = code.trim_end().strip_suffix('\\') {
+            command += continued;
+            continue;
+        }
+        command += code;
+        // In a list of quoted flags, the next one follows a comma.
+        for found in FLAG.captures_iter(&std::mem::take(&mut command).replace("\",\"--", "\" --")) {
+            flags.push(Flag { line: first, name: found[1].into(), items: items(&found[2]) });
+        }
+    }
+    flags
+}
+
+/// The items of a flag's value, without their quotes.
+pub fn items(value: &str) -> Vec<String> {
+    let items = ITEM.find_iter(value).map(|item| item.as_str().trim().replace(['"', '\'', '\\'], ""));
+    items.filter(|item| !item.is_empty()).take_while(|item| !item.starts_with("--")).collect()
+}
+
+pub fn has_flags(text: &str) -> bool {
+    !flags(text).is_empty()
+}
+
+/// Whether the text writes a configuration file with taints or labels, or sets them in a way that is not read here.
+pub fn has_settings(text: &str) -> bool {
+    static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"registerWithTaints|--(node-)?taints\b|(^|[^-])(node-(taint|label)s?|register-with-taints)["']?\+?[\]:=.]|\btaints"?:|kubectl .*\b(taint|label) +no"#;
+        Regex::new(pattern).expect("a constant pattern compiles")
+    });
+    text.lines().any(|line| !line.trim_start().starts_with('#') && SETTING.is_match(line))
+}
+
+pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
+    let flags = flags(&source.text);
+    // They may be branches for different groups, and the kubelet would take only the last.
+    let mut lists = flags.iter().filter(|flag| flag.name == "register-with-taints");
+    if let Some(first) = lists.next()
+        && let Some(other) = lists.find(|it| it.items != first.items)
+    {
+        bail!(
+            "{}:{}: --register-with-taints differs from the one on line {}; keep the one that counts",
+            source.name,
+            other.line,
+            first.line,
+        );
+    }
+    // One script often installs both a server and an agent.
+    let mut commands = BTreeMap::<usize, Vec<&String>>::new();
+    for flag in flags.iter().filter(|flag| ["node-taint", "node-label"].contains(&&*flag.name)) {
+        commands.entry(flag.line).or_default().extend(&flag.items);
+    }
+    if let Some((first, items)) = commands.first_key_value()
+        && let Some((other, _)) = commands.iter().find(|(_, it)| *it != items)
+    {
+        bail!(
+            "{}:{other}: --node-taint or --node-label differs from line {first}; import each command by itself",
+            source.name
+        );
+    }
+    let mut labels = BTreeMap::new();
+    for flag in &flags {
+        let at = format!("{}:{}", source.name, flag.line);
+        match &*flag.name {
+            "register-with-taints" => kubelet.set_taints(&flag.items, &at)?,
+            "node-taint" => kubelet.add_taints(&flag.items, &at)?,
+            _ => {
+                for (key, value) in flag.items.iter().filter_map(|item| item.split_once('=')) {
+                    ensure!(
+                        labels.insert(key, value).is_none_or(|other| other == value) || !is_literal(key),
+                        "{at}: label {key} has two values; import each group's flags by themselves"
+                    );
+                }
+                kubelet.add_labels(&flag.items);
+            }
+        }
+    }
+    if has_settings(&source.text) {
+        kubelet.fields.notes.add(Note::Unread, &source.name);
+    }
+    Ok(())
+}
+
+/// Whether no shell or template has yet to fill it in.
+pub fn is_literal(text: &str) -> bool {
+    !text.contains(['$', '`', '{', '%'])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn found(text: &str) -> Vec<Vec<String>> {
+        flags(text).into_iter().map(|flag| flag.items).collect()
+    }
+
+    #[test]
+    fn a_flag_is_read_however_it_is_quoted() {
+        for text in [
+            "bootstrap.sh c --kubelet-extra-args '--node-labels=a=1,b=2 --max-pods=9'",
+            "ARGS=\"--node-labels=\\\"a=1,b=2\\\"\"; run",
+            "kubelet --node-labels 'a=1,b=2' # --node-labels=c=3",
+            "kubelet \\\r\n  --node-labels=a=1,\\\r\nb=2 \\\r\n  --v=2\r\n",
+            "# --node-labels=old=1\nflags: [\"--node-labels=a=1,b=2\",\"--v=2\"]",
+        ] {
+            assert_eq!(found(text), [["a=1", "b=2"]], "{text}");
+        }
+        let computed = found("--node-labels=a=\"$(curl -s x,y)\",b={{ .B }},c=3");
+        assert_eq!(computed, [["a=$(curl -s x,y)", "b={{ .B }}", "c=3"]]);
+        assert_eq!(
+            found(r#"["--node-labels=a=1","--register-with-taints=b:NoSchedule"]"#),
+            [["a=1"], ["b:NoSchedule"]]
+        );
+    }
+}

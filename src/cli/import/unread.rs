@@ -1,0 +1,44 @@
+//! Objects that no reader takes. Those that seem to hold taints or labels for nodes get a warning, and not a mere note.
+
+use serde_json::Value;
+
+use super::{
+    notes::{Note, Notes},
+    script, user_data,
+};
+use crate::cli::files::yaml::Part;
+
+pub fn skip(object: Part, notes: &Notes) {
+    let kind = object.string("kind").unwrap_or("a document");
+    let note =
+        if kind != "NodeTaintPolicy" && has_entries(&object.json()) { Note::Unread } else { Note::OtherKind };
+    notes.add_in(note, kind, object.place());
+}
+
+pub fn has_entries(value: &Value) -> bool {
+    let sets_entries = |text: &str| script::has_flags(text) || script::has_settings(text);
+    match value {
+        Value::String(text) => {
+            sets_entries(text) || user_data::decoded(text).is_some_and(|it| sets_entries(&it))
+        }
+        Value::Array(items) => items.iter().any(has_entries),
+        Value::Object(fields) => {
+            fields.iter().any(|(key, value)| is_for_entries(key) && is_set(value) || has_entries(value))
+        }
+        _ => false,
+    }
+}
+
+fn is_for_entries(key: &str) -> bool {
+    let key = key.to_lowercase().replace(['_', '-', '+'], "");
+    ["taint", "nodelabel"].iter().any(|word| key.trim_end_matches('s').ends_with(word))
+}
+
+fn is_set(value: &Value) -> bool {
+    match value {
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+        _ => false,
+    }
+}
