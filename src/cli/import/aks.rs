@@ -4,7 +4,7 @@ use super::{fields, group::Group, notes::Notes};
 use crate::cli::{files::yaml::Part, keys};
 
 pub fn is_pool_or_cluster(object: Part) -> bool {
-    let is_telling = |key| ["agentPoolProfiles", "vmSize", "nodeTaints", "nodeLabels"].contains(&key);
+    let is_telling = |key| ["agentPoolProfiles", "vmSize", "nodeTaints"].contains(&key);
     object.get("name").is_some() && properties(object).entries().any(|(key, _)| is_telling(key))
 }
 

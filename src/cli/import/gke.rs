@@ -11,9 +11,8 @@ pub fn is_pool_or_cluster(object: Part) -> bool {
 fn is_pool(object: Part) -> bool {
     let has_effect_of_gke = |taint: Part| taint.string("effect").is_some_and(|effect| effect.contains('_'));
     object.string("selfLink").is_some_and(|link| link.contains("/nodePools/"))
-        || object.get("config.machineType").is_some()
+        || object.get("name").is_some() && object.get("config.machineType").is_some()
         || object.get("config.taints").is_some_and(|taints| taints.items().any(has_effect_of_gke))
-        || object.get("name").is_some() && object.get("config.labels").is_some()
 }
 
 pub fn groups(object: Part, notes: &Notes) -> anyhow::Result<Vec<Group>> {

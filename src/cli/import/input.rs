@@ -28,6 +28,9 @@ pub fn read(paths: &[PathBuf], notes: &Notes) -> anyhow::Result<Vec<Source>> {
     for path in &found.wanted {
         let mut source = files::read_one(path, files::nodes::MAX_MIB)?;
         source.text = user_data::decoded(&source.text).unwrap_or(source.text);
+        if source.text.contains('\r') {
+            source.text = source.text.replace("\r\n", "\n").replace('\r', "\n");
+        }
         match foreign::by_name(path).or_else(|| foreign::by_text(&source.text)) {
             Some(advice) if paths.contains(path) => bail!("{} is {advice}", source.name),
             Some(advice) => notes.add(Note::Foreign(advice), &source.name),
