@@ -28,7 +28,7 @@ Examples:
   taintkeeper release --dry-run
   helm uninstall taintkeeper -n taintkeeper && taintkeeper release
 
-It also takes back the entries of policies with deletionPolicy: Retain. Adopted entries stay.
+It also takes back the entries of policies with deletionPolicy: Retain. What a policy only adopted stays.
 Exit status: 0 nothing is left, 1 something is, 2 could not do it.")]
 pub struct Args {
     /// Show what would change, and change nothing

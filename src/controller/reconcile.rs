@@ -5,10 +5,14 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use kube::runtime::controller::Action;
 use tokio::time::timeout;
 
-use super::{backoff::Fingerprint, term::Term, write_log};
+use super::{
+    backoff::Fingerprint,
+    term::Term,
+    write_log::{self, Undone},
+};
 use crate::{
     k8s::{self, nodes::PatchError, objects::Node, writers::Writers},
-    plan::{self, Entry, Inputs, Name, Policies, RolloutPhase, Why},
+    plan::{self, Change, Entry, Inputs, Name, Policies, RolloutPhase},
     rollout::Event,
 };
 
@@ -68,14 +72,14 @@ pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError
     }
 
     // Report. The writer that a repair undid is looked up only now, so that the repair does not wait for its name.
-    let is_repair = plan.changes.iter().any(|change| change.why == Why::Drift);
-    let mut undone = Writers::default();
-    if would_flap || is_repair && term.writer_lookups.try_take() {
+    let repairs: Vec<&Change> = plan.changes.iter().filter(|change| inputs.is_repair(change)).collect();
+    let mut writers = Writers::default();
+    if would_flap || !repairs.is_empty() && term.writer_lookups.try_take() {
         let lookup = timeout(WRITER_LOOKUP_DEADLINE, Writers::of_version(api, &node));
-        undone = lookup.await.unwrap_or_default().without_taintkeeper();
+        writers = lookup.await.unwrap_or_default().without_taintkeeper();
     }
-    write_log::applied(&term, &node, &plan, &undone);
-    let rival = would_flap.then(|| write_log::rival(&plan, &undone)).flatten();
+    let rival = would_flap.then(|| write_log::rival(&plan, &writers)).flatten();
+    write_log::applied(&term, &node, &plan, &Undone { repairs, writers });
     if let Some(problem) = term.backoffs.succeeded(name, write, rival, &inputs.refused) {
         write_log::cannot_sync(&term, &node, problem);
     }

@@ -1,15 +1,23 @@
 //! What the log and the Events tell of a write.
 
+use std::collections::BTreeMap;
+
 use super::{backoff::WriteProblem, term::Term};
 use crate::{
     k8s::{objects::Node, writers::Writers},
-    plan::{Change, Plan, Why},
+    plan::{Change, Name, Plan, Why},
     policy::Reason,
     status,
 };
 
-/// `undone` are the node's other writers before the write, if they were looked up.
-pub fn applied(term: &Term, node: &Node, plan: &Plan, undone: &Writers) {
+/// What a write has undone of others' work.
+pub struct Undone<'a> {
+    pub repairs: Vec<&'a Change>,
+    /// The node's other writers before the write, if they were looked up.
+    pub writers: Writers,
+}
+
+pub fn applied(term: &Term, node: &Node, plan: &Plan, undone: &Undone) {
     let sentence = |change: &Change| sentence(change, plan, undone);
     let changes = &plan.changes;
     let before = join(changes.iter().map(|change| change.entry.describe(change.before.as_deref())));
@@ -26,6 +34,8 @@ pub fn applied(term: &Term, node: &Node, plan: &Plan, undone: &Writers) {
     };
     tracing::info!(node = &*node.node.name, policy, before, after, why, "updated node");
 
+    let drifted = changes.iter().filter(|change| change.why == Why::Drift).count();
+    term.replica.api.metrics.drift_repairs.inc_by(drifted as u64);
     for change in changes.iter().filter(|change| change.why == Why::TimedOut) {
         term.replica.api.metrics.startup_timeouts.inc();
         term.events.warn(node, Reason::StartupStuck, sentence(change));
@@ -33,21 +43,24 @@ pub fn applied(term: &Term, node: &Node, plan: &Plan, undone: &Writers) {
     if !changes.is_empty() {
         term.events.applied(node, changes.iter().map(sentence).collect::<Vec<_>>().join("; "));
     }
-    for change in changes.iter().filter(|change| change.why == Why::Drift) {
-        term.replica.api.metrics.drift_repairs.inc();
-        if let Some(policy) = term.replica.stores().policies().stored().get(&change.policy) {
-            let message = format!("node {}: {}", node.node.name, sentence(change));
-            term.events.repaired(&change.policy, &policy.revision.uid, message);
+    let mut by_policy = BTreeMap::<&Name, Vec<String>>::new();
+    for repair in &undone.repairs {
+        by_policy.entry(&repair.policy).or_default().push(sentence(repair));
+    }
+    for (name, sentences) in by_policy {
+        if let Some(policy) = term.replica.stores().policies().stored().get(name) {
+            let message = format!("node {}: {}", node.node.name, sentences.join("; "));
+            term.events.repaired(name, &policy.revision.uid, message);
         }
     }
 }
 
 /// Names the writer that keeps undoing this plan.
-pub fn rival(plan: &Plan, undone: &Writers) -> Option<String> {
-    match plan.changes.iter().find_map(|change| undone.of_entry(&change.entry)) {
+pub fn rival(plan: &Plan, writers: &Writers) -> Option<String> {
+    match plan.changes.iter().find_map(|change| writers.of_entry(&change.entry)) {
         Some(writer) => Some(format!("field manager {:?}", writer.manager)),
         None => {
-            let latest = undone.latest()?.manager;
+            let latest = writers.latest()?.manager;
             Some(format!("a writer that left no trace (the node's latest field manager is {latest:?})"))
         }
     }
@@ -60,8 +73,9 @@ pub fn cannot_sync(term: &Term, node: &Node, WriteProblem { reason, message }: W
 }
 
 /// Why the change is made, with the writer that a repair undoes or what a check has found.
-fn cause(change: &Change, plan: &Plan, undone: &Writers) -> String {
-    if let Some(writer) = undone.of_entry(&change.entry).filter(|_| change.why == Why::Drift) {
+fn cause(change: &Change, plan: &Plan, undone: &Undone) -> String {
+    if let Some(writer) = undone.writers.of_entry(&change.entry).filter(|_| undone.repairs.contains(&change))
+    {
         // All taints have one manager, which may have written another of them since.
         let whose = if change.entry.is_taint() { ", the last to write the taints" } else { "" };
         return format!("{}, undoing field manager {:?}{whose}", change.why, writer.manager);
@@ -75,7 +89,7 @@ fn cause(change: &Change, plan: &Plan, undone: &Writers) -> String {
     }
 }
 
-fn sentence(change: &Change, plan: &Plan, undone: &Writers) -> String {
+fn sentence(change: &Change, plan: &Plan, undone: &Undone) -> String {
     let Change { entry, before, after, policy, .. } = change;
     let what = match (before, after) {
         (Some(before), Some(after)) => {

@@ -25,16 +25,17 @@ pub struct EventRecorder {
     normal: RateLimit,
     /// Warnings have a limit of their own, so that a rollout cannot crowd them out.
     warnings: RateLimit,
-    /// So have the changes of a policy's status.
+    /// So has each kind of Event on a policy.
     statuses: RateLimit,
+    repairs: RateLimit,
 }
 
 impl EventRecorder {
     /// The future sends the Events, for as long as it is polled.
     pub fn new(api: ApiClient) -> (Self, impl Future<Output = ()>) {
-        let (queue, mut queued) = mpsc::channel(3 * BURST as usize);
-        let (normal, warnings, statuses) = Default::default();
-        let recorder = Self { api: api.clone(), queue, normal, warnings, statuses };
+        let (queue, mut queued) = mpsc::channel(4 * BURST as usize);
+        let (normal, warnings, statuses, repairs) = Default::default();
+        let recorder = Self { api: api.clone(), queue, normal, warnings, statuses, repairs };
         let send = async move {
             // Events about a cluster-scoped object belong in `default`.
             let (events, params) =
@@ -58,7 +59,7 @@ impl EventRecorder {
     }
 
     pub fn repaired(&self, policy: &str, uid: &str, message: String) {
-        self.record(&self.normal, || event(of_policy(policy, uid), "Normal", "DriftRepaired", message));
+        self.record(&self.repairs, || event(of_policy(policy, uid), "Normal", "DriftRepaired", message));
     }
 
     /// `status` has just been written, with a new reason or for a new generation.

@@ -74,16 +74,30 @@ impl Writers {
         self.latest_with(|fields| &fields["f:spec"])
     }
 
+    /// Whether the annotation came with the spec from a file, so that applying a file which lacks it takes it off.
+    pub fn is_applied(&self, annotation: &str) -> bool {
+        const BY_HAND: [&str; 3] = ["kubectl-annotate", "kubectl-edit", "kubectl-patch"];
+        let key = format!("f:{annotation}");
+        let mut owners =
+            self.0.iter().filter(|it| owns(it, |all| &all["f:metadata"]["f:annotations"][&key])).peekable();
+        let applies_files = |it: &ManagedFieldsEntry| {
+            owns(it, |all| &all["f:spec"]) && !BY_HAND.contains(&it.manager.as_deref().unwrap_or_default())
+        };
+        owners.peek().is_some() && owners.all(applies_files)
+    }
+
     /// The last to write anything but the status, which a kubelet does all the time.
     pub fn latest(&self) -> Option<Writer> {
         latest(self.0.iter().filter(|it| it.subresource.is_none()))
     }
 
     fn latest_with(&self, field: impl Fn(&Value) -> &Value) -> Option<Writer> {
-        let has_it =
-            |it: &&ManagedFieldsEntry| it.fields_v1.iter().any(|FieldsV1(fields)| !field(fields).is_null());
-        latest(self.0.iter().filter(has_it))
+        latest(self.0.iter().filter(|it| owns(it, &field)))
     }
+}
+
+fn owns(entry: &ManagedFieldsEntry, field: impl Fn(&Value) -> &Value) -> bool {
+    entry.fields_v1.iter().any(|FieldsV1(fields)| !field(fields).is_null())
 }
 
 fn latest<'a>(entries: impl Iterator<Item = &'a ManagedFieldsEntry>) -> Option<Writer> {

@@ -97,6 +97,15 @@ pub struct Inputs {
     pub refused: BTreeSet<Entry>,
 }
 
+impl Inputs {
+    /// Whether the change undoes someone else's: it repairs drift, or removes what has been put back.
+    pub fn is_repair(&self, change: &Change) -> bool {
+        let is_put_back =
+            change.why == Why::Removed && self.found_right.contains(&change.policy, &change.entry, None);
+        change.why == Why::Drift || is_put_back
+    }
+}
+
 /// Plans one node.
 pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
     let (record, unreadable_record) = read_record(node);

@@ -276,6 +276,13 @@ async fn what_explain_and_export_print_gets_a_pending_pod_placed() {
         assert_eq!(gone.code, 1);
     }
     assert_eq!(run(&cluster, "explain pod/never").code, 2);
+    let rejected =
+        json!({"status": {"phase": "Failed", "reason": "NodeAffinity", "message": "Pod was rejected."}});
+    cluster.patch(&format!("{PODS}/for-db/status"), &rejected).await;
+    assert_contains(
+        &run(&cluster, "explain pod/for-db").out,
+        "its kubelet ended it, with reason NodeAffinity",
+    );
 }
 
 #[tokio::test]

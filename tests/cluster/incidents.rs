@@ -46,8 +46,19 @@ async fn waiting_trusts_a_controller_and_one_policy_is_shown_whole(cluster: &Clu
 }
 
 async fn a_repair_names_the_writer_and_the_policy_has_events(cluster: &Cluster, controller: &Controller) {
-    cluster.kubectl(&["label", "node", "n2", "tier=mine", "--overwrite"]);
-    assert_contains(&controller.await_log("undoing field manager").await, "kubectl-label");
+    // On a busy machine a lookup can miss its deadline, so each edit is made until one has been named.
+    for (node, label, logged) in
+        [("n2", "tier=mine", "drift repaired"), ("n9", "old=back", "the policy removes it")]
+    {
+        let edit = async || {
+            let earlier = controller.logged(logged).len();
+            cluster.kubectl(&["label", "node", node, label, "--overwrite"]);
+            let lines =
+                eventually("the repair", async || controller.logged(logged), |all| all.len() > earlier).await;
+            lines.last().unwrap().clone()
+        };
+        eventually("the writer's name", edit, |line| line.contains("kubectl-label")).await;
+    }
     // Whoever only deletes a label leaves no trace, so the last writer must not be blamed for it.
     cluster.kubectl(&["annotate", "node", "n10", "innocent=yes"]);
     cluster.label("n10", "tier", None).await;
@@ -72,6 +83,7 @@ async fn a_repair_names_the_writer_and_the_policy_has_events(cluster: &Cluster, 
         "web Normal DriftRepaired node n2: changed label tier=mine to tier=web (policy web: drift repaired, undoing field \
          manager \"kubectl-label\")",
         "web Normal DriftRepaired node n10: added label tier=web (policy web: drift repaired)",
+        "web Normal DriftRepaired node n9: removed label old=back (policy web: the policy removes it, undoing field",
         "zebra Warning Conflict",
         "db Normal NoNodesSelected",
     ] {
@@ -154,6 +166,11 @@ async fn status_is_not_green_without_a_controller(cluster: &Cluster) {
     let lapsed = run(cluster, "status web --wait");
     assert!(lapsed.code == 1 && lapsed.out.contains("lease default/taintkeeper has lapsed"), "{lapsed}");
     assert_contains(&lapsed.out, "on n9, the taints were last changed Ns ago by by-hand");
+
+    cluster.declare("unseen", WEB).await;
+    assert_eq!(run(cluster, "status --wait").code, 1);
+    renew(jiff::Timestamp::now().as_second() + 600).await;
+    assert_eq!(run(cluster, "status -o json").json()["controller"]["state"], "Stopped");
 
     // One whose clock is far behind still renews it.
     let mut command = cluster.command(BINARY);

@@ -1,7 +1,5 @@
 //! What `plan` tells a reviewer, each time beside what Kubernetes then does.
 
-use std::time::Duration;
-
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 use testbed::{Outcome, eventually};
@@ -133,13 +131,22 @@ async fn the_pods_that_no_eviction_can_move_are_named_and_so_are_the_finished_on
     assert_snapshot!("budgets", plan(cluster, "--prune -l a=b", &[("busy", &drain)]));
     assert_eq!(verdicts(cluster, &[("busy", &drain)]), [1, 1, 0, 1]);
     assert_eq!(verdicts(cluster, &[("busy", at_once)]), [1, 0, 0, 1]);
-    for (name, may_go) in [("twice", false), ("unready", false), ("unstarted", true), ("spare", true)] {
+    for (name, refusal) in [
+        ("twice", Some("more than one PodDisruptionBudget")),
+        ("unready", Some("would violate the pod's disruption budget")),
+        ("unstarted", None),
+        ("spare", None),
+    ] {
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-        let path = format!("{PODS}/{name}/eviction?dryRun=All");
-        let answer =
-            tokio::time::timeout(Duration::from_secs(5), cluster.send(None, "POST", &path, &eviction)).await;
-        assert_eq!(matches!(answer, Ok(Ok(_))), may_go, "{name}: {answer:?}");
+        let args = ["create", "--raw", &format!("{PODS}/{name}/eviction?dryRun=All"), "-f", "-"];
+        match (cluster.try_run("kubectl", &args, &eviction.to_string()), refusal) {
+            (Ok(_), None) => {}
+            (Err(answer), Some(refusal)) => assert_contains(&answer, refusal),
+            (answer, _) => panic!("{name}: {answer:?}"),
+        }
     }
+    a_hold_is_not_judged_without_the_ledger(cluster, at_once);
+    a_pause_ends_with_the_file_that_it_came_from(cluster, at_once).await;
 
     cluster.declare("busy", at_once).await;
     cluster.await_pod("done", "Gone").await;
@@ -147,4 +154,22 @@ async fn the_pods_that_no_eviction_can_move_are_named_and_so_are_the_finished_on
     let gone =
         eventually("the eviction's Event", explained, |it| it.out.contains("is gone: a NoExecute")).await;
     assert_eq!(gone.code, 1);
+}
+
+fn a_hold_is_not_judged_without_the_ledger(cluster: &Cluster, spec: &str) {
+    cluster.kubectl(&["create", "configmap", "taintkeeper-ledger", "--namespace=kube-public"]);
+    assert_eq!(plan(cluster, "--fail-on held", &[("busy", spec)]).code, 2);
+    cluster.kubectl(&["delete", "configmap", "taintkeeper-ledger", "--namespace=kube-public"]);
+}
+
+async fn a_pause_ends_with_the_file_that_it_came_from(cluster: &Cluster, spec: &str) {
+    let mut paused = testbed::policy_json("busy", spec);
+    paused["metadata"]["annotations"] = json!({PAUSED: "true"});
+    cluster.apply(&paused.to_string());
+    let resumed = plan(cluster, "--fail-on evictions", &[("busy", spec)]);
+    assert!(resumed.code == 1 && resumed.out.contains("Policies to change: busy"), "{resumed}");
+
+    cluster.kubectl(&["annotate", "ntp", "busy", "--overwrite", &format!("{PAUSED}=yes")]);
+    assert_eq!(plan(cluster, "--fail-on evictions", &[("busy", spec)]).code, 0);
+    cluster.delete_policy("busy").await;
 }

@@ -17,9 +17,8 @@ pub struct Trace {
     pub node: Option<String>,
 }
 
-/// There is none if no Event names the pod, or if Events cannot be read.
-pub async fn trace(api: &ApiClient, namespace: &str, name: &str) -> Option<Trace> {
-    let mut events = k8s::pods::events(api, namespace, name).await.ok().filter(|all| !all.is_empty())?;
+/// `events` are all that name the pod.
+pub fn trace(mut events: Vec<Event>) -> Trace {
     let time = |event: &Event| {
         let time = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref());
         time.map(|time| time.0)
@@ -34,26 +33,37 @@ pub async fn trace(api: &ApiClient, namespace: &str, name: &str) -> Option<Trace
     let scheduled_to =
         scheduling.and_then(|event| event.message.as_ref()?.rsplit(' ').next().map(String::from));
     let kubelet = || events.iter().rev().find_map(|event| event.source.as_ref()?.host.clone());
-    // The taint manager gives the same reason when it calls an eviction off.
-    let is_taint_eviction = |event: &&&Event| {
-        event.reason.as_deref() == Some("TaintManagerEviction")
-            && event.message.as_ref().is_some_and(|message| message.starts_with("Marking for deletion"))
+    let tells_cause = |event: &&Event| {
+        let (message, when) = (event.message.as_deref()?, time(event).map(ago)?);
+        match event.reason.as_deref()? {
+            // The taint manager gives the same reason when it calls an eviction off.
+            "TaintManagerEviction" if message.starts_with("Marking") => {
+                Some(format!("a NoExecute taint evicted it {when}"))
+            }
+            "Preempted" => Some(format!("the scheduler preempted it {when}")),
+            "Evicted" => Some(format!("it was evicted {when}: {}", without_full_stop(message))),
+            _ => None,
+        }
     };
-    let cause = match events.iter().rfind(is_taint_eviction) {
-        Some(event) => format!("a NoExecute taint evicted it {}", time(event).map(ago).unwrap_or_default()),
-        None => "it was deleted, or evicted as by a drain".into(),
-    };
-    Some(Trace { cause, node: scheduled_to.or_else(kubelet) })
+    let cause = events
+        .iter()
+        .rev()
+        .find_map(tells_cause)
+        .unwrap_or("it was deleted, or evicted as by a drain".into());
+    Trace { cause, node: scheduled_to.or_else(kubelet) }
+}
+
+fn without_full_stop(message: &str) -> &str {
+    message.trim_end_matches(['.', ' '])
 }
 
 /// Why the pod is being stopped or has been, if it was evicted or deleted and its object is still there.
 pub fn cause_of_stopping(pod: &Pod) -> Option<String> {
     let status = pod.status.clone().unwrap_or_default();
-    if status.reason.as_deref() == Some("Evicted") {
-        return Some(format!(
-            "its kubelet evicted it: {}",
-            status.message.unwrap_or_default().trim_end_matches(['.', ' '])
-        ));
+    // A pod that fails by itself has no reason of its own, only its containers have.
+    if let Some(reason) = status.reason.filter(|_| status.phase.as_deref() == Some("Failed")) {
+        let message = status.message.unwrap_or_default();
+        return Some(format!("its kubelet ended it, with reason {reason}: {}", without_full_stop(&message)));
     }
     pod.metadata.deletion_timestamp.as_ref()?;
     let disruption =

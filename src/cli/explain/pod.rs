@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 use serde_json::json;
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cli::output::{self, BOLD, Format, GREEN, Outcome, PLAIN, Page, YELLOW, count},
-    k8s::ApiClient,
+    k8s::{self, ApiClient},
 };
 
 const SHOWN_GROUPS: usize = 10;
@@ -63,12 +63,14 @@ pub(super) async fn run(
 }
 
 async fn of_missing(api: &ApiClient, namespace: &str, name: &str) -> anyhow::Result<Report> {
-    let evicted::Trace { cause, node } = evicted::trace(api, namespace, name).await.with_context(|| {
-        format!(
-            "namespace {namespace} has no pod {name}, and no Event of one was found. If it was evicted, it is gone: \
-             see its replacement with taintkeeper explain pods. If it is in another namespace, give that with -n"
-        )
-    })?;
+    let missing = format!(
+        "namespace {namespace} has no pod {name}. If it was evicted, it is gone: see its replacement with taintkeeper \
+         explain pods. If it is in another namespace, give that with -n"
+    );
+    let events = k8s::pods::events(api, namespace, name).await;
+    let events = events.with_context(|| format!("{missing}. Its Events could not be read"))?;
+    ensure!(!events.is_empty(), "{missing}");
+    let evicted::Trace { cause, node } = evicted::trace(events);
     let mut advice = Vec::new();
     if let Some(node) = &node {
         advice = evicted::suspects(api, node, None).await;

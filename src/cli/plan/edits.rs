@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, ensure};
+use kube::api::ObjectMeta;
 use serde::Serialize;
 
 use crate::{
@@ -15,6 +16,7 @@ use crate::{
         ApiClient,
         objects::{self, StoredPolicy},
         policies::names_with_labels,
+        writers::Writers,
     },
     plan::{self, Freeze, Missing, Name, Node, Policies},
     policy,
@@ -48,6 +50,9 @@ pub struct Edits {
     not_in_files: BTreeSet<Name>,
     #[serde(skip)]
     is_offline: bool,
+    /// The files' policies that stay paused, whatever the files say.
+    #[serde(skip)]
+    paused_by_hand: BTreeSet<Name>,
 }
 
 impl Edits {
@@ -60,9 +65,12 @@ impl Edits {
         let mut edits = Self::default();
         for Declared { policy, spec, .. } in declared {
             let old = stored.iter().find(|it| objects::name(&it.metadata) == policy.name);
+            let pause_stays = old.is_some_and(|it| is_paused_by_hand(&it.metadata));
+            edits.paused_by_hand.extend(pause_stays.then(|| policy.name.clone()));
+            let is_paused = pause_stays || policy.frozen == Some(Freeze::Paused);
             let is_same = |old: &StoredPolicy| {
-                let pauses_it = policy.frozen == Some(Freeze::Paused) && !policy::is_paused(&old.metadata);
-                policy::decode(&old.spec).is_ok_and(|old| old == *spec) && !pauses_it
+                policy::decode(&old.spec).is_ok_and(|old| old == *spec)
+                    && is_paused == policy::is_paused(&old.metadata)
             };
             match old {
                 None => edits.created.insert(policy.name.clone()),
@@ -126,8 +134,7 @@ impl Edits {
             policies.missing.insert(name.clone(), missing);
         }
         for mut policy in declared.iter().map(|it| it.policy.clone()) {
-            // Applying a file does not take off an annotation that was put on by hand.
-            if policies.live.get(&policy.name).is_some_and(|live| live.frozen == Some(Freeze::Paused)) {
+            if self.paused_by_hand.contains(&policy.name) {
                 policy.frozen = Some(Freeze::Paused);
             }
             policies.missing.remove(&policy.name);
@@ -161,4 +168,9 @@ impl Edits {
             );
         }
     }
+}
+
+/// Applying a file does not take off an annotation that was put on by hand.
+fn is_paused_by_hand(metadata: &ObjectMeta) -> bool {
+    policy::is_paused(metadata) && !Writers::of(metadata).is_applied(policy::PAUSED)
 }

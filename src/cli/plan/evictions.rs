@@ -98,9 +98,15 @@ pub async fn forecast(
     let requests: Requests = waiting.map(|(node, plan)| (&node.name, plan.requests.as_slice())).collect();
     let may_be_held = requests.values().copied().flatten().any(|request| request.strategy.is_none());
     let stored = match api {
-        Some(api) if may_be_held => read_ledger(api, warnings).await,
-        _ => StoredLedger::default(),
+        Some(api) if may_be_held => read_ledger(api).await,
+        _ => Ok(StoredLedger::default()),
     };
+    let is_ledger_unknown = stored.is_err();
+    let stored = stored.unwrap_or_else(|why| {
+        warnings
+            .push(format!("the hold is foreseen with its default settings and no earlier evictions: {why}"));
+        StoredLedger::default()
+    });
     let plans: Vec<_> = preview.each().map(|(node, plan)| (&node.name, plan)).collect();
     let (mut hold, mut estimate) =
         HoldPreview::new(stored, preview.unchanged.clone(), &plans, (Instant::now(), Timestamp::now()));
@@ -157,6 +163,7 @@ pub async fn forecast(
     warnings.extend(on_finished(&finished, &requests, &hold));
     let fate = |pod: Pod| eviction(requests.get(&pod.pod.node)?, pod, &hold, &drains);
     forecast.evictions = evicted.into_iter().filter_map(fate).collect();
+    forecast.hold_unknown |= is_ledger_unknown && !forecast.evictions.is_empty();
     if let Some(api) = api.filter(|_| !forecast.evictions.is_empty()) {
         match counts::budgets(api).await {
             Ok(found) => budgets::weigh(&found, &mut forecast, warnings),
@@ -187,27 +194,18 @@ fn on_finished(finished: &[pods::Pod], requests: &Requests, hold: &HoldPreview) 
 }
 
 /// The controller's settings, and what has been evicted lately. Where no controller has run, they are the defaults.
-async fn read_ledger(api: &ApiClient, warnings: &mut Vec<String>) -> StoredLedger {
-    let why = match ledger::find_all(api).await {
-        Ok(mut found) if found.len() <= 1 => match found.pop() {
-            None => return StoredLedger::default(),
-            Some((_, Ok(stored))) => return stored,
-            Some((namespace, Err(error))) => {
-                format!("configmap {namespace}/{} is damaged: {error}", ledger::NAME)
-            }
-        },
-        Ok(found) => {
-            let namespaces: Vec<String> = found.into_iter().map(|(namespace, _)| namespace).collect();
-            format!(
-                "there is a configmap {} in each of {}; delete all but the controller's",
-                ledger::NAME,
-                namespaces.join(", ")
-            )
-        }
-        Err(error) => error.to_string(),
-    };
-    warnings.push(format!("the hold is foreseen with its default settings and no earlier evictions: {why}"));
-    StoredLedger::default()
+async fn read_ledger(api: &ApiClient) -> Result<StoredLedger, String> {
+    let mut found = ledger::find_all(api).await.map_err(|error| error.to_string())?;
+    if found.len() > 1 {
+        let namespaces: Vec<String> = found.into_iter().map(|(namespace, _)| namespace).collect();
+        return Err(format!(
+            "there is a configmap {} in each of {}; delete all but the controller's",
+            ledger::NAME,
+            namespaces.join(", ")
+        ));
+    }
+    let Some((namespace, stored)) = found.pop() else { return Ok(StoredLedger::default()) };
+    stored.map_err(|error| format!("configmap {namespace}/{} is damaged: {error}", ledger::NAME))
 }
 
 /// Of the taints that evict the pod, the one that does so first.

@@ -60,8 +60,8 @@ pub fn judge(risks: &[Risk], report: &Report) -> anyhow::Result<Outcome> {
     }
     ensure!(
         unknown.is_empty(),
-        "cannot judge --fail-on {unknown}; plan against the cluster, with the right to list pods, daemonsets and \
-         poddisruptionbudgets"
+        "cannot judge --fail-on {unknown}; the plan says what it could not read. Plan against the cluster, with the \
+         rights that docs/security.md lists"
     );
     Ok(Outcome::Fine)
 }

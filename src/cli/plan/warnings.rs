@@ -141,8 +141,10 @@ fn left_behind(preview: &Preview, node: &Node, plan: &Plan) -> Vec<String> {
                 node.value(entry) == Some(value) && plan.changes.iter().all(|change| change.entry != *entry);
             if is_kept && claims.get(entry).is_none_or(|claim| claim.was.is_some() && !old.retain) {
                 let how = if entry.kind == Kind::Annotation { "by hand" } else { "with remove in a policy" };
+                let can_be_adopted = !claims.contains_key(entry) && !old.retain;
+                let or_adopt = if can_be_adopted { ", or first apply adopt: true" } else { "" };
                 texts.push(format!(
-                    "{} stays, since it was there before policy {}; take it off {how}, or first apply adopt: true",
+                    "{} stays, since it was there before policy {}; take it off {how}{or_adopt}",
                     entry.describe(Some(value)),
                     old.name
                 ));

@@ -39,8 +39,7 @@ async fn watch(api: &ApiClient, name: &str) -> Result<Liveness, ApiError> {
     let (first, began) = (api.list_named::<Lease>(name).await?, Instant::now());
     let mut leases = first.clone();
     loop {
-        let is_alive =
-            |it: &&Lease| lease::holder(it).is_some() && (lease::looks_fresh(it) || !first.contains(it));
+        let is_alive = |it: &&Lease| lease::holder(it).is_some() && (is_recent(it) || !first.contains(it));
         if let Some(held) = leases.iter().find(is_alive) {
             let message = format!("{} holds lease {}", lease::holder(held).unwrap_or_default(), path(held));
             return Ok(Liveness { state: State::Running, message });
@@ -54,6 +53,11 @@ async fn watch(api: &ApiClient, name: &str) -> Result<Liveness, ApiError> {
         tokio::time::sleep(Duration::from_millis(500)).await;
         leases = api.list_named(name).await?;
     }
+}
+
+/// A renewal in the future shows only that a clock is wrong.
+fn is_recent(lease: &Lease) -> bool {
+    lease::looks_fresh(lease) && renewed(lease).is_some_and(|time| time <= jiff::Timestamp::now())
 }
 
 fn stopped(last: &Lease) -> Liveness {

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// How often the Lease is looked at. Until the first time, a controller is trusted to be on its way.
-const LEASE_INTERVAL: Duration = Duration::from_secs(10);
+const LEASE_INTERVAL: Duration = Duration::from_secs(5);
 /// Without `--timeout`, how long deleted policies' entries may stand still. No status would say why they never go.
 const LEFTOVER_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -60,8 +60,13 @@ pub async fn until_settled(args: &Args, api: &ApiClient) -> anyhow::Result<bool>
         }
         if lease_read.elapsed() >= LEASE_INTERVAL {
             let liveness = Liveness::read(api, &args.lease_name).await;
-            if liveness.state == State::Stopped && controller != State::Stopped {
-                progress.bar.suspend(|| tell(&liveness.message));
+            match (controller, liveness.state) {
+                // One look could have fallen in a restart. After two, nothing is coming.
+                (State::Stopped, State::Stopped) if args.timeout.is_none() => break,
+                (State::Running | State::Unknown, State::Stopped) => {
+                    progress.bar.suspend(|| tell(&liveness.message))
+                }
+                _ => {}
             }
             (controller, lease_read) = (liveness.state, Instant::now());
         }
