@@ -191,11 +191,8 @@ impl Draft<'_> {
             let stays =
                 undecided.contains(&twin.policy) || is_interrupted || self.is_left_as_is(&twin.policy);
             if stays && self.has_twin(entry) {
-                // A drain that took the seal over would take it off when it ends, with this one still unfinished.
-                if *entry == seal() {
-                    twins.remove(entry);
-                }
-                twins.entry(entry.clone()).or_insert((twin.clone(), Why::Waiting));
+                // Another drain that took it over would take it off when it ends, with this one still unfinished.
+                twins.insert(entry.clone(), (twin.clone(), Why::Waiting));
             }
         }
     }

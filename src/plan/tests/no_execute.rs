@@ -206,3 +206,18 @@ fn lifting_takes_off_the_policys_taints_alone_and_lets_no_losing_no_execute_on()
     let both = before.after(&lift(&["a".into(), "c".into()], &policies, &before));
     assert_eq!(record_of(&both), "v1\nlabel l=m by a");
 }
+
+#[test]
+fn a_frozen_drain_keeps_its_twins_and_its_seal_through_another_drain_of_the_node() {
+    let drain = |name, key| {
+        policy(name, &format!("taints: [{{key: {key}, effect: NoExecute}}], rollout: {{strategy: Drain}}"))
+    };
+    let sealed = sync_at(RolloutPhase::Sealed, &only([drain("first", "a")]), &node(""));
+    for (freeze, key) in [(Freeze::Paused, "b"), (Freeze::Audit, "a")] {
+        let frozen =
+            Policy { frozen: Some(freeze), is_audit: freeze == Freeze::Audit, ..drain("first", "a") };
+        let policies = only([frozen, drain("second", key)]);
+        let drained = sync(&policies, &sync_at(RolloutPhase::Sealed, &policies, &sealed));
+        assert_eq!(show(&drained), format!("{} {key}:NoExecute", show(&sealed)));
+    }
+}
