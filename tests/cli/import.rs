@@ -350,9 +350,12 @@ fn kubeadm_and_the_kubelet_are_read_as_they_combine() {
 #[test]
 fn user_data_is_read_part_by_part_however_it_is_saved() {
     let mime = fixture("import/nodeadm.mime");
-    for text in
-        [mime.clone(), format!("\u{feff}{}", mime.replace('\n', "\r\n")), BASE64_STANDARD.encode(&mime)]
-    {
+    for text in [
+        mime.clone(),
+        format!("\u{feff}{}", mime.replace('\n', "\r\n")),
+        mime.replace('\n', "\r"),
+        BASE64_STANDARD.encode(&mime),
+    ] {
         let imported = feed("import -", text);
         assert_eq!(
             policies(&imported),

@@ -149,7 +149,9 @@ impl Args {
 #[cfg(any(test, fuzzing))]
 pub fn specs_in(source: super::files::Source, selector: Option<NodeSelector>) -> Vec<crate::policy::Spec> {
     let notes = Notes::default();
-    foreign::by_text(&source.text);
+    if foreign::by_text(&source.text).is_some() {
+        return Vec::new();
+    }
     let groups =
         input::groups(&[input::separate_json(source)], &Options { group_by: None, selector }, &notes);
     notes.lines().iter().for_each(tell);

@@ -33,7 +33,10 @@ struct Pool<'a> {
 }
 
 pub fn is_shown(object: Part) -> bool {
-    object.get("format_version").is_some()
+    // An empty state has nothing but its version.
+    let has_content =
+        ["terraform_version", "resource_changes", "values"].iter().any(|it| object.get(it).is_some());
+    object.get("format_version").is_some() && (has_content || object.entries().count() == 1)
 }
 
 pub fn groups(object: Part, notes: &Notes) -> anyhow::Result<Vec<Group>> {
