@@ -79,11 +79,11 @@ async fn a_changed_value_strands_a_workload_and_a_label_deletes_a_daemon_sets_po
     cluster.deployment("shop", 3, &format!("{{nodeSelector: {{group: web}}, {tolerations}}}")).await;
     cluster.deployment("asleep", 0, &format!("{{nodeSelector: {{group: web}}, {tolerations}}}")).await;
     cluster.deployment("never-fitted", 0, "{nodeSelector: {group: none}}").await;
-    cluster.apply(&format!(
-        "{{apiVersion: batch/v1, kind: CronJob, metadata: {{name: nightly}}, spec: {{schedule: '@yearly', suspend: true, \
-         jobTemplate: {{spec: {{template: {{spec: {{restartPolicy: Never, nodeSelector: {{logs: agent}}, \
-         tolerations: [{{operator: Exists}}], containers: [{{name: a, image: a}}]}}}}}}}}}}}}"
-    ));
+    cluster.apply(
+        "{apiVersion: batch/v1, kind: CronJob, metadata: {name: nightly}, spec: {schedule: '@yearly', suspend: true,
+          jobTemplate: {spec: {template: {spec: {restartPolicy: Never, nodeSelector: {logs: agent},
+          tolerations: [{operator: Exists}], containers: [{name: a, image: a}]}}}}}}",
+    );
     cluster.deployment("anywhere", 1, &format!("{{{tolerations}}}")).await;
     let agent =
         "{nodeSelector: {logs: agent}, tolerations: [{operator: Exists}], terminationGracePeriodSeconds: 0}";

@@ -57,15 +57,21 @@ pub struct Loaded {
 }
 
 pub fn load(paths: &[PathBuf]) -> anyhow::Result<Loaded> {
-    let mut loaded = Loaded::default();
-    for source in super::read(paths, super::YAML, super::MAX_MIB)? {
-        loaded.read(&source)?;
-    }
+    let loaded = load_if_any(paths)?;
     let names = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
     ensure!(
         loaded.total + loaded.findings.len() > 0,
         "found no NodeTaintPolicy in {names}; check the path, and that it is not empty"
     );
+    Ok(loaded)
+}
+
+/// The same, for files that may have no policy.
+pub fn load_if_any(paths: &[PathBuf]) -> anyhow::Result<Loaded> {
+    let mut loaded = Loaded::default();
+    for source in super::read(paths, super::YAML, super::MAX_MIB)? {
+        loaded.read(&source)?;
+    }
     loaded.findings.sort();
     loaded.findings.dedup();
     Ok(loaded)
@@ -73,10 +79,8 @@ pub fn load(paths: &[PathBuf]) -> anyhow::Result<Loaded> {
 
 /// The policies, if all are valid.
 pub fn load_valid(paths: &[PathBuf]) -> anyhow::Result<Vec<Declared>> {
-    let Loaded { valid, findings, .. } = load(paths)?;
-    findings.iter().for_each(|finding| tell(finding.to_string()));
-    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
-    ensure!(errors == 0, "the policies have {}", count(errors, "error"));
+    let (valid, warnings) = load(paths)?.if_valid()?;
+    warnings.iter().for_each(tell);
     Ok(valid)
 }
 
@@ -91,6 +95,17 @@ fn is_policy(object: &Part) -> bool {
 }
 
 impl Loaded {
+    /// The policies and the warnings. If there are errors, it tells of every finding and fails.
+    pub fn if_valid(self) -> anyhow::Result<(Vec<Declared>, Vec<String>)> {
+        let findings: Vec<String> = self.findings.iter().map(ToString::to_string).collect();
+        let errors = self.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+        if errors > 0 {
+            findings.iter().for_each(tell);
+            bail!("the policies have {}", count(errors, "error"));
+        }
+        Ok((self.valid, findings))
+    }
+
     pub fn read(&mut self, source: &Source) -> anyhow::Result<()> {
         match source.parse::<Tree>() {
             Ok(documents) => {

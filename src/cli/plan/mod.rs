@@ -126,7 +126,13 @@ struct Preview {
 
 impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
-        let (declared, file_warnings) = self.read_files()?;
+        // With `--prune`, the last policy may be the one that is deleted.
+        let loaded = if self.filename.is_empty() || self.deletions.prune {
+            files::policies::load_if_any(&self.filename)?
+        } else {
+            files::policies::load(&self.filename)?
+        };
+        let (declared, file_warnings) = loaded.if_valid()?;
         let api = if self.nodes.is_empty() { Some(connection.connect().await?) } else { None };
         let (nodes, stored) = match &api {
             Some(api) => (cluster::nodes(api).await?, list_if_installed(api).await?),
@@ -160,28 +166,6 @@ impl Args {
             return Ok(Outcome::of(report.has_changes()));
         }
         fail_on::judge(&self.fail_on, &report)
-    }
-
-    /// Also gives what `validate` would warn of.
-    fn read_files(&self) -> anyhow::Result<(Vec<Declared>, Vec<String>)> {
-        if self.filename.is_empty() {
-            return Ok(Default::default());
-        }
-        let loaded = if self.deletions.prune {
-            // The last policy may be the one that is deleted.
-            let mut loaded = files::policies::Loaded::default();
-            for source in files::read(&self.filename, files::YAML, files::MAX_MIB)? {
-                loaded.read(&source)?;
-            }
-            loaded
-        } else {
-            files::policies::load(&self.filename)?
-        };
-        if loaded.findings.iter().any(|it| it.severity == files::policies::Severity::Error) {
-            loaded.findings.iter().for_each(|finding| output::tell(finding.to_string()));
-            anyhow::bail!("the policies have errors");
-        }
-        Ok((loaded.valid, loaded.findings.iter().map(ToString::to_string).collect()))
     }
 }
 
