@@ -187,7 +187,8 @@ proptest! {
                 Some(value) => {
                     entry.kind == Kind::Taint(Effect::NoExecute)
                         && original.value(&entry).is_some()
-                        && wants.any(|want| *want == Desired::Set(value.into()))
+                        && (wants.any(|want| *want == Desired::Set(value.into()))
+                            || policies.iter().any(|it| it.conditional.get(&entry).is_some_and(|it| it.value == value)))
                 }
             };
             prop_assert!(excused, "{entry}: {} became {}", show(&original), show(&after));

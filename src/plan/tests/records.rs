@@ -63,9 +63,13 @@ fn a_version_3_record_opens_whole_and_is_version_1_again_once_nothing_is_adopted
 
 #[test]
 fn a_version_1alpha1_policy_opens_whole() {
-    let stored: serde_json::Value =
-        serde_saphyr::from_str(include_str!("../../../tests/fixtures/policy-v1alpha1.yaml")).unwrap();
-    assert_eq!(serde_json::json!(policy::decode(&stored["spec"]).unwrap()), stored["spec"]);
+    for text in [
+        include_str!("../../../tests/fixtures/policy-v1alpha1.yaml"),
+        include_str!("../../../tests/fixtures/policy-v1alpha1-adopt.yaml"),
+    ] {
+        let stored: serde_json::Value = serde_saphyr::from_str(text).unwrap();
+        assert_eq!(serde_json::json!(policy::decode(&stored["spec"]).unwrap()), stored["spec"]);
+    }
 }
 
 #[test]
