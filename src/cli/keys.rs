@@ -16,15 +16,26 @@ pub const POOLS: [&str; 7] = [KARPENTER, EKS, EKSCTL, GKE, AKS, "agentpool", KOP
 
 /// The agent that takes this taint off a new node once it is ready there.
 pub fn agent(taint: &str) -> Option<&'static str> {
-    const ENDINGS: [&str; 5] = ["uninitialised", "unregistered", "initializing", "startup", "startuptaint"];
-    let is_waiting = says_not_ready(taint) || ENDINGS.iter().any(|it| letters(name(taint)).ends_with(it));
+    const ENDINGS: [&str; 7] = [
+        "uninitialised",
+        "unregistered",
+        "initializing",
+        "startuptaint",
+        "notinitialized",
+        "notinstalled",
+        "notbootstrapped",
+    ];
+    let is_waiting = says_not_ready(taint)
+        || name(taint) == "startup"
+        || ENDINGS.iter().any(|it| letters(name(taint)).ends_with(it));
     known_agent(taint).or((is_waiting && !is_system_taint(taint)).then_some("its agent"))
 }
 
 /// As [`agent`], but only where the key leaves no doubt that every new node has an agent to take it off.
 pub fn known_agent(taint: &str) -> Option<&'static str> {
     // Every taint under these is a startup taint.
-    const RESERVED: [(&str, &str); 4] = [
+    const RESERVED: [(&str, &str); 5] = [
+        ("nodetaint", "nodetaint"),
         ("startup-taint.cluster-autoscaler.kubernetes.io", "its agent"),
         ("ignore-taint.cluster-autoscaler.kubernetes.io", "its agent"),
         ("readiness.k8s.io", "node-readiness-controller"),
@@ -41,6 +52,9 @@ pub fn known_agent(taint: &str) -> Option<&'static str> {
     ];
     if name(taint) == "cilium-agent-not-ready" {
         return Some("Cilium");
+    }
+    if ["skyhook.nvidia.com", "nodewright.nvidia.com"].contains(&taint) {
+        return Some("NVIDIA's node operator");
     }
     let maker = owner(taint, &MAKERS).filter(|_| says_not_ready(taint));
     let any_agent = letters(name(taint)).ends_with("agentnotready").then_some("its agent");
@@ -79,7 +93,13 @@ pub fn passing(taint: &str) -> Option<&'static str> {
     if agent(taint).is_some() {
         return None;
     }
-    let by_phrase = PHRASES.iter().find(|(phrase, _)| letters(taint).contains(phrase)).map(|(_, who)| *who);
+    // In the middle of a name, as in scheduled-event-workers, a phrase describes a pool and not an event.
+    let (prefix, ending) =
+        (letters(taint.strip_suffix(name(taint)).unwrap_or_default()), letters(name(taint)));
+    let says = |phrase: &str| {
+        prefix.contains(phrase) || ending.trim_end_matches('s').ends_with(phrase.trim_end_matches('s'))
+    };
+    let by_phrase = PHRASES.iter().find(|(phrase, _)| says(phrase)).map(|(_, who)| *who);
     let is_event = EVENTS.iter().any(|event| letters(name(taint)).contains(event));
     let by_event = operator(taint).or(is_under(taint, &CLOUDS).then_some("the cloud")).filter(|_| is_event);
     owner(taint, &RESERVED).or(by_phrase).or(by_event)
@@ -87,7 +107,8 @@ pub fn passing(taint: &str) -> Option<&'static str> {
 
 /// The operator that labels nodes under this key's prefix.
 pub fn operator(label: &str) -> Option<&'static str> {
-    const OPERATORS: [(&str, &str); 9] = [
+    const OPERATORS: [(&str, &str); 10] = [
+        ("katacontainers.io", "kata-deploy"),
         ("nvidia.com", "NVIDIA's operator"),
         ("amd.com", "AMD's operator"),
         ("gpu.intel.com", "Intel's operator"),
@@ -137,7 +158,7 @@ pub fn is_under(key: &str, domains: &[&str]) -> bool {
 
 /// Whether Kubernetes, a cloud or an autoscaler sets this key by itself.
 pub fn is_set_by_system(key: &str) -> bool {
-    const DOMAINS: [&str; 14] = [
+    const DOMAINS: [&str; 20] = [
         "kubernetes.io",
         "k8s.io",
         "eks.amazonaws.com",
@@ -150,6 +171,12 @@ pub fn is_set_by_system(key: &str) -> bool {
         "gke.io",
         "azure.com",
         "cluster.x-k8s.io",
+        "digitalocean.com",
+        "hetzner.cloud",
+        "linode.com",
+        "scaleway.com",
+        "oraclecloud.com",
+        "alibabacloud.com",
         "k3s.io",
         "cattle.io",
     ];

@@ -460,3 +460,96 @@ fn validate_does_not_advise_setting_what_was_to_be_removed() {
         "{said}"
     );
 }
+
+const WEB_FLAGS: &str = "--node-labels=agentpool=web --register-with-taints=a=b:NoSchedule";
+const WEB_POLICY: [&str; 1] = ["web | agentpool=web | a=b:NoSchedule"];
+
+#[test]
+fn a_flag_that_only_some_nodes_get_is_left_out_and_a_variable_that_may_hold_more_is_named() {
+    for branch in [
+        "if nvidia-smi; then\n  ARGS=\"$ARGS --node-labels=gpu=yes\"\nfi",
+        "if a; then b; elif c; then ARGS+=' --node-labels=gpu=yes'; fi",
+        "case $TYPE in\n  g*) ARGS=--node-labels=gpu=yes ;;\nesac",
+        "[ -e /dev/nvidia0 ] && ARGS=--node-labels=gpu=yes",
+        "%{ if gpu }\nARGS=--node-labels=gpu=yes\n%{ endif }",
+    ] {
+        let imported =
+            feed("import -", format!("#!/bin/bash\n{branch}\nkubelet {WEB_FLAGS} $ARGS ${{more_taints}}\n"));
+        assert_eq!(policies(&imported), WEB_POLICY, "{branch}");
+        assert_notes(&imported, "warning: left out what is only known", &["gpu=yes", "$more_taints"]);
+        assert!(!imported.err.contains("$ARGS"), "{imported}");
+    }
+    let guarded = feed("import -", format!("if [ ! -f /done ]; then\n  kubelet {WEB_FLAGS}\nfi\n"));
+    assert_eq!(policies(&guarded), WEB_POLICY);
+    assert_notes(&guarded, "warning: imported flags from inside an if", &["a=b:NoSchedule"]);
+    let tested = feed("import -", format!("if ! kubelet {WEB_FLAGS}; then exit 1; fi\n"));
+    assert!(policies(&tested) == WEB_POLICY && !tested.err.contains("warning"), "{tested}");
+}
+
+#[test]
+fn a_script_is_read_as_cloud_init_would_hand_it_over() {
+    let script = format!("#!/bin/bash\n# --register-with-taints=old:NoExecute\nkubelet {WEB_FLAGS}\n");
+    let headers = "Content-Type: multipart/mixed; boundary=B\n\n--B\nContent-Type: text/x-shellscript\n";
+    for text in [
+        format!("{headers}{script}\n--B--\n"),
+        format!("#cloud-config\nwrite_files:\n- {}\n", json!({"path": "/run.sh", "content": script})),
+    ] {
+        assert_eq!(policies(&feed("import -", &text)), WEB_POLICY, "{text}");
+    }
+    let example = format!("Parameters:\n  Arguments:\n    Description: For example {WEB_FLAGS}\n");
+    assert_refused(&feed("import -", example), "found no node group");
+    let two = "eksctl create nodegroup --node-labels=a=1\neksctl create nodegroup --node-labels=b=2\n";
+    assert_refused(&feed("import - -l pool=a", two), "creates a second group");
+}
+
+#[test]
+fn eksctl_takes_any_shell_command_and_bottlerockets_lists() {
+    let group = json!({
+        "name": "g",
+        "preBootstrapCommands": ["mkdir {/mnt/a,/mnt/b}", "output text here"],
+        "bottlerocket": {"settings": {"kubernetes": {"node-taints": {"k": ["a:NoSchedule", "a:NoExecute"]}}}},
+    });
+    let config =
+        json!({"apiVersion": "eksctl.io/v1alpha5", "kind": "ClusterConfig", "managedNodeGroups": [group]});
+    let imported = feed("import -", config.to_string());
+    assert_eq!(policies(&imported), ["g | eks.amazonaws.com/nodegroup=g | k=a:NoSchedule k=a:NoExecute"]);
+}
+
+#[test]
+fn k3s_never_gives_one_nodes_taints_to_another() {
+    let (a, b) = ("node-name: a\nnode-taint: [t=a:NoExecute]\n", "node-name: b\nnode-label: [l=b]\n");
+    assert_refused(&feed("import -", format!("{a}---\n{b}")), "one document in a file");
+    let scratch = Scratch::default();
+    std::fs::create_dir(scratch.join("nodes.d")).unwrap();
+    scratch.write("nodes.d/a.yaml", a);
+    scratch.write("nodes.d/b.yaml", b);
+    assert_eq!(
+        policies(&run(&format!("import {}", scratch.path().display()))),
+        ["a | a | t=a:NoExecute", "b | b | l=b"]
+    );
+
+    let replaced = feed("import -", "node-name: a\nnode-label: [lost=1]\nkubelet-arg: [node-labels=l=1]\n");
+    assert_eq!(policies(&replaced), ["a | a | l=1"]);
+    assert_notes(&replaced, "overrides", &["lost=1"]);
+    let named =
+        feed("import -", "k3s agent --node-name edge1 --node-label zone=a --node-taint t=a:NoExecute");
+    assert_eq!(policies(&named), ["edge1 | edge1 | t=a:NoExecute zone=a"]);
+}
+
+#[test]
+fn a_guess_by_a_keys_name_is_a_warning_and_a_pools_own_name_is_no_such_key() {
+    for (key, is_startup, has_warning) in [
+        ("skyhook.nvidia.com", true, false),
+        ("example.com/csi-not-bootstrapped", true, true),
+        ("example.com/lean-startup", false, false),
+        ("example.com/scheduled-event-workers", false, false),
+    ] {
+        let imported = feed("import -", eks_group(key, json!({})));
+        let mark = if is_startup { "^" } else { "" };
+        assert_eq!(
+            policies(&imported),
+            [format!("g | eks.amazonaws.com/nodegroup=g | {mark}{key}=:NoExecute")]
+        );
+        assert_eq!(imported.err.contains("warning:"), has_warning, "{imported}");
+    }
+}

@@ -1,5 +1,7 @@
 //! Cluster API's `MachineDeployment` and `MachinePool`, with the kubeadm configuration that they refer to.
 
+use std::collections::BTreeMap;
+
 use super::{
     Options, fields,
     group::Group,
@@ -19,22 +21,64 @@ pub fn is_group(object: Part) -> bool {
     matches!(fields::kind(object), ("cluster.x-k8s.io", "MachineDeployment" | "MachinePool"))
 }
 
-/// Whether `config` is the kubeadm configuration of that group's machines.
-pub fn bootstraps(config: Part, group: Part) -> bool {
-    let Some(reference) = group.get(REFERENCE) else { return false };
-    let namespaces = config.string("metadata.namespace").zip(group.string("metadata.namespace"));
-    matches!(fields::kind(config), ("bootstrap.cluster.x-k8s.io", "KubeadmConfigTemplate" | "KubeadmConfig"))
-        && config.string("kind") == reference.string("kind")
-        && config.string("metadata.name") == reference.string("name")
-        && namespaces.is_none_or(|(a, b)| a == b)
+/// The groups and the kubeadm configurations of every file, by the name of the configuration.
+#[derive(Default)]
+pub struct Objects<'a> {
+    groups: BTreeMap<&'a str, Vec<Part<'a>>>,
+    configs: BTreeMap<&'a str, Vec<Part<'a>>>,
 }
 
-/// `all` are the objects of every file, with those of the group's own file first.
-pub fn group(object: Part, all: &[Part], options: &Options, notes: &Notes) -> anyhow::Result<Group> {
+impl<'a> Objects<'a> {
+    pub fn among(all: &[Part<'a>]) -> Self {
+        let mut objects = Self::default();
+        for &object in all {
+            if is_group(object) {
+                objects.groups.entry(config_name(object)).or_default().push(object);
+            } else if is_config(object) {
+                objects
+                    .configs
+                    .entry(object.string("metadata.name").unwrap_or_default())
+                    .or_default()
+                    .push(object);
+            }
+        }
+        objects
+    }
+
+    /// Whether some group's machines have this as their kubeadm configuration.
+    pub fn is_bootstrap(&self, object: Part) -> bool {
+        let groups = object.string("metadata.name").and_then(|name| self.groups.get(name));
+        is_config(object) && groups.into_iter().flatten().any(|group| bootstraps(object, *group))
+    }
+
+    /// One in the group's own file comes first.
+    fn config_of(&self, group: Part) -> Option<Part<'a>> {
+        let fitting =
+            self.configs.get(config_name(group))?.iter().filter(|config| bootstraps(**config, group));
+        fitting.min_by_key(|config| config.place().file != group.place().file).copied()
+    }
+}
+
+fn is_config(object: Part) -> bool {
+    matches!(fields::kind(object), ("bootstrap.cluster.x-k8s.io", "KubeadmConfigTemplate" | "KubeadmConfig"))
+}
+
+fn config_name(group: Part<'_>) -> &str {
+    group.get(REFERENCE).and_then(|reference| reference.string("name")).unwrap_or_default()
+}
+
+/// Whether a configuration that has the right name is the one that the group refers to.
+fn bootstraps(config: Part, group: Part) -> bool {
+    let Some(reference) = group.get(REFERENCE) else { return false };
+    let namespaces = config.string("metadata.namespace").zip(group.string("metadata.namespace"));
+    config.string("kind") == reference.string("kind") && namespaces.is_none_or(|(a, b)| a == b)
+}
+
+pub fn group(object: Part, all: &Objects, options: &Options, notes: &Notes) -> anyhow::Result<Group> {
     let name = fields::name(object, "metadata.name")?;
     let mut kubelet = Kubelet::new(name, notes);
-    if let Some(config) = all.iter().find(|config| bootstraps(**config, object)) {
-        read_bootstrap(*config, &mut kubelet)?;
+    if let Some(config) = all.config_of(object) {
+        read_bootstrap(config, &mut kubelet)?;
     } else if let Some(reference) = object.get(REFERENCE) {
         let [kind, name] = ["kind", "name"].map(|field| reference.string(field).unwrap_or_default());
         let note = if kind.starts_with("Kubeadm") { Note::Missing } else { Note::Unread };

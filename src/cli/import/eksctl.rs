@@ -46,7 +46,12 @@ fn group(part: Part, pool: &str, notes: &Notes) -> anyhow::Result<Group> {
     commands.extend(fields::get(part, "overrideBootstrapCommand")?);
     for command in commands {
         let text = group.fields.text(command)?.into();
-        user_data::read(&Source { name: format!("the command at {}", command.place()), text }, &mut kubelet)?;
+        let source = Source { name: format!("the command at {}", command.place()), text };
+        if user_data::is_mime(&source.text) {
+            user_data::read(&source, &mut kubelet)?;
+        } else {
+            user_data::read_part(&source, &mut kubelet)?;
+        }
     }
     if has_own_taints && kubelet.has_config_taints() {
         notes.add(Note::TwoLists, name);

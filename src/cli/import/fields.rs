@@ -67,16 +67,22 @@ impl Fields {
     /// A list of `{key, value, effect}` or of `key=value:Effect`, or a map of `key: value:Effect`.
     pub fn taints(&self, part: Part, path: &str) -> anyhow::Result<Vec<Taint>> {
         let Some(all) = get(part, path)? else { return Ok(Vec::new()) };
-        let in_map = |(key, part): (&str, Part)| {
-            let spelt = self.text(part)?;
-            let (value, effect) = spelt.rsplit_once(':').unwrap_or(("", spelt));
-            let effect = spelling::effect(effect).map_err(|cause| self.error(part, cause))?;
-            Ok(Taint { key: key.into(), value: value.into(), effect })
-        };
-        match all.shape() {
-            Shape::Scalar(_) => Err(self.error(all, "write the taints as a list")),
-            _ => all.items().map(|item| self.taint(item, &[])).chain(all.entries().map(in_map)).collect(),
+        if let Shape::Scalar(_) = all.shape() {
+            return Err(self.error(all, "write the taints as a list"));
         }
+        let mut taints = all.items().map(|item| self.taint(item, &[])).collect::<anyhow::Result<Vec<_>>>()?;
+        for (key, values) in all.entries() {
+            // Bottlerocket gives a list for each key.
+            for part in
+                if let Shape::List(_) = values.shape() { values.items().collect() } else { vec![values] }
+            {
+                let spelt = self.text(part)?;
+                let (value, effect) = spelt.rsplit_once(':').unwrap_or(("", spelt));
+                let effect = spelling::effect(effect).map_err(|cause| self.error(part, cause))?;
+                taints.push(Taint { key: key.into(), value: value.into(), effect });
+            }
+        }
+        Ok(taints)
     }
 
     /// `key=value:Effect`, or `{key, value, effect}` with any of the fields that the caller reads itself.

@@ -6,6 +6,7 @@ use std::{path::Path, sync::LazyLock};
 use anyhow::bail;
 use regex_lite::Regex;
 
+use super::shell::compile;
 use crate::cli::files::Source;
 
 const HCL: &str = "HCL, which only Terraform can evaluate; run terraform show -json | taintkeeper import -, or the same with tofu";
@@ -40,7 +41,7 @@ pub fn by_text(text: &str) -> Option<&'static str> {
             (r#"\A\{\s*"@level""#, LOG),
             (r#"\A\{\s*"version":\s*\d+,\s*"terraform_version""#, STATE),
             (r"\A(?:(?:resource|module)\s+\w+\s+'|(?:param|output)\s+\w+\s+\w|(?:var|metadata|type)\s+\w+\s*=|targetScope\s*=|using\s+'|@[\w.]+\(|import\s+[{*'])", BICEP),
-            (r#"\A[a-z_]+(?:[ \t]+(?:"[^"\n]*"|[\w-]+))*[ \t]*\{"#, HCL),
+            (r#"\A[a-z_]+(?:[ \t]+(?:"[^"\n]*"|[\w-]+))*[ \t]*\{[\s}]"#, HCL),
             (r#"\A\[\[?[a-z][\w."' /-]*\]\]?[ \t]*(?:#.*)?(?:\r?\n|\z)"#, TOML),
             (r"\Asettings\.[\w.-]+.*=", TOML),
             (r#"\A[\w."/-]+[ \t]+=[ \t]"#, HCL_OR_TOML),
@@ -76,8 +77,4 @@ pub fn refuse_text(source: &Source) -> anyhow::Result<()> {
         Some(advice) => bail!("{} is {advice}", source.name),
         None => Ok(()),
     }
-}
-
-fn compile(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("a constant pattern compiles")
 }

@@ -68,7 +68,8 @@ impl Group {
             return Ok(());
         }
         if keys::agent(&taint.key).is_some() {
-            self.note(Note::Agent, spell(&taint));
+            let is_sure = keys::known_agent(&taint.key).is_some();
+            self.note(if is_sure { Note::Agent } else { Note::GuessedAgent }, spell(&taint));
             self.spec.startup_taints.push(taint.into());
         } else if keys::passing(&taint.key).is_some() {
             self.note(Note::Passing, spell(&taint));
@@ -113,7 +114,7 @@ impl Group {
         if self.spec.node_selector.iter().any(|selector| selector.terms().any(|term| term.key == key)) {
             self.note(Note::SelectedBy, key);
         } else if keys::rewriter(key, value).is_some() {
-            self.note(Note::Rewritten, key);
+            self.note(Note::DeclaredButRewritten, key);
         } else if self.admits(&format!("label {key}"), json!({"labels": {key: value}}))?
             && let Some(other) = self.spec.labels.insert(key.into(), value.into())
             && other != value

@@ -121,20 +121,26 @@ pub fn groups(sources: &[Source], options: &Options, notes: &Notes) -> anyhow::R
         .map(|(source, parsed)| yaml::objects(source, parsed.as_deref().unwrap_or_default()))
         .collect();
     let all = objects.concat();
+    let machines = cluster_api::Objects::among(&all);
 
     let (mut groups, mut dumps) = (Vec::new(), large);
     for ((source, parsed), objects) in small.iter().zip(&parsed).zip(&objects) {
-        let has_known = objects.iter().any(|object| format(*object).is_some() || is_bootstrap(*object, &all));
+        let has_known =
+            objects.iter().any(|object| format(*object).is_some() || machines.is_bootstrap(*object));
         if user_data::is_mime(&source.text) || !has_known && is_script(source, objects) {
             let mut kubelet = Kubelet::of_file(&source.name, notes);
             user_data::read(source, &mut kubelet)?;
             groups.push(kubelet.group(source.name.clone(), options)?);
         } else if !objects.is_empty() {
-            groups.extend(in_documents(source, objects, &all, options, notes)?);
+            groups.extend(in_documents(source, objects, &machines, options, notes)?);
         } else if let Err(error) = parsed
             && !source.text.starts_with("#!")
         {
-            bail!("{error}");
+            let is_run_together = error.cause.contains("duplicate");
+            bail!(
+                "{error}{}",
+                if is_run_together { ". If several commands printed this, have them print JSON" } else { "" }
+            );
         } else {
             notes.add(
                 if script::has_settings(&source.text) { Note::Unread } else { Note::OtherKind },
@@ -160,22 +166,17 @@ fn is_script(source: &Source, objects: &[Part]) -> bool {
     let is_manifest = |line: &str| line.starts_with("apiVersion:") || line.starts_with("kind:");
     let opening = source.text.lines().map(str::trim).find(|it| !it.is_empty() && !it.starts_with(['#', '-']));
     let is_broken = objects.is_empty() && opening.is_some_and(is_manifest);
-    !is_broken && script::has_flags(&source.text)
+    !is_broken && script::has_flags(&user_data::scripts_in(source, objects).text)
 }
 
 fn of_format<'a>(objects: &[Part<'a>], wanted: Format) -> Vec<Part<'a>> {
     objects.iter().copied().filter(|object| format(*object) == Some(wanted)).collect()
 }
 
-fn is_bootstrap(object: Part, all: &[Part]) -> bool {
-    fields::kind(object).0 == "bootstrap.cluster.x-k8s.io"
-        && all.iter().any(|group| cluster_api::is_group(*group) && cluster_api::bootstraps(object, *group))
-}
-
 fn in_documents(
     source: &Source,
     objects: &[Part],
-    all: &[Part],
+    machines: &cluster_api::Objects,
     options: &Options,
     notes: &Notes,
 ) -> anyhow::Result<Vec<Group>> {
@@ -191,12 +192,10 @@ fn in_documents(
             Some(Format::Terraform) => groups.extend(terraform::groups(object, notes)?),
             Some(Format::Gke) => groups.extend(gke::groups(object, notes)?),
             Some(Format::Aks) => groups.extend(aks::groups(object, notes)?),
-            Some(Format::ClusterApi) => {
-                groups.push(cluster_api::group(object, &[objects, all].concat(), options, notes)?)
-            }
+            Some(Format::ClusterApi) => groups.push(cluster_api::group(object, machines, options, notes)?),
             Some(Format::Kubeadm) => groups.push(kubeadm::group(object, &kubelet_configs, options, notes)?),
             Some(Format::Nodeadm | Format::Kubelet | Format::K3s | Format::Node) => {}
-            None if is_bootstrap(object, all) => {}
+            None if machines.is_bootstrap(object) => {}
             None => unread::skip(object, notes),
         }
     }

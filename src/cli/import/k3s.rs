@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::bail;
+
 use super::{
     Options,
     group::Group,
@@ -51,6 +53,12 @@ pub fn groups(
         }
         // The main file's name begins each drop-in's, so it sorts first.
         configs.sort_by_key(|config| config.place().file);
+        if let Some(pair) = configs.windows(2).find(|pair| pair[0].place().file == pair[1].place().file) {
+            bail!(
+                "{}: k3s and RKE2 read one document in a file; import each node's by itself",
+                pair[1].place()
+            );
+        }
         let mut kubelet = Kubelet::of_file(&name, notes);
         read(&configs, &mut kubelet)?;
         groups.push(kubelet.group(name, options)?);
@@ -60,8 +68,12 @@ pub fn groups(
 
 /// `config.yaml` for itself, and for `config.yaml.d/gpu.yaml`.
 fn main_file(file: &str) -> PathBuf {
+    let is_yaml = |path: &Path| path.extension().is_some_and(|it| it == "yaml" || it == "yml");
     let folder = Path::new(file).parent().filter(|folder| folder.extension().is_some_and(|it| it == "d"));
-    folder.map_or_else(|| file.into(), |folder| folder.with_extension(""))
+    let main = folder
+        .map(|folder| folder.with_extension(""))
+        .filter(|main| is_yaml(main) && is_yaml(Path::new(file)));
+    main.unwrap_or_else(|| file.into())
 }
 
 fn read(configs: &[Part], kubelet: &mut Kubelet) -> anyhow::Result<()> {
@@ -92,11 +104,20 @@ fn read(configs: &[Part], kubelet: &mut Kubelet) -> anyhow::Result<()> {
     for (text, part) in take("node-taint") {
         kubelet.add_taints(&script::items(text), &part.place().to_string())?;
     }
+    // k3s gives `node-label` to the kubelet as a flag, which one in `kubelet-arg` replaces unless it has a `+`.
+    let arguments = take("kubelet-arg");
+    let is_replaced =
+        arguments.iter().any(|(text, _)| text.trim_start_matches('-').starts_with("node-labels="));
     for (text, _) in take("node-label") {
-        kubelet.add_labels(&script::items(text));
+        if is_replaced {
+            kubelet.fields.note(Note::Overridden, text);
+        } else {
+            kubelet.add_labels(&script::items(text));
+        }
     }
-    for (text, part) in take("kubelet-arg") {
+    for (text, part) in arguments {
         match text.trim_start_matches('-').split_once('=') {
+            Some(("node-labels+", value)) => kubelet.add_labels(&script::items(value)),
             Some((name @ ("register-with-taints" | "node-labels"), value)) => {
                 kubelet.read_flag(name, value, part)?
             }

@@ -24,6 +24,7 @@ mod nodes;
 mod notes;
 mod readiness;
 mod script;
+mod shell;
 mod terraform;
 mod unread;
 mod user_data;
@@ -44,6 +45,9 @@ use crate::{
     plan::Node,
     policy::{NodeSelector, grammar::MAX_VALUE, spelling},
 };
+
+/// Each is compared with every other.
+const MAX_GROUPS: usize = 2000;
 
 /// Print policies for the node groups in other tools' files, or in a cluster
 #[derive(clap::Args)]
@@ -112,7 +116,14 @@ impl Args {
             Some(live) => nodes::groups(live, &self.options, notes)?,
             None => input::groups(&input::read(&self.files, notes)?, &self.options, notes)?,
         };
-        ensure!(!groups.is_empty(), "found no node group; taintkeeper import --help lists what it reads");
+        ensure!(
+            !groups.is_empty(),
+            "found no node group; taintkeeper import --help lists what it reads. A command's output must be JSON or YAML, and not a table"
+        );
+        ensure!(
+            groups.len() <= MAX_GROUPS,
+            "found more than {MAX_GROUPS} node groups; import fewer files at a time"
+        );
         note_overlaps(&groups, notes);
 
         let (mut manifests, mut names) = (String::new(), BTreeSet::new());
@@ -159,8 +170,11 @@ pub fn specs_in(source: super::files::Source, selector: Option<NodeSelector>) ->
 }
 
 fn note_overlaps(groups: &[Group], notes: &Notes) {
+    /// So many are enough to show that a selector is too wide.
+    const MOST_OVERLAPS: usize = 5;
     for group in groups.iter().filter(|group| !group.is_empty()) {
-        for other in groups.iter().filter(|other| !std::ptr::eq(group, *other) && group.covers(other)) {
+        let covered = groups.iter().filter(|other| !std::ptr::eq(group, *other) && group.covers(other));
+        for other in covered.take(MOST_OVERLAPS) {
             notes.add(Note::Overlap, format!("{} selects {}", group.name, other.name));
         }
     }

@@ -16,9 +16,7 @@ pub enum Note {
     NoPoolLabel,
     System,
     SelectedBy,
-    Kept,
     Unshared,
-    Passing,
     Rewritten,
     OperatorSetting,
     MachineLabel,
@@ -29,6 +27,11 @@ pub enum Note {
     OnlyOnce,
     Pattern,
     Empty,
+    Kept,
+    GuessedAgent,
+    Passing,
+    DeclaredButRewritten,
+    InBranch,
     Unquoted,
     OneNode,
     LateLabel,
@@ -57,9 +60,22 @@ impl Note {
             Self::NoPoolLabel => "left out, for want of a pool label",
             Self::System => "left out what the system sets",
             Self::SelectedBy => "left out labels that the policy selects by",
-            Self::Kept => "left out what a policy keeps already",
+            Self::Kept => {
+                "warning: left out what a policy keeps already, so do not save this over that policy's file"
+            }
             Self::Unshared => "left out what a pool's nodes do not share",
-            Self::Passing => "left out taints that other software puts on for a while",
+            Self::Passing => {
+                "warning: left out taints that other software puts on for a while; add any that is your own"
+            }
+            Self::GuessedAgent => {
+                "warning: made startup taints of those named like an agent's; move any that is to stay to taints"
+            }
+            Self::DeclaredButRewritten => {
+                "warning: left out labels that an operator rewrites; add any that none of yours does"
+            }
+            Self::InBranch => {
+                "warning: imported flags from inside an if or a case; check that every node gets them"
+            }
             Self::Rewritten => "left out labels that an operator rewrites",
             Self::OperatorSetting => "left out an operator's settings; add those that you set yourself",
             Self::MachineLabel => "left out labels that Cluster API does not copy to nodes by default",

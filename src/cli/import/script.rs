@@ -6,41 +6,45 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use anyhow::{bail, ensure};
 use regex_lite::Regex;
 
-use super::{kubelet::Kubelet, notes::Note};
+use super::{
+    kubelet::Kubelet,
+    notes::Note,
+    shell::{self, compile},
+};
 use crate::cli::files::Source;
 
-/// What only a shell or a template could resolve. It may hold spaces, commas and quotes.
-const COMPUTED: &str = r#"["']?\$\([^)]*\)["']?|["']?\$\{[^}]*\}["']?|["']?\$\w+["']?|`[^`]*`|\{\{.*?\}\}"#;
+/// What only a shell or a template could resolve. It may hold spaces, commas and quotes. Brackets nest only once, so
+/// that one which is never closed does not have the rest of the line searched again and again.
+const COMPUTED: &str = r#"["']?\$\((?:[^()]|\([^()]*\))*\)["']?|["']?\$\{(?:[^{}]|\{[^{}]*\})*\}["']?|["']?\$\w+["']?|`[^`]*`|\{\{[^{}]*\}\}"#;
 
 static FLAG: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = format!(
         r#"--(register-with-taints|node-labels|node-taint|node-label)(?:=|[ \t]+)((?:{COMPUTED}|\\?["']|[^\s;&|)\]\\])+)"#
     );
-    Regex::new(&pattern).expect("a constant pattern compiles")
+    compile(&pattern)
 });
-static ITEM: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!("(?:{COMPUTED}|[^,])+")).expect("a constant pattern compiles"));
+static ITEM: LazyLock<Regex> = LazyLock::new(|| compile(&format!("(?:{COMPUTED}|[^,])+")));
 
 struct Flag {
     line: usize,
     name: String,
     items: Vec<String>,
+    /// It is in a branch, so some of the nodes that run the script may not get it.
+    is_conditional: bool,
 }
 
 fn flags(text: &str) -> Vec<Flag> {
-    let (mut flags, mut command, mut first) = (Vec::new(), String::new(), 0);
-    for (line, number) in text.lines().chain([""]).zip(1..) {
-        first = if command.is_empty() { number } else { first };
-        let code =
-            if line.trim_start().starts_with('#') { "" } else { line.split(" #").next().unwrap_or_default() };
-        if let Some(continued) = code.trim_end().strip_suffix('\\') {
-            command += continued;
-            continue;
-        }
-        command += code;
+    let mut flags = Vec::new();
+    for command in shell::commands(text) {
         // In a list of quoted flags, the next one follows a comma.
-        for found in FLAG.captures_iter(&std::mem::take(&mut command).replace("\",\"--", "\" --")) {
-            flags.push(Flag { line: first, name: found[1].into(), items: items(&found[2]) });
+        for found in FLAG.captures_iter(&command.text.replace("\",\"--", "\"  --")) {
+            let is_conditional = command.is_conditional_at(found.get(0).map_or(0, |whole| whole.start()));
+            flags.push(Flag {
+                line: command.line,
+                name: found[1].into(),
+                items: items(&found[2]),
+                is_conditional,
+            });
         }
     }
     flags
@@ -60,13 +64,64 @@ pub fn has_flags(text: &str) -> bool {
 pub fn has_settings(text: &str) -> bool {
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r#"registerWithTaints|--(node-)?taints\b|(^|[^-])(node-(taint|label)s?|register-with-taints)["']?\+?[\]:=.]|\btaints"?:|kubectl .*\b(taint|label) +no"#;
-        Regex::new(pattern).expect("a constant pattern compiles")
+        compile(pattern)
     });
     text.lines().any(|line| !line.trim_start().starts_with('#') && SETTING.is_match(line))
 }
 
 pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
-    let flags = flags(&source.text);
+    let mut flags = flags(&source.text);
+    refuse_several_groups(source, &flags)?;
+    // With nothing outside the branches, they are more likely a guard against running twice than a choice of nodes.
+    if flags.iter().all(|flag| flag.is_conditional) {
+        flags.iter().flat_map(|flag| &flag.items).for_each(|item| kubelet.fields.note(Note::InBranch, item));
+    } else {
+        for flag in flags.extract_if(.., |flag| flag.is_conditional) {
+            flag.items.iter().for_each(|item| kubelet.fields.note(Note::Computed, item));
+        }
+    }
+    for flag in &flags {
+        let at = format!("{}:{}", source.name, flag.line);
+        match &*flag.name {
+            "register-with-taints" => kubelet.set_taints(&flag.items, &at)?,
+            "node-taint" => kubelet.add_taints(&flag.items, &at)?,
+            _ => kubelet.add_labels(&flag.items),
+        }
+    }
+    read_beside_flags(&source.text, kubelet);
+    if has_settings(&source.text) {
+        kubelet.fields.notes.add(Note::Unread, &source.name);
+    }
+    Ok(())
+}
+
+/// Takes k3s's `--node-name`, and names the variables that the script does not set and that may hold more flags.
+fn read_beside_flags(text: &str, kubelet: &mut Kubelet) {
+    static NODE_NAME: LazyLock<Regex> = LazyLock::new(|| compile(r#"--node-name[= ]["']?([^\s"']+)"#));
+    static VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| compile(r"(?i)\$\{?([\w.]*(?:taint|label|arg|flag|opt|extra)\w*)"));
+    let (commands, assigned) = (shell::commands(text), shell::assigned(text));
+    for command in
+        commands.iter().filter(|it| FLAG.is_match(&it.text) || it.text.contains("kubelet-extra-args"))
+    {
+        if let Some(name) = NODE_NAME.captures(&command.text) {
+            kubelet.name_node(Some(&name[1]));
+        }
+        let rest = FLAG.replace_all(&command.text, "");
+        for variable in VARIABLE.captures_iter(&rest).filter(|it| !assigned.contains(&it[1])) {
+            kubelet.fields.note(Note::Computed, format!("${}", &variable[1]));
+        }
+    }
+}
+
+fn refuse_several_groups(source: &Source, flags: &[Flag]) -> anyhow::Result<()> {
+    static CREATES: LazyLock<Regex> = LazyLock::new(|| compile(r"\b(eksctl|gcloud|az)\s.*\b(create|add)\s"));
+    let mut creating = shell::commands(&source.text)
+        .into_iter()
+        .filter(|it| CREATES.is_match(&it.text) && FLAG.is_match(&it.text));
+    if let Some(second) = creating.nth(1) {
+        bail!("{}:{}: this creates a second group; import each command by itself", source.name, second.line);
+    }
     // They may be branches for different groups, and the kubelet would take only the last.
     let mut lists = flags.iter().filter(|flag| flag.name == "register-with-taints");
     if let Some(first) = lists.next()
@@ -93,24 +148,15 @@ pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
         );
     }
     let mut labels = BTreeMap::new();
-    for flag in &flags {
-        let at = format!("{}:{}", source.name, flag.line);
-        match &*flag.name {
-            "register-with-taints" => kubelet.set_taints(&flag.items, &at)?,
-            "node-taint" => kubelet.add_taints(&flag.items, &at)?,
-            _ => {
-                for (key, value) in flag.items.iter().filter_map(|item| item.split_once('=')) {
-                    ensure!(
-                        labels.insert(key, value).is_none_or(|other| other == value) || !is_literal(key),
-                        "{at}: label {key} has two values; import each group's flags by themselves"
-                    );
-                }
-                kubelet.add_labels(&flag.items);
-            }
+    for flag in flags.iter().filter(|flag| flag.name.starts_with("node-label")) {
+        for (key, value) in flag.items.iter().filter_map(|item| item.split_once('=')) {
+            ensure!(
+                labels.insert(key, value).is_none_or(|other| other == value) || !is_literal(key),
+                "{}:{}: label {key} has two values; import each group's flags by themselves",
+                source.name,
+                flag.line
+            );
         }
-    }
-    if has_settings(&source.text) {
-        kubelet.fields.notes.add(Note::Unread, &source.name);
     }
     Ok(())
 }

@@ -10,8 +10,11 @@ use crate::cli::files::yaml::Part;
 
 pub fn skip(object: Part, notes: &Notes) {
     let kind = object.string("kind").unwrap_or("a document");
-    let note =
-        if kind != "NodeTaintPolicy" && has_entries(&object.json()) { Note::Unread } else { Note::OtherKind };
+    // Cluster API's providers have a kind for each cloud's own pools, with that cloud's word for node labels.
+    let has_pool_labels = kind.ends_with("MachinePool")
+        && ["spec.labels", "spec.kubernetesLabels"].iter().any(|it| object.get(it).is_some());
+    let has_entries = has_pool_labels || kind != "NodeTaintPolicy" && has_entries(&object.json());
+    let note = if has_entries { Note::Unread } else { Note::OtherKind };
     notes.add_in(note, kind, object.place());
 }
 

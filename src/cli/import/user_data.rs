@@ -2,6 +2,7 @@
 
 use anyhow::{Context, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
 
 use super::{
     foreign,
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::cli::files::{
     Source,
-    yaml::{self, Tree},
+    yaml::{self, Part, Shape, Tree},
 };
 
 /// The library follows parts within parts by recursion, so their number is bounded first.
@@ -31,6 +32,7 @@ pub fn decoded(text: &str) -> Option<String> {
 
 pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
     if !is_mime(&source.text) {
+        foreign::refuse_text(source)?;
         return read_part(source, kubelet);
     }
     let unreadable = || {
@@ -49,16 +51,27 @@ pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
     }
     for (part, number) in mail.parts().filter(|part| part.subparts.is_empty()).zip(1..) {
         let name = format!("{} part {number}", source.name);
-        let text = String::from_utf8(part.get_body_raw().with_context(unreadable)?);
+        let text = String::from_utf8(body(part).with_context(unreadable)?);
         let text =
             text.with_context(|| format!("{name} is not UTF-8 text; unpack it, and import it by itself"))?;
-        read_part(&Source { name, text }, kubelet)?;
+        let part = Source { name, text };
+        foreign::refuse_text(&part)?;
+        read_part(&part, kubelet)?;
     }
     Ok(())
 }
 
-fn read_part(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
-    foreign::refuse_text(source)?;
+/// cloud-init needs no blank line after the headers if a `#!` or `#cloud-config` follows them, but the library does.
+fn body(part: &mailparse::ParsedMail) -> Result<Vec<u8>, mailparse::MailParseError> {
+    let lines = || part.raw_bytes.split_inclusive(|byte| *byte == b'\n');
+    match lines().take_while(|line| !line.trim_ascii().is_empty()).position(|line| line.starts_with(b"#")) {
+        Some(first) => Ok(lines().skip(first).flatten().copied().collect()),
+        None => part.get_body_raw(),
+    }
+}
+
+/// Reads a script or a configuration that is known to be in no other language.
+pub fn read_part(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
     let documents = match source.parse::<Tree>() {
         Ok(documents) => documents,
         Err(error) if source.text.trim_start().starts_with("apiVersion:") => bail!(error),
@@ -66,7 +79,7 @@ fn read_part(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
     };
     let objects = yaml::objects(source, &documents);
     if !objects.iter().any(|object| nodeadm::is_config(*object) || kubelet::is_configuration(*object)) {
-        return script::read(source, kubelet);
+        return script::read(&scripts_in(source, &objects), kubelet);
     }
     for object in objects {
         if nodeadm::is_config(object) {
@@ -78,4 +91,30 @@ fn read_part(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// The script itself or, if this is a document such as a cloud-config, its texts as YAML reads them.
+pub fn scripts_in(source: &Source, objects: &[Part]) -> Source {
+    // Most scripts are also valid YAML, as one long text.
+    let is_document = objects.iter().any(|object| matches!(object.shape(), Shape::Map(_)));
+    if !is_document || source.text.starts_with("#!") {
+        return Source { name: source.name.clone(), text: source.text.clone() };
+    }
+    let mut text = String::new();
+    objects.iter().for_each(|object| add_texts("", &object.json(), &mut text));
+    Source { name: format!("the text in {}", source.name), text }
+}
+
+fn add_texts(key: &str, value: &Value, all: &mut String) {
+    match value {
+        // It may give an example of the flags.
+        _ if key.eq_ignore_ascii_case("description") => {}
+        Value::String(text) => *all += &format!("{key}:\n{text}\n"),
+        Value::Array(items) => items.iter().for_each(|item| add_texts(key, item, all)),
+        Value::Object(fields) => {
+            *all += &format!("{key}:\n");
+            fields.iter().for_each(|(key, value)| add_texts(key, value, all));
+        }
+        _ => {}
+    }
 }
