@@ -101,7 +101,8 @@ async fn tour(keep: bool) {
              export KUBECONFIG={}\n  export PATH={}:\"$PATH\"\n  \
              cargo run -q -- plan -f examples/frontend.yaml\n  \
              kubectl apply -f examples/frontend.yaml\n  \
-             cargo run -q -- explain pods\n  \
+             sleep 5 && cargo run -q -- explain pods\n  \
+             kubectl delete deployment shop\n  \
              kubectl taint node frontend-1 frontend-\n  \
              kubectl describe node frontend-1\n  \
              kubectl label node backend-0 --overwrite {GROUP}\n  \

@@ -129,7 +129,9 @@ pub fn show(page: &mut Page, groups: &[Group]) {
 }
 
 pub fn show_changes(page: &mut Page, changes: &[Change]) {
-    for Change { entry, before, after, policy, why, .. } in changes {
+    for Change { entry, before, after, policy, why, is_repair, .. } in changes {
+        // The log's words are for a repair that has been made.
+        let why = if *is_repair { "drift, to be repaired" } else { why };
         let cause = format!("  ({policy}: {why})");
         if let Some(before) = before {
             page.line(

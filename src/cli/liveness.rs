@@ -11,6 +11,9 @@ use crate::{
     k8s::{ApiClient, ApiError, lease},
 };
 
+/// The name of the Lease, unless the controller is given another.
+pub const LEASE: &str = "taintkeeper";
+
 /// In this time a leader renews its Lease, and a standby takes over one that was given up.
 const ONE_RENEWAL: Duration = Duration::from_secs(3);
 

@@ -11,6 +11,7 @@ pub mod files;
 pub mod import;
 mod keys;
 mod listen;
+mod liveness;
 pub mod new;
 mod output;
 mod pause;

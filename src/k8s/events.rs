@@ -66,9 +66,8 @@ impl EventRecorder {
     pub fn status_changed(&self, policy: &str, uid: &str, status: &Status) {
         let Some(ready) = status.condition("Ready") else { return };
         let type_ = if ReadyReason::is_routine(&ready.reason) { "Normal" } else { "Warning" };
-        self.record(&self.statuses, || {
-            event(of_policy(policy, uid), type_, &ready.reason, ready.message.clone())
-        });
+        let message = format!("generation {}: {}", status.observed_generation, ready.message);
+        self.record(&self.statuses, || event(of_policy(policy, uid), type_, &ready.reason, message));
     }
 
     fn record(&self, limit: &RateLimit, event: impl FnOnce() -> Event) {

@@ -78,7 +78,7 @@ fn offline_pruning_goes_by_the_records_and_a_risk_that_cannot_be_judged_is_no_pa
         feed(line, testbed::policy_json("p", &spec).to_string())
     };
     let warned = judge(taint("node.cilium.io/agent-not-ready"));
-    assert!(warned.code == 1 && warned.err.contains("fails on: warnings"), "{warned}");
+    assert!(warned.code == 1 && warned.out.contains("fails on: warnings"), "{warned}");
 }
 
 #[test]

@@ -65,9 +65,10 @@ async fn a_repair_names_the_writer_and_the_policy_has_events(cluster: &Cluster, 
     cluster.declare("zebra", &WEB.replace("value: a", "value: b")).await;
 
     let described = async || cluster.kubectl(&["describe", "ntp", "web", "zebra"]);
-    let text =
-        eventually("the Events", described, |it| it.contains("node n10: added") && it.contains("Warning"))
-            .await;
+    let text = eventually("the Events", described, |it| {
+        it.contains("node n10: added") && it.contains("Warning  Conflict")
+    })
+    .await;
     let events = cluster
         .list("/api/v1/namespaces/default/events?fieldSelector=involvedObject.kind=NodeTaintPolicy")
         .await;
@@ -167,6 +168,7 @@ async fn status_is_not_green_without_a_controller(cluster: &Cluster) {
     assert!(lapsed.code == 1 && lapsed.out.contains("lease default/taintkeeper has lapsed"), "{lapsed}");
     assert_contains(&lapsed.out, "on n9, the taints were last changed Ns ago by by-hand");
 
+    assert_contains(&run(cluster, "explain node/n9").out, "No controller is running");
     cluster.declare("unseen", WEB).await;
     assert_eq!(run(cluster, "status --wait").code, 1);
     renew(jiff::Timestamp::now().as_second() + 600).await;

@@ -34,8 +34,10 @@ async fn only_the_leader_writes_and_a_warm_follower_takes_over_after_a_stop_or_a
         cluster.await_taints("n1", &[WEB_TAINT]).await;
         follower.await_metric("policy_selected_nodes{policy=\"web\"}", Some(1.0)).await;
         assert_eq!((leads(&follower).await, follower.logged("updated node")), (false, vec![]));
-        let lists =
-            || cluster.requests().iter().filter(|r| r.verb == "list" && r.resource == "nodes").count();
+        // A repair lists its one node by name, to find the writer that it undid.
+        let lists_all =
+            |it: &&testbed::Request| it.verb == "list" && it.resource == "nodes" && it.name.is_empty();
+        let lists = || cluster.requests().iter().filter(lists_all).count();
         let listed = lists();
 
         let stop = async {

@@ -93,14 +93,27 @@ async fn a_changed_value_strands_a_workload_and_a_label_deletes_a_daemon_sets_po
     let edited = spec("b", "NoSchedule", "none");
     assert_snapshot!("workloads", plan(cluster, "", &[("web", &edited)]));
     assert_eq!(verdicts(cluster, &[("web", &edited)]), [1, 0, 0, 1]);
+    let only_the_value = spec("b", "NoSchedule", "agent");
+    assert_eq!(plan(cluster, "--fail-on evictions", &[("web", &only_the_value)]).code, 0);
+    assert_contains(
+        &plan(cluster, "--fail-on unfit -o markdown", &[("web", &only_the_value)]).out,
+        "It fails on: unfit.**",
+    );
     let evicting = plan(cluster, "", &[("web", &spec("b", "NoExecute", "agent"))]);
     assert_contains(&evicting.out, "\n- Deployment default/shop: 3 pods on ");
 
+    cluster.pod("by-label", "{nodeName: web-9, nodeSelector: {logs: agent}}").await;
+    cluster
+        .patch(&format!("{PODS}/by-label"), &json!({"metadata": {"finalizers": ["example.com/stay"]}}))
+        .await;
+    cluster.delete(&format!("{PODS}/by-label")).await;
     cluster.declare("web", &edited).await;
     eventually("the agent's pods to go", async || cluster.placed_pods().await, |placed| *placed == 4).await;
+    let deselected = "has label logs=none, from policy web, but its nodeSelector needs logs=agent";
+    assert_contains(&run(cluster, "explain pod/by-label").out, deselected);
     cluster.kubectl(&["scale", "deployment/shop", "--replicas=5"]);
     let pending = async || run(cluster, "explain pods").out;
-    let cause = "2 pods Pending: it does not tolerate web=b:NoSchedule, from policy web\n  Deployment default/shop: 2 pods";
+    let cause = "2 Pending pods, each with this cause: it does not tolerate web=b:NoSchedule, from policy web\n  Deployment default/shop: 2 pods";
     eventually("the Pending pods", pending, |text| text.starts_with(cause)).await;
     cluster.kubectl(&["delete", "deployments,daemonsets,cronjobs", "--all"]);
 }
@@ -128,7 +141,7 @@ async fn the_pods_that_no_eviction_can_move_are_named_and_so_are_the_finished_on
 
     let at_once = "{nodeNames: [busy], taints: [{key: k, effect: NoExecute}]}";
     let drain = at_once.replacen('{', "{rollout: {strategy: Drain}, ", 1);
-    assert_snapshot!("budgets", plan(cluster, "--prune -l a=b", &[("busy", &drain)]));
+    assert_snapshot!("budgets", plan(cluster, "", &[("busy", &drain)]));
     assert_eq!(verdicts(cluster, &[("busy", &drain)]), [1, 1, 0, 1]);
     assert_eq!(verdicts(cluster, &[("busy", at_once)]), [1, 0, 0, 1]);
     for (name, refusal) in [

@@ -16,6 +16,8 @@ async fn two_policies_that_tie_have_one_stable_winner_and_the_loser_names_it() {
         "policy web wins taint web:NoSchedule",
     );
     controller.await_metric("policy_problem_nodes{policy=\"zebra\",reason=\"Conflict\"}", Some(1.0)).await;
+    let warnings = async || cluster.kubectl(&["get", "events", "--field-selector=reason=Conflict"]);
+    eventually("the loser's Event", warnings, |text| text.contains("zebra")).await;
     stays(2, "the writes", async || cluster.writes().len()).await;
     assert_eq!(cluster.node_writes(), 1);
 

@@ -6,7 +6,11 @@ use super::pending::about;
 use crate::{
     cli::{cluster, describe::ago, snapshot::Snapshot},
     k8s::{self, ApiClient},
-    plan::{self, Entry, Kind, NodeTaint, Stage, pods::NoExecuteTaint},
+    plan::{
+        self, Entry, Kind, NodeTaint, Owner, Stage,
+        fit::{self, Obstacle},
+        pods::NoExecuteTaint,
+    },
     policy::Effect,
     status,
 };
@@ -76,7 +80,8 @@ pub fn cause_of_stopping(pod: &Pod) -> Option<String> {
     })
 }
 
-/// The taints on a node that evict pods or stand for a drain, less those that the pod is known to tolerate for good.
+/// The taints on a node that evict pods or stand for a drain, less those that the pod is known to tolerate for good,
+/// and the labels there that its `nodeSelector` no longer finds.
 pub async fn suspects(api: &ApiClient, node: &str, spec: Option<&PodSpec>) -> Vec<String> {
     let Some(k8s::objects::Node { node, .. }) = api.list_named(node).await.unwrap_or_default().pop() else {
         return Vec::new();
@@ -94,7 +99,20 @@ pub async fn suspects(api: &ApiClient, node: &str, spec: Option<&PodSpec>) -> Ve
         let (whose, _) = about(taint, &node, &plan, &snapshot.policies);
         format!("Its node {} has the taint {taint}{whose}.", node.name)
     };
-    node.taints.iter().filter(is_suspect).map(word).collect()
+    let mut texts: Vec<String> = node.taints.iter().filter(is_suspect).map(word).collect();
+    // A DaemonSet deletes its pod from a node that it no longer selects.
+    for obstacle in spec.iter().flat_map(|spec| fit::obstacles(spec, &node)) {
+        let Obstacle::Label { key, .. } = obstacle else { continue };
+        let whose = match plan::owner_of(&Entry::new(Kind::Label, key), &node, &snapshot.policies, &plan) {
+            Owner::Claimed { policies, .. } | Owner::Adopted(policies) => {
+                format!(", from policy {}", policies.join(", "))
+            }
+            _ => String::new(),
+        };
+        let found = Entry::new(Kind::Label, key).describe(node.labels.get(key));
+        texts.push(format!("Its node {} has {found}{whose}, but {obstacle}.", node.name));
+    }
+    texts
 }
 
 fn tolerating(spec: Option<&PodSpec>) -> plan::pods::Pod {

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     cli::{
         cluster, describe, diff, keys,
+        liveness::{self, Liveness, State},
         output::{self, BOLD, Format, Outcome, PLAIN, Page, YELLOW, count},
         snapshot::Snapshot,
     },
@@ -124,6 +125,10 @@ pub(super) async fn run(
             .condition("Ready")
             .filter(|it| it.status != "True" && plan.requests.iter().any(|request| request.policy == policy));
         problems.extend(unready.map(|ready| format!("{policy}: {}", ready.message)));
+    }
+    if plan.needs_write() {
+        let controller = Liveness::read(api, liveness::LEASE).await;
+        problems.extend((controller.state == State::Stopped).then_some(controller.message));
     }
     let mut told = BTreeSet::new();
     problems.retain(|problem| told.insert(problem.clone()));

@@ -176,7 +176,7 @@ fn missing_labels(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<Mis
     let advise = |(field, key, wanted): (&str, &String, Vec<String>)| {
         let found: BTreeSet<&str> = nodes.iter().filter_map(|node| node.labels.get(key)).collect();
         let value = wanted.first().filter(|_| !wanted.iter().any(|value| found.contains(&**value)))?;
-        let fix = if let Some(policy) = plan::setter_of(&Entry::new(Kind::Label, key), value, policies) {
+        let mut fix = if let Some(policy) = plan::setter_of(&Entry::new(Kind::Label, key), value, policies) {
             format!("Policy {0} sets it, so see: taintkeeper status {0}", policy.name)
         } else if found.is_empty() {
             let keys: BTreeSet<&str> =
@@ -189,9 +189,15 @@ fn missing_labels(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<Mis
         } else {
             format!(
                 "In the pod's {field}, use a value that nodes have: {}",
-                output::some(&Vec::from_iter(found))
+                output::some(&Vec::from_iter(&found))
             )
         };
+        let entry = Entry::new(Kind::Label, key);
+        if let Some((value, policy)) =
+            found.iter().find_map(|it| Some((it, plan::setter_of(&entry, it, policies)?)))
+        {
+            fix += &format!(". Policy {} sets it to {value}", policy.name);
+        }
         Some(MissingLabel { label: format!("{key}={}", wanted.join(" or ")), fix })
     };
     selector.chain(affinity).filter_map(advise).collect()

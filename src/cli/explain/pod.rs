@@ -124,7 +124,10 @@ fn page(report: &Report, shown: Shown) -> Page {
         State::Stopping => {
             page.line(BOLD, format!("Pod {pod} is gone from node {node}, or about to be: {cause}."))
         }
-        State::Gone => page.line(BOLD, format!("Pod {pod} is gone: {cause}.")),
+        State::Gone => {
+            page.line(BOLD, format!("Pod {pod} is gone: {cause}."));
+            report.node.iter().for_each(|node| page.line(PLAIN, format!("It was on node {node}.")));
+        }
     }
     report.advice.iter().for_each(|text| page.line(YELLOW, text));
     if report.state != State::Placed {

@@ -82,7 +82,8 @@ fn page(Report { namespace, causes, not_judged }: &Report) -> Page {
         return page;
     }
     for Cause { cause, scheduler, advice, pods } in causes {
-        page.heading(format!("{} Pending: {cause}", count(pods.len(), "pod")));
+        let each = if pods.len() > 1 { ", each with this cause" } else { "" };
+        page.heading(format!("{}{each}: {cause}", count(pods.len(), "Pending pod")));
         let lines = by_workload(pods);
         lines.iter().take(SHOWN).for_each(|line| page.line(PLAIN, format!("  {line}")));
         if lines.len() > SHOWN {

@@ -46,10 +46,14 @@ pub struct Edits {
     unchanged: BTreeSet<Name>,
     /// With no cluster, there is no telling which of the files' policies are new.
     uncompared: BTreeSet<Name>,
-    /// The policies that the files lack. Without `--prune`, they are taken to stay.
+    /// The policies that the files lack. Without `--prune`, or outside its `-l`, they are taken to stay.
     not_in_files: BTreeSet<Name>,
     #[serde(skip)]
     is_offline: bool,
+    #[serde(skip)]
+    is_pruned: bool,
+    #[serde(skip)]
+    pub warning: Option<String>,
     /// The files' policies that stay paused, whatever the files say.
     #[serde(skip)]
     paused_by_hand: BTreeSet<Name>,
@@ -79,14 +83,21 @@ impl Edits {
             };
         }
         deletions.delete.iter().try_for_each(|name| cluster::find(stored, name).map(drop))?;
-        let existing = match &deletions.selector {
-            // With no policies, the CRD may be missing too.
-            Some(selector) if !stored.is_empty() => names_with_labels(api, selector)
+        let existing = stored.iter().map(|it| objects::name(&it.metadata));
+        let mut edits = edits.with_deletions(declared, deletions, existing)?;
+        // With no policies, the CRD may be missing too.
+        if let Some(selector) = deletions.selector.as_ref().filter(|_| !stored.is_empty()) {
+            let bound = names_with_labels(api, selector)
                 .await
-                .with_context(|| format!("cannot select policies by -l {selector:?}"))?,
-            _ => stored.iter().map(|it| objects::name(&it.metadata)).collect(),
-        };
-        edits.with_deletions(declared, deletions, existing)
+                .with_context(|| format!("cannot select policies by -l {selector:?}"))?;
+            let is_spared = |name: &Name| !bound.contains(name) && !deletions.delete.contains(name);
+            edits.not_in_files = edits.deleted.extract_if(.., is_spared).collect();
+            if bound.is_empty() && !edits.not_in_files.is_empty() {
+                edits.warning =
+                    Some(format!("no policy has the labels {selector}, so --prune deletes none; check -l"));
+            }
+        }
+        Ok(edits)
     }
 
     /// With no cluster, the nodes' records are all that tells which policies exist.
@@ -120,6 +131,7 @@ impl Edits {
         let lacking =
             existing.into_iter().filter(|name| !is_declared(name) && !deletions.delete.contains(name));
         if deletions.prune {
+            self.is_pruned = true;
             self.deleted.extend(lacking);
         } else if !declared.is_empty() {
             self.not_in_files.extend(lacking);
@@ -162,10 +174,8 @@ impl Edits {
         }
         if !self.not_in_files.is_empty() {
             let names = list(&self.not_in_files);
-            page.line(
-                YELLOW,
-                format!("Not in the files, and taken to stay unless you pass --prune: {names}"),
-            );
+            let why = if self.is_pruned { "since -l leaves them out" } else { "unless you pass --prune" };
+            page.line(YELLOW, format!("Not in the files, and taken to stay {why}: {names}"));
         }
     }
 }

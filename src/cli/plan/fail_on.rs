@@ -3,7 +3,7 @@
 use anyhow::ensure;
 
 use super::{Report, evictions::How};
-use crate::cli::output::{Outcome, tell};
+use crate::cli::output::Outcome;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Risk {
@@ -13,6 +13,8 @@ pub enum Risk {
     Budgets,
     /// A policy would be held
     Held,
+    /// A workload would no longer fit any node
+    Unfit,
     /// There is a warning
     Warnings,
 }
@@ -31,6 +33,7 @@ impl Risk {
                 forecast.pods_seen && !forecast.budgets_unseen,
             ),
             Self::Held => (!forecast.held.is_empty(), !forecast.hold_unknown),
+            Self::Unfit => (!workloads.unfit_workloads.is_empty(), !workloads.has_unseen_workloads),
             Self::Warnings => (!warnings.is_empty(), true),
         };
         (is_found || is_checked).then_some(is_found)
@@ -41,27 +44,29 @@ impl Risk {
             Self::Evictions => "evictions",
             Self::Budgets => "budgets",
             Self::Held => "held",
+            Self::Unfit => "unfit",
             Self::Warnings => "warnings",
         }
     }
 }
 
+/// Those of the risks that the plan has.
+pub fn found(risks: &[Risk], report: &Report) -> Vec<&'static str> {
+    risks.iter().filter(|risk| risk.is_in(report) == Some(true)).map(|risk| risk.word()).collect()
+}
+
 /// A check that could not be made must not pass for one that found nothing.
 pub fn judge(risks: &[Risk], report: &Report) -> anyhow::Result<Outcome> {
-    let those = |verdict| {
-        let words: Vec<_> =
-            risks.iter().filter(|risk| risk.is_in(report) == verdict).map(|it| it.word()).collect();
-        words.join(",")
-    };
-    let (found, unknown) = (those(Some(true)), those(None));
-    if !found.is_empty() {
-        tell(format!("the plan fails on: {found}"));
+    if !report.fails_on.is_empty() {
         return Ok(Outcome::Findings);
     }
+    let unknown: Vec<_> =
+        risks.iter().filter(|risk| risk.is_in(report).is_none()).map(|risk| risk.word()).collect();
     ensure!(
         unknown.is_empty(),
-        "cannot judge --fail-on {unknown}; the plan says what it could not read. Plan against the cluster, with the \
-         rights that docs/security.md lists"
+        "cannot judge --fail-on {}; the plan says what it could not read. Plan against the cluster, with the rights that \
+         docs/security.md lists",
+        unknown.join(",")
     );
     Ok(Outcome::Fine)
 }

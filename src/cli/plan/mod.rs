@@ -99,6 +99,9 @@ pub struct Report {
     #[serde(flatten)]
     workloads: workloads::Forecast,
     warnings: Vec<String>,
+    /// The risks of `--fail-on` that it has.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    fails_on: Vec<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -154,8 +157,9 @@ impl Args {
         let preview = Preview::new(nodes, before, after, names, unchanged(&stored, &declared));
         let mut report = preview.report(api.as_ref(), &stored).await;
         report.cluster = api.as_ref().map(|api| Cluster::of(connection, api));
+        report.warnings.splice(..0, file_warnings.into_iter().chain(edits.warning.clone()));
         report.policies = Some(edits);
-        report.warnings.splice(..0, file_warnings);
+        report.fails_on = fail_on::found(&self.fail_on, &report);
         report.summary = render::summary(&report);
         match self.output {
             Format::Text => report.print(output::Format::Text),
@@ -218,6 +222,7 @@ impl Preview {
             evictions,
             workloads,
             warnings,
+            fails_on: Vec::new(),
         }
     }
 }

@@ -42,7 +42,10 @@ pub fn summary(report: &Report) -> String {
     ] {
         parts.extend((number > 0).then(|| count(number, noun) + rest));
     }
-    format!("Plan: {}.", parts.join(", "))
+    match &report.fails_on[..] {
+        [] => format!("Plan: {}.", parts.join(", ")),
+        risks => format!("Plan: {}. It fails on: {}.", parts.join(", "), risks.join(", ")),
+    }
 }
 
 pub fn text(report: &Report) -> Page {

@@ -27,6 +27,9 @@ pub struct Forecast {
     /// Labels change, and the pods or the DaemonSets could not be read.
     #[serde(skip)]
     pub may_delete_unseen_pods: bool,
+    /// Nodes get a taint or another label, and some workloads could not be read.
+    #[serde(skip)]
+    pub has_unseen_workloads: bool,
 }
 
 #[derive(Serialize)]
@@ -146,12 +149,14 @@ impl<'a> Survey<'a> {
 
     pub async fn finish(mut self, api: Option<&ApiClient>, warnings: &mut Vec<String>) -> Forecast {
         let may_delete_unseen_pods = self.pods_unseen.is_some() && !self.relabelled.is_empty();
-        let mut forecast = Forecast { may_delete_unseen_pods, ..Forecast::default() };
+        let has_unseen_workloads = self.pods_unseen.is_some() && self.needs_pods();
+        let mut forecast = Forecast { may_delete_unseen_pods, has_unseen_workloads, ..Forecast::default() };
         // With no cluster, the plan's first line says what is not seen.
         let Some(api) = api.filter(|_| self.needs_pods()) else { return forecast };
         if let Some(why) = &self.pods_unseen {
             warnings.push(format!("whether every workload would still fit a node was not checked: {why}"));
         } else if let Err(error) = templates::for_each(api, |name, pod| self.see_template(name, pod)).await {
+            forecast.has_unseen_workloads = true;
             warnings.push(format!("workloads that run no pod just now were not checked: {error}"));
         }
         let unnamed: Vec<_> =

@@ -17,6 +17,7 @@ const IN_SYNC: &str = "in sync";
 pub struct Detail {
     selector: String,
     entries: Vec<String>,
+    adopt: bool,
     /// The selected nodes. Those that need a look come first.
     nodes: Vec<SelectedNode>,
 }
@@ -34,7 +35,12 @@ impl Detail {
             .map(|(node, plan)| SelectedNode { name: node.name.clone(), state: state(&policy.name, plan) })
             .collect();
         nodes.sort_by_key(|node| node.state == IN_SYNC);
-        Self { selector: format!("nodes {}", policy.selector), entries: describe::entries(policy), nodes }
+        Self {
+            selector: format!("nodes {}", policy.selector),
+            entries: describe::entries(policy),
+            adopt: policy.adopts,
+            nodes,
+        }
     }
 
     pub fn show(&self, page: &mut Page) {
@@ -47,7 +53,11 @@ impl Detail {
             page.line(PLAIN, format!("  and {} more; -o json has them all", self.nodes.len() - SHOWN_NODES));
         }
         if !self.entries.is_empty() {
-            page.heading("Entries");
+            page.heading(if self.adopt {
+                "Entries, which it adopts where nodes have them already"
+            } else {
+                "Entries"
+            });
             self.entries.iter().for_each(|entry| page.line(PLAIN, format!("  {entry}")));
         }
     }

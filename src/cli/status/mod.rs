@@ -1,7 +1,6 @@
 //! `taintkeeper status`
 
 mod detail;
-mod liveness;
 mod render;
 mod row;
 mod wait;
@@ -9,12 +8,12 @@ mod wait;
 use std::{collections::BTreeMap, time::Duration};
 
 use detail::Detail;
-use liveness::{Liveness, State};
 use row::Row;
 use serde::Serialize;
 
 use super::{
     cluster, connection, describe, diff,
+    liveness::{self, Liveness, State},
     output::{self, Format, Outcome},
     snapshot::Snapshot,
 };
@@ -56,7 +55,7 @@ pub struct Args {
     timeout: Option<Duration>,
 
     /// The controller's Lease, which is looked for in every namespace
-    #[arg(long, value_name = "NAME", default_value = "taintkeeper")]
+    #[arg(long, value_name = "NAME", default_value = liveness::LEASE)]
     lease_name: String,
 
     /// The form of the report

@@ -1,9 +1,10 @@
 //! A status for a terminal.
 
-use super::{Report, liveness::State, row::Row};
+use super::{Report, row::Row};
 use crate::{
     cli::{
         describe, diff,
+        liveness::State,
         output::{self, PLAIN, Page, RED, YELLOW},
     },
     policy::ReadyReason,

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::liveness::State;
 use crate::{
+    cli::liveness::State,
     k8s::{
         objects::{self, StoredPolicy},
         writers::{Writer, Writers},

@@ -4,13 +4,11 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
-use super::{
-    Args,
-    liveness::{Liveness, State},
-};
+use super::Args;
 use crate::{
     cli::{
         cluster,
+        liveness::{Liveness, State},
         output::{count, progress_bar, tell},
     },
     k8s::{
