@@ -79,7 +79,7 @@ pub fn groups<'a>(plans: impl IntoIterator<Item = (&'a Node, &'a Plan)>) -> Vec<
 
 /// The entries that keep their value, but not their claim.
 fn record_changes(node: &Node, plan: &Plan) -> Vec<String> {
-    let (old, new) = (plan::read_record(node).0.claims, plan::read_record(&node.after(plan)).0.claims);
+    let (old, new) = (plan::read_record(node).0.claims, plan.record_after(node).claims);
     let entries: BTreeSet<&plan::Entry> = old.keys().chain(new.keys()).collect();
     let mut texts = Vec::new();
     for entry in entries {

@@ -15,7 +15,7 @@ use crate::{
 pub const LEASE: &str = "taintkeeper";
 
 /// In this time a leader renews its Lease, and a standby takes over one that was given up.
-const ONE_RENEWAL: Duration = Duration::from_secs(3);
+pub const ONE_RENEWAL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 pub enum State {

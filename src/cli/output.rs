@@ -57,6 +57,13 @@ impl Page {
         }
     }
 
+    /// Follows a list of `all` lines that was cut to `shown`.
+    pub fn and_more(&mut self, all: usize, shown: usize) {
+        if all > shown {
+            self.line(PLAIN, format!("  and {} more; -o json has them all", all - shown));
+        }
+    }
+
     pub fn table<const N: usize>(&mut self, indent: &str, rows: impl IntoIterator<Item = [String; N]>) {
         let mut table = tabwriter::TabWriter::new(Vec::new());
         for row in rows {

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::{
     connection, diff,
+    liveness::{LEASE, ONE_RENEWAL},
     output::{self, Format, Outcome, Page, ask, count, tell},
     snapshot::Snapshot,
     writing::{self, Left},
@@ -18,7 +19,6 @@ use crate::{
     plan::{Missing, Plan, Policies, Why},
 };
 
-const ONE_RENEWAL: Duration = Duration::from_secs(3);
 const LEASE_AT_MOST: Duration = Duration::from_secs(20);
 
 /// Take back everything that taintkeeper did, once the controller is gone
@@ -40,7 +40,7 @@ pub struct Args {
     yes: bool,
 
     /// The controller's Lease, which is looked for in every namespace
-    #[arg(long, value_name = "NAME", default_value = "taintkeeper")]
+    #[arg(long, value_name = "NAME", default_value = LEASE)]
     lease_name: String,
 
     /// The form of the report

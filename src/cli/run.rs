@@ -8,7 +8,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{connection, duration, listen::bind};
+use super::{connection, duration, listen::bind, liveness::LEASE};
 use crate::{
     admission, controller,
     rollout::HoldLimits,
@@ -37,7 +37,7 @@ pub struct Args {
     leader_elect: bool,
 
     /// The name of that Lease
-    #[arg(long, value_name = "NAME", default_value = "taintkeeper")]
+    #[arg(long, value_name = "NAME", default_value = LEASE)]
     lease_name: String,
 
     /// The namespace of the Lease, the ledger and the webhook [default: the pod's, or the context's]

@@ -100,9 +100,13 @@ pub struct Inputs {
 impl Inputs {
     /// Whether the change undoes someone else's: it repairs drift, or removes what has been put back.
     pub fn is_repair(&self, change: &Change) -> bool {
-        let is_put_back =
-            change.why == Why::Removed && self.found_right.contains(&change.policy, &change.entry, None);
-        change.why == Why::Drift || is_put_back
+        change.why == Why::Drift
+            || change.why == Why::Removed && self.is_put_back(&change.policy, &change.entry)
+    }
+
+    /// Whether an entry that the policy removes had been found gone already.
+    fn is_put_back(&self, policy: &Name, entry: &Entry) -> bool {
+        self.found_right.contains(policy, entry, None)
     }
 }
 

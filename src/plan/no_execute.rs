@@ -280,9 +280,7 @@ impl Draft<'_> {
             Why::Deselected => true,
             Why::Declared | Why::EditedOut => undecided.contains(policy),
             // Removing what someone has put back is a repair.
-            Why::Removed => {
-                undecided.contains(policy) && !self.inputs.found_right.contains(policy, entry, None)
-            }
+            Why::Removed => undecided.contains(policy) && !self.inputs.is_put_back(policy, entry),
             Why::Drift | Why::Started | Why::PolicyDeleted | Why::Released | Why::Lifted => false,
             Why::TimedOut | Why::Triggered | Why::Cleared => false,
             Why::Waiting | Why::Closed | Why::TwinDone => false,

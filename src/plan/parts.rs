@@ -54,7 +54,7 @@ impl Plan {
         all.filter(|(entry, _)| part.contains(entry)).map(|(_, policy)| policy.clone()).collect()
     }
 
-    fn record_after(&self, node: &Node) -> Record {
+    pub fn record_after(&self, node: &Node) -> Record {
         read_record(&node.after(self)).0
     }
 

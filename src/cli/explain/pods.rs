@@ -86,9 +86,7 @@ fn page(Report { namespace, causes, not_judged }: &Report) -> Page {
         page.heading(format!("{}{each}: {cause}", count(pods.len(), "Pending pod")));
         let lines = by_workload(pods);
         lines.iter().take(SHOWN).for_each(|line| page.line(PLAIN, format!("  {line}")));
-        if lines.len() > SHOWN {
-            page.line(PLAIN, format!("  and {} more; -o json has them all", lines.len() - SHOWN));
-        }
+        page.and_more(lines.len(), SHOWN);
         scheduler.iter().for_each(|text| page.line(PLAIN, format!("  The scheduler says: {text}")));
         advice.iter().for_each(|text| page.line(PLAIN, format!("  {text}")));
         if let Some(PendingPod { namespace, name, .. }) = pods.first() {

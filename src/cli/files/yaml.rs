@@ -135,6 +135,11 @@ impl<'a> Part<'a> {
         items.iter().map(move |tree| Self { tree, key: None, ..self })
     }
 
+    /// The items of a list, or else the part itself.
+    pub fn one_or_many(self) -> Vec<Self> {
+        if let Shape::List(_) = self.shape() { self.items().collect() } else { vec![self] }
+    }
+
     pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
         let entries = if let Shape::Map(entries) = self.shape() { &entries[..] } else { &[] };
         entries.iter().map(move |(key, tree)| (&*key.value, Self { tree, key: Some(key.referenced), ..self }))

@@ -73,9 +73,7 @@ impl Fields {
         let mut taints = all.items().map(|item| self.taint(item, &[])).collect::<anyhow::Result<Vec<_>>>()?;
         for (key, values) in all.entries() {
             // Bottlerocket gives a list for each key.
-            for part in
-                if let Shape::List(_) = values.shape() { values.items().collect() } else { vec![values] }
-            {
+            for part in values.one_or_many() {
                 let spelt = self.text(part)?;
                 let (value, effect) = spelt.rsplit_once(':').unwrap_or(("", spelt));
                 let effect = spelling::effect(effect).map_err(|cause| self.error(part, cause))?;

@@ -16,10 +16,7 @@ use super::{
     notes::{Note, Notes},
     script,
 };
-use crate::cli::{
-    files::yaml::{Part, Shape},
-    output::suggestion,
-};
+use crate::cli::{files::yaml::Part, output::suggestion};
 
 const LISTS: [&str; 3] = ["node-taint", "node-label", "kubelet-arg"];
 
@@ -88,8 +85,7 @@ fn read(configs: &[Part], kubelet: &mut Kubelet) -> anyhow::Result<()> {
             }
             continue;
         }
-        let items = if let Shape::List(_) = part.shape() { part.items().collect() } else { vec![part] };
-        let items = items.into_iter().map(|item| Ok((kubelet.fields.text(item)?, item)));
+        let items = part.one_or_many().into_iter().map(|item| Ok((kubelet.fields.text(item)?, item)));
         let items = items.collect::<anyhow::Result<Vec<_>>>()?;
         let list = lists.entry(name).or_default();
         if key == name {

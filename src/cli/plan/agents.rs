@@ -11,7 +11,7 @@ use crate::{
         agent::{self, Agent},
         fit::{self, Obstacle},
     },
-    policy::{DaemonSetRef, grammar::is_system_taint},
+    policy::DaemonSetRef,
 };
 
 pub async fn warnings(api: Option<&ApiClient>, preview: &Preview, stored: &[StoredPolicy]) -> Vec<String> {
@@ -59,14 +59,14 @@ fn unfit_nodes(preview: &Preview, policy: &Policy, set: &DaemonSetRef) -> Option
         return is_unseen
             .then(|| format!("DaemonSet {set} was not seen, so its taints are taken to stay as they are"));
     };
-    // The DaemonSet controller tolerates Kubernetes' own taints, and the taint of the check has a warning of its own.
+    // The taint of the check has a warning of its own.
     let is_excused = |obstacle: &Obstacle| {
         let Obstacle::Taint(taint) = obstacle else { return false };
         let mut own = policy.checks().filter(|(.., check)| check.daemon_set.as_ref() == Some(set));
-        is_system_taint(&taint.key) || own.any(|(entry, ..)| entry.key == *taint.key)
+        own.any(|(entry, ..)| entry.key == *taint.key)
     };
     let is_unfit = |node: &Node| {
-        !agent.is_for_another_platform(node) && !fit::obstacles(pod, node).iter().all(is_excused)
+        !agent.is_for_another_platform(node) && !fit::lasting_obstacles(pod, node).iter().all(is_excused)
     };
     let selected = preview.each().filter(|(_, plan)| plan.selects(&policy.name));
     let unfit: Vec<&Name> =

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cli::{
         diff,
-        output::{self, BOLD, PLAIN, Page, RED, YELLOW, as_people_count, count},
+        output::{self, BOLD, Page, RED, YELLOW, as_people_count, count},
     },
     plan::Name,
 };
@@ -104,9 +104,7 @@ fn body(report: &Report) -> Page {
         });
         let lines = by_workload(&pods);
         lines.iter().take(SHOWN).for_each(|line| page.line(RED, format!("- {line}")));
-        if lines.len() > SHOWN {
-            page.line(PLAIN, format!("  and {} more; -o json has them all", lines.len() - SHOWN));
-        }
+        page.and_more(lines.len(), SHOWN);
     }
     show_daemon_set_pods(&mut page, &report.workloads.deleted_daemon_set_pods);
     if !forecast.broken_budgets.is_empty() || !warnings.is_empty() {

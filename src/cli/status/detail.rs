@@ -49,9 +49,7 @@ impl Detail {
             "  ",
             self.nodes.iter().take(SHOWN_NODES).map(|it| [it.name.to_string(), it.state.into()]),
         );
-        if self.nodes.len() > SHOWN_NODES {
-            page.line(PLAIN, format!("  and {} more; -o json has them all", self.nodes.len() - SHOWN_NODES));
-        }
+        page.and_more(self.nodes.len(), SHOWN_NODES);
         if !self.entries.is_empty() {
             page.heading(if self.adopt {
                 "Entries, which it adopts where nodes have them already"
