@@ -74,7 +74,8 @@ pub fn cannot_sync(term: &Term, node: &Node, WriteProblem { reason, message }: W
 
 /// Why the change is made, with the writer that a repair undoes or what a check has found.
 fn cause(change: &Change, plan: &Plan, undone: &Undone) -> String {
-    if let Some(writer) = undone.writers.of_entry(&change.entry).filter(|_| undone.repairs.contains(&change))
+    if undone.repairs.contains(&change)
+        && let Some(writer) = undone.writers.of_entry(&change.entry)
     {
         // All taints have one manager, which may have written another of them since.
         let whose = if change.entry.is_taint() { ", the last to write the taints" } else { "" };

@@ -168,7 +168,7 @@ impl Pod {
 
     /// After how many seconds the taint evicts it, if it does.
     pub fn evicted_after(&self, taint: &NoExecuteTaint) -> Option<i64> {
-        self.deleted_after(taint).filter(|_| !self.mirror && !self.finished)
+        if self.mirror || self.finished { None } else { self.deleted_after(taint) }
     }
 
     /// The same for the object, which Kubernetes deletes even if that stops nothing. The first matching toleration decides.

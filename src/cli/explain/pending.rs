@@ -60,6 +60,9 @@ impl Nodes {
         let policies = cluster::policies(api, &k8s::policies::list_if_installed(api).await?).await;
         let snapshot = Snapshot::without_pods(policies, &[]);
         let notes_on = |node: &Node| {
+            if node.taints.is_empty() {
+                return Vec::new();
+            }
             let plan = snapshot.plan(node);
             node.taints.iter().map(|taint| about(taint, node, &plan, &snapshot.policies)).collect()
         };
@@ -176,7 +179,8 @@ fn missing_labels(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<Mis
     let advise = |(field, key, wanted): (&str, &String, Vec<String>)| {
         let found: BTreeSet<&str> = nodes.iter().filter_map(|node| node.labels.get(key)).collect();
         let value = wanted.first().filter(|_| !wanted.iter().any(|value| found.contains(&**value)))?;
-        let mut fix = if let Some(policy) = plan::setter_of(&Entry::new(Kind::Label, key), value, policies) {
+        let entry = Entry::new(Kind::Label, key);
+        let mut fix = if let Some(policy) = plan::setter_of(&entry, value, policies) {
             format!("Policy {0} sets it, so see: taintkeeper status {0}", policy.name)
         } else if found.is_empty() {
             let keys: BTreeSet<&str> =
@@ -192,7 +196,6 @@ fn missing_labels(pod: &PodSpec, nodes: &[Node], policies: &Policies) -> Vec<Mis
                 output::some(&Vec::from_iter(&found))
             )
         };
-        let entry = Entry::new(Kind::Label, key);
         if let Some((value, policy)) =
             found.iter().find_map(|it| Some((it, plan::setter_of(&entry, it, policies)?)))
         {

@@ -47,11 +47,7 @@ fn group(part: Part, pool: &str, notes: &Notes) -> anyhow::Result<Group> {
     for command in commands {
         let text = group.fields.text(command)?.into();
         let source = Source { name: format!("the command at {}", command.place()), text };
-        if user_data::is_mime(&source.text) {
-            user_data::read(&source, &mut kubelet)?;
-        } else {
-            user_data::read_part(&source, &mut kubelet)?;
-        }
+        user_data::read(&source, &mut kubelet)?;
     }
     if has_own_taints && kubelet.has_config_taints() {
         notes.add(Note::TwoLists, name);

@@ -9,7 +9,7 @@ use regex_lite::Regex;
 use super::{
     kubelet::Kubelet,
     notes::Note,
-    shell::{self, compile},
+    shell::{self, Command, compile},
 };
 use crate::cli::files::Source;
 
@@ -33,9 +33,9 @@ struct Flag {
     is_conditional: bool,
 }
 
-fn flags(text: &str) -> Vec<Flag> {
+fn flags(commands: &[Command]) -> Vec<Flag> {
     let mut flags = Vec::new();
-    for command in shell::commands(text) {
+    for command in commands {
         // In a list of quoted flags, the next one follows a comma.
         for found in FLAG.captures_iter(&command.text.replace("\",\"--", "\"  --")) {
             let is_conditional = command.is_conditional_at(found.get(0).map_or(0, |whole| whole.start()));
@@ -57,7 +57,7 @@ pub fn items(value: &str) -> Vec<String> {
 }
 
 pub fn has_flags(text: &str) -> bool {
-    !flags(text).is_empty()
+    !flags(&shell::commands(text)).is_empty()
 }
 
 /// Whether the text writes a configuration file with taints or labels, or sets them in a way that is not read here.
@@ -70,8 +70,9 @@ pub fn has_settings(text: &str) -> bool {
 }
 
 pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
-    let mut flags = flags(&source.text);
-    refuse_several_groups(source, &flags)?;
+    let commands = shell::commands(&source.text);
+    let mut flags = flags(&commands);
+    refuse_several_groups(source, &commands, &flags)?;
     // With nothing outside the branches, they are more likely a guard against running twice than a choice of nodes.
     if flags.iter().all(|flag| flag.is_conditional) {
         flags.iter().flat_map(|flag| &flag.items).for_each(|item| kubelet.fields.note(Note::InBranch, item));
@@ -88,7 +89,7 @@ pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
             _ => kubelet.add_labels(&flag.items),
         }
     }
-    read_beside_flags(&source.text, kubelet);
+    read_beside_flags(&source.text, &commands, kubelet);
     if has_settings(&source.text) {
         kubelet.fields.notes.add(Note::Unread, &source.name);
     }
@@ -96,11 +97,11 @@ pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
 }
 
 /// Takes k3s's `--node-name`, and names the variables that the script does not set and that may hold more flags.
-fn read_beside_flags(text: &str, kubelet: &mut Kubelet) {
+fn read_beside_flags(text: &str, commands: &[Command], kubelet: &mut Kubelet) {
     static NODE_NAME: LazyLock<Regex> = LazyLock::new(|| compile(r#"--node-name[= ]["']?([^\s"']+)"#));
     static VARIABLE: LazyLock<Regex> =
         LazyLock::new(|| compile(r"(?i)\$\{?([\w.]*(?:taint|label|arg|flag|opt|extra)\w*)"));
-    let (commands, assigned) = (shell::commands(text), shell::assigned(text));
+    let assigned = shell::assigned(text);
     for command in
         commands.iter().filter(|it| FLAG.is_match(&it.text) || it.text.contains("kubelet-extra-args"))
     {
@@ -114,11 +115,9 @@ fn read_beside_flags(text: &str, kubelet: &mut Kubelet) {
     }
 }
 
-fn refuse_several_groups(source: &Source, flags: &[Flag]) -> anyhow::Result<()> {
+fn refuse_several_groups(source: &Source, commands: &[Command], flags: &[Flag]) -> anyhow::Result<()> {
     static CREATES: LazyLock<Regex> = LazyLock::new(|| compile(r"\b(eksctl|gcloud|az)\s.*\b(create|add)\s"));
-    let mut creating = shell::commands(&source.text)
-        .into_iter()
-        .filter(|it| CREATES.is_match(&it.text) && FLAG.is_match(&it.text));
+    let mut creating = commands.iter().filter(|it| CREATES.is_match(&it.text) && FLAG.is_match(&it.text));
     if let Some(second) = creating.nth(1) {
         bail!("{}:{}: this creates a second group; import each command by itself", source.name, second.line);
     }
@@ -135,12 +134,12 @@ fn refuse_several_groups(source: &Source, flags: &[Flag]) -> anyhow::Result<()> 
         );
     }
     // One script often installs both a server and an agent.
-    let mut commands = BTreeMap::<usize, Vec<&String>>::new();
+    let mut by_line = BTreeMap::<usize, Vec<&String>>::new();
     for flag in flags.iter().filter(|flag| ["node-taint", "node-label"].contains(&&*flag.name)) {
-        commands.entry(flag.line).or_default().extend(&flag.items);
+        by_line.entry(flag.line).or_default().extend(&flag.items);
     }
-    if let Some((first, items)) = commands.first_key_value()
-        && let Some((other, _)) = commands.iter().find(|(_, it)| *it != items)
+    if let Some((first, items)) = by_line.first_key_value()
+        && let Some((other, _)) = by_line.iter().find(|(_, it)| *it != items)
     {
         bail!(
             "{}:{other}: --node-taint or --node-label differs from line {first}; import each command by itself",
@@ -171,7 +170,7 @@ mod tests {
     use super::*;
 
     fn found(text: &str) -> Vec<Vec<String>> {
-        flags(text).into_iter().map(|flag| flag.items).collect()
+        flags(&shell::commands(text)).into_iter().map(|flag| flag.items).collect()
     }
 
     #[test]

@@ -30,9 +30,9 @@ pub fn decoded(text: &str) -> Option<String> {
     String::from_utf8(bytes).ok().filter(|text| !text.is_empty())
 }
 
+/// A whole file in another language has been turned away already, but a MIME part has not.
 pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
     if !is_mime(&source.text) {
-        foreign::refuse_text(source)?;
         return read_part(source, kubelet);
     }
     let unreadable = || {
@@ -71,7 +71,7 @@ fn body(part: &mailparse::ParsedMail) -> Result<Vec<u8>, mailparse::MailParseErr
 }
 
 /// Reads a script or a configuration that is known to be in no other language.
-pub fn read_part(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
+fn read_part(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
     let documents = match source.parse::<Tree>() {
         Ok(documents) => documents,
         Err(error) if source.text.trim_start().starts_with("apiVersion:") => bail!(error),

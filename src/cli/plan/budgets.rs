@@ -24,8 +24,10 @@ pub fn weigh(budgets: &[Budget], forecast: &mut Forecast, warnings: &mut Vec<Str
     let mut covering = BTreeMap::<(&str, &str), Vec<&Name>>::new();
     for budget in budgets {
         let (name, allowed) = (&budget.name, budget.disruptions_allowed);
-        let covered = || forecast.evictions.iter().filter(|it| budget.covers(&it.namespace, &it.labels));
-        let evicted = covered().filter(|it| it.ready && matches!(it.how, How::Taint | How::Held)).count();
+        let covered: Vec<&Eviction> =
+            forecast.evictions.iter().filter(|it| budget.covers(&it.namespace, &it.labels)).collect();
+        let evicted =
+            covered.iter().filter(|it| it.ready && matches!(it.how, How::Taint | How::Held)).count();
         if evicted > allowed {
             let (namespace, name) = name.split_once('/').unwrap_or_default();
             forecast.broken_budgets.push(BrokenBudget {
@@ -36,7 +38,8 @@ pub fn weigh(budgets: &[Budget], forecast: &mut Forecast, warnings: &mut Vec<Str
             });
         }
 
-        let drained: Vec<&Eviction> = covered().filter(|it| it.how == How::Drain && !it.unstarted).collect();
+        let drained: Vec<&Eviction> =
+            covered.into_iter().filter(|it| it.how == How::Drain && !it.unstarted).collect();
         let ready = drained.iter().filter(|it| it.ready).count();
         if allowed == 0 && ready > 0 {
             forecast.blocking_budgets.insert(name.clone());
