@@ -348,3 +348,34 @@ async fn cel_the_webhook_and_the_planner_agree_on_random_policies_and_nodes() {
         assert_eq!(last[&name], brought, "{name}");
     }
 }
+
+#[tokio::test]
+async fn the_largest_selector_matches_in_every_mode_wherever_its_match_stands() {
+    for options in [best_admission(), Options::default()] {
+        let (cluster, _webhook) = admitting(options, &[]).await;
+        // Dots and stars make the longest regular expressions, and every item begins as the node's name does.
+        let (name, value) = ("a.".repeat(126) + "a", "a.".repeat(31) + "a");
+        let near = |text: &str, i: usize| format!("{}{i:03}*", &text[..text.len() - 4]);
+        let mut node = node_json(&name, "");
+        let mut terms = Vec::new();
+        for key in (0..32).map(|i| format!("k{i}")) {
+            let values: Vec<String> = (0..127).map(|i| near(&value, i)).chain([value.clone()]).collect();
+            terms.push(json!({"key": key, "operator": "Matches", "values": values}));
+            node["metadata"]["labels"][&key] = json!(value);
+        }
+        for (policy, last) in
+            [("exact", name.clone()), ("pattern", name.replacen("a.", "a*", 100)), ("none", "b".into())]
+        {
+            let names: Vec<String> = (0..511).map(|i| near(&name, i)).chain([last]).collect();
+            let taints = json!([{"key": policy, "effect": "NoSchedule"}]);
+            let spec =
+                json!({"nodeNames": names, "nodeSelector": {"matchExpressions": terms}, "taints": taints});
+            cluster.declare(policy, &spec.to_string()).await;
+        }
+        cluster.declare("web", WEB).await;
+        cluster.await_admission("group=web", 1).await;
+        let mut taints = cluster.try_register(&node).await.unwrap().taints();
+        taints.sort();
+        assert_eq!(taints, ["exact:NoSchedule", "pattern:NoSchedule"]);
+    }
+}

@@ -25,25 +25,39 @@ spec:
     - name: no-newer-record
       expression: >-
         !object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^\s*v([4-9]|[1-9]\d+)\s*(\n|$)')
+    # This only spares most policies the rest. The variable `named` has the last word.
     - name: selects-by-name
       expression: >-
         size(params.spec.?nodeNames.orValue([])) == 0 ? has(params.spec.nodeSelector) :
-        params.spec.nodeNames.exists(p,
-        object.metadata.?name.orValue('').matches('^' + p.replace('.', '[.]').replace('*', '.*') + '$'))
+        params.spec.nodeNames.exists(p, object.metadata.?name.orValue('').startsWith(p.split('*', 2)[0]))
     - name: selects-by-labels
       expression: >-
         params.spec.?nodeSelector.?matchLabels.orValue({}).all(k,
         object.metadata.?labels[?k] == optional.of(params.spec.nodeSelector.matchLabels[k]))
-    - name: selects-by-expressions
+    # The largest selector costs more than CEL allows one expression, and the policy would be skipped without a word.
+    # So the terms are tried in two parts, and the names in four.
+    {{- range until 2 }}
+    - name: selects-by-expressions-{{ . }}
       expression: >-
-        params.spec.?nodeSelector.?matchExpressions.orValue([]).all(e,
+        params.spec.?nodeSelector.?matchExpressions.orValue([]).all(i, e, i % 2 != {{ . }} ? true :
         !object.metadata.?labels[?e.key].hasValue() ? e.operator in ['NotIn', 'DoesNotExist'] :
         e.operator == 'In' ? object.metadata.labels[e.key] in e.values :
         e.operator == 'NotIn' ? !(object.metadata.labels[e.key] in e.values) :
         e.operator == 'Matches' ? e.values.exists(p,
         object.metadata.labels[e.key].matches('^' + p.replace('.', '[.]').replace('*', '.*') + '$')) :
         e.operator == 'Exists')
+    {{- end }}
   variables:
+    {{- range until 4 }}
+    - name: named{{ . }}
+      expression: >-
+        params.spec.nodeNames.exists(i, p, i % 4 == {{ . }} &&
+        object.metadata.?name.orValue('').matches('^' + p.replace('.', '[.]').replace('*', '.*') + '$'))
+    {{- end }}
+    - name: named
+      expression: >-
+        size(params.spec.?nodeNames.orValue([])) == 0 ||
+        variables.named0 || variables.named1 || variables.named2 || variables.named3
     # Two taints with one key and effect would make the Node invalid.
     - name: present
       expression: object.?spec.?taints.orValue([]).map(t, t.key + ':' + t.effect)
@@ -94,7 +108,7 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          variables.lines == '' ? [] :
+          !variables.named || variables.lines == '' ? [] :
           (has(object.spec.taints) ? [] : [JSONPatch{op: 'add', path: '/spec/taints', value: []}]) +
           (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
           variables.replaced.map(t, JSONPatch{op: 'add',
