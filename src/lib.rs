@@ -5,6 +5,7 @@
 mod admission;
 mod backoff;
 mod cli;
+mod clock;
 mod controller;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -12,6 +13,7 @@ mod k8s;
 mod plan;
 mod policy;
 mod rollout;
+mod server;
 mod status;
 mod telemetry;
 

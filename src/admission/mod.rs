@@ -1,17 +1,25 @@
 //! The webhook that taints a Node as it registers, on API servers without MutatingAdmissionPolicy.
 
 mod certificates;
-mod review;
+mod request;
+pub mod review;
 mod rotator;
 
-use std::{net::TcpListener, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::TcpListener, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use axum_server::tls_rustls::RustlsConfig;
 use tokio::sync::watch;
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        ServerConfig,
+        crypto::ring,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
+};
 
-use self::rotator::CertRotator;
-use crate::{k8s::ApiClient, plan::Policies};
+use self::{certificates::Certificate, rotator::CertRotator};
+use crate::{k8s::ApiClient, plan::Policies, server};
 
 /// The current policies, once the caches have synced.
 pub type Published = Option<Arc<Policies>>;
@@ -30,26 +38,36 @@ pub async fn serve(
     options: Options,
     policies: watch::Receiver<Published>,
     serving: watch::Sender<bool>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Infallible> {
     let routes = review::routes(policies, api.metrics.clone());
     let rotator = CertRotator::new(&api, options)?;
     let mut current = rotator.next(None).await?;
-    let tls = RustlsConfig::from_pem(current.cert.clone().into(), current.key.clone().into()).await;
     let unusable = "cannot use the webhook's certificate; empty its Secret to have a new one made";
-    let tls = tls.context(unusable)?;
-    let server = axum_server::from_tcp_rustls(listener, tls.clone())?.serve(routes.into_make_service());
+    let (replace, tls) = watch::channel(acceptor(&current).context(unusable)?);
     serving.send_replace(true);
     let rotate = async {
         loop {
             current = rotator.next(Some(&current)).await?;
-            tls.reload_from_pem(current.cert.clone().into(), current.key.clone().into())
-                .await
-                .context(unusable)?;
+            replace.send_replace(acceptor(&current).context(unusable)?);
             tracing::info!("the webhook serves a new certificate");
         }
     };
     tokio::select! {
-        result = server => result.context("the webhook's listener failed"),
+        result = server::serve(listener, routes, Some(tls)) => result,
         result = rotate => result,
     }
+}
+
+fn acceptor(certificate: &Certificate) -> anyhow::Result<TlsAcceptor> {
+    let chain = vec![CertificateDer::from_pem_slice(certificate.cert.as_bytes())?];
+    let key = PrivateKeyDer::from_pem_slice(certificate.key.as_bytes())?;
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but kube and rcgen bring it in already"
+    )]
+    let config = ServerConfig::builder_with_provider(ring::default_provider().into());
+    Ok(Arc::new(
+        config.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?,
+    )
+    .into())
 }

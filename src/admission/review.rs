@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, rejection::JsonRejection},
-    response::{IntoResponse, Response},
+    body::{Body, HttpBody},
+    extract::State,
     routing::post,
 };
 use http::StatusCode;
 use k8s_openapi::ByteString;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
-use super::Published;
+use super::{
+    Published,
+    request::{self, Refusal},
+};
 use crate::{
-    k8s::objects,
     plan::{self, Policies},
     policy::RECORD,
     telemetry::metrics::Metrics,
@@ -24,46 +25,49 @@ use crate::{
 
 /// The API server itself takes no larger request.
 const MAX_BODY: usize = 3 * 1024 * 1024;
+/// A Node that registers has about 10 KiB. Every connection may have this much, but only a few at a time more.
+const SMALL_BODY: u64 = 64 * 1024;
+const LARGE_BODIES_AT_ONCE: usize = 3;
 
-#[derive(Deserialize)]
-struct Review {
-    request: Request,
-}
-
-#[derive(Deserialize)]
-struct Request {
-    uid: String,
-    operation: String,
-    kind: Kind,
-    object: Option<objects::Node>,
-}
-
-#[derive(Deserialize)]
-struct Kind {
-    kind: String,
+struct Webhook {
+    policies: watch::Receiver<Published>,
+    metrics: Arc<Metrics>,
+    large_bodies: Semaphore,
 }
 
 pub fn routes(policies: watch::Receiver<Published>, metrics: Arc<Metrics>) -> Router {
-    let handle = move |review| {
-        let (result, response) = answer(policies.borrow().as_deref(), review);
-        metrics.admissions.get_or_create(&[("result", result.into())]).inc();
-        std::future::ready(response)
-    };
-    Router::new().route("/admit", post(handle)).layer(DefaultBodyLimit::max(MAX_BODY))
+    let webhook = Webhook { policies, metrics, large_bodies: Semaphore::new(LARGE_BODIES_AT_ONCE) };
+    Router::new().route("/admit", post(handle)).with_state(Arc::new(webhook))
 }
 
-/// The result for the metric, and the response.
-fn answer(
-    policies: Option<&Policies>,
-    review: Result<Json<Review>, JsonRejection>,
-) -> (&'static str, Response) {
-    let request = match review {
-        Ok(Json(review)) => review.request,
-        Err(rejection) => return ("malformed", rejection.into_response()),
+async fn handle(State(webhook): State<Arc<Webhook>>, body: Body) -> Result<Json<Value>, Refusal> {
+    let answered = async {
+        let _turn = webhook.turn_for(body.size_hint().upper()).await;
+        let too_large =
+            |_| (StatusCode::PAYLOAD_TOO_LARGE, "the body is cut short, or past the limit of 3 MiB".into());
+        let body = axum::body::to_bytes(body, MAX_BODY).await.map_err(too_large)?;
+        let policies = webhook.policies.borrow().clone();
+        answer(policies.as_deref(), &body)
     };
+    let answered = answered.await;
+    let result = answered.as_ref().map_or("malformed", |(result, _)| *result);
+    webhook.metrics.admissions.get_or_create(&[("result", result.into())]).inc();
+    answered.map(|(_, review)| Json(review))
+}
+
+impl Webhook {
+    /// A body that waits for its turn stays in the sender's buffers.
+    async fn turn_for(&self, length: Option<u64>) -> Option<SemaphorePermit<'_>> {
+        let is_small = length.is_some_and(|bytes| bytes <= SMALL_BODY);
+        if is_small { None } else { self.large_bodies.acquire().await.ok() }
+    }
+}
+
+/// The result for the metric, and the review to send back.
+pub fn answer(policies: Option<&Policies>, body: &[u8]) -> Result<(&'static str, Value), Refusal> {
+    let request = request::read(body)?;
     let mut response = json!({"uid": request.uid, "allowed": true});
-    let joining = request.object.filter(|_| request.operation == "CREATE" && request.kind.kind == "Node");
-    let result = match policies.map(|policies| joining.and_then(|object| patch(policies, &object.node))) {
+    let result = match policies.map(|policies| request.joining.and_then(|node| patch(policies, &node))) {
         None => "unsynced",
         Some(None) => "unchanged",
         Some(Some(patch)) => {
@@ -72,24 +76,34 @@ fn answer(
             "tainted"
         }
     };
-    let review =
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    (result, (StatusCode::OK, Json(review)).into_response())
+    Ok((
+        result,
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+    ))
 }
 
+/// It has only the changes, so its size does not depend on what the node brings.
 fn patch(policies: &Policies, node: &plan::Node) -> Option<Value> {
     let plan = plan::admit(policies, node);
     let taints = node.taints_after(&plan.changes, None)?;
     // `add` replaces a member that exists. The API server always sends `spec`, even when it is empty.
-    let mut patch = vec![json!({"op": "add", "path": "/spec/taints", "value": taints})];
+    let add = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
+    let mut patch = Vec::new();
+    if node.taints.is_empty() {
+        patch.push(add("/spec/taints", json!([])));
+    }
+    for (index, taint) in taints.iter().enumerate() {
+        match node.taints.get(index) {
+            Some(found) if found == taint => {}
+            Some(_) => patch.push(add(&format!("/spec/taints/{index}/value"), json!(taint.value))),
+            None => patch.push(add("/spec/taints/-", json!(taint))),
+        }
+    }
     if let Some(record) = plan.record.flatten() {
-        let annotations: serde_json::Map<_, _> = node
-            .annotations
-            .iter()
-            .chain([(RECORD, &*record)])
-            .map(|(key, value)| (key.into(), value.into()))
-            .collect();
-        patch.push(json!({"op": "add", "path": "/metadata/annotations", "value": annotations}));
+        if node.annotations.bytes() == 0 {
+            patch.push(add("/metadata/annotations", json!({})));
+        }
+        patch.push(add(&format!("/metadata/annotations/{}", RECORD.replace('/', "~1")), json!(record)));
     }
     Some(patch.into())
 }

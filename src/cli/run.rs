@@ -12,6 +12,7 @@ use super::{connection, duration, listen::bind, liveness::LEASE};
 use crate::{
     admission, controller,
     rollout::HoldLimits,
+    server,
     telemetry::{self, logs},
 };
 
@@ -112,7 +113,7 @@ impl Args {
         });
         let health = async {
             let Some(listener) = listener else { return std::future::pending().await };
-            anyhow::Ok(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await?)
+            server::serve(listener, routes, None).await
         };
         let admission = async {
             let Some(listener) = webhook else { return std::future::pending().await };
@@ -138,8 +139,8 @@ impl Args {
         };
         tokio::select! {
             result = controller::run(api.clone(), options, publish, stop) => result?,
-            result = health => result?,
-            result = admission => result?,
+            Err(error) = health => return Err(error),
+            Err(error) = admission => return Err(error),
         }
         tracing::info!("stopped");
         Ok(())

@@ -10,7 +10,7 @@ use crate::{
     k8s::{
         ApiClient,
         nodes::{self, PatchError},
-        objects,
+        objects::{self, StoredNode},
         refusals::{self, Refusal},
     },
     plan::{Entry, Name, Node, Plan},
@@ -51,7 +51,8 @@ impl Left {
 /// Plans and patches each node, showing progress. Returns those that could not be written.
 pub async fn write_all(api: &ApiClient, due: &[&objects::Node], plan: impl Fn(&Node) -> Plan) -> Vec<Left> {
     let bar = progress_bar(due.len());
-    let mut results = stream::iter(due).map(|node| write(api, (*node).clone(), &plan)).buffered(WRITERS);
+    let mut results =
+        stream::iter(due).map(|node| write(api, (*node).clone().into(), &plan)).buffered(WRITERS);
     let mut failed = Vec::new();
     while let Some(result) = results.next().await {
         failed.extend(result.err());
@@ -64,7 +65,7 @@ pub async fn write_all(api: &ApiClient, due: &[&objects::Node], plan: impl Fn(&N
 }
 
 /// Writes all that the API server accepts. The node is left if it refuses anything.
-async fn write(api: &ApiClient, mut node: objects::Node, plan: impl Fn(&Node) -> Plan) -> Result<(), Left> {
+async fn write(api: &ApiClient, mut node: StoredNode, plan: impl Fn(&Node) -> Plan) -> Result<(), Left> {
     let name = node.node.name.clone();
     let left = |why: String| Left { node: name.clone(), why, is_partly_done: false };
     let mut refusals = Vec::<Refusal>::new();
@@ -90,8 +91,8 @@ async fn write(api: &ApiClient, mut node: objects::Node, plan: impl Fn(&Node) ->
             Ok(found) => refusals.extend(found),
             Err(PatchError::Gone) => return Ok(()),
             Err(PatchError::Refused(why) | PatchError::Failed(why)) => return Err(left(why)),
-            Err(PatchError::Conflict) => match api.get(&name).await {
-                Ok(Some(newer)) => node = newer,
+            Err(PatchError::Conflict) => match api.get::<objects::Node>(&name).await {
+                Ok(Some(newer)) => node = newer.into(),
                 Ok(None) => return Ok(()),
                 Err(error) => return Err(left(error.to_string())),
             },

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     backoff,
-    k8s::{nodes::PatchError, objects::Node, refusals::Refusal},
+    k8s::{nodes::PatchError, objects::StoredNode, refusals::Refusal},
     plan::{Entry, Name, Plan},
     policy::Reason,
 };
@@ -122,22 +122,21 @@ impl WriteBackoffs {
         self.read(node, |backoff| Some(backoff.repeated_by(write)?.repeats)) >= Some(FREE_REPEATS)
     }
 
-    pub fn is_already_patched(&self, node: &Node) -> bool {
-        self.read(&node.node.name, |backoff| Some(backoff.patched_version.as_deref()? == node.version()))
+    pub fn is_already_patched(&self, node: &StoredNode) -> bool {
+        self.read(&node.node.name, |backoff| Some(backoff.patched_version.as_deref()? == &*node.version))
             == Some(true)
     }
 
     /// Call it before the patch is sent, since the newer version may arrive before the answer does.
-    pub fn note_patch_of(&self, node: &Node) {
-        self.0.lock().entry(node.node.name.clone()).or_default().patched_version =
-            Some(node.version().into());
+    pub fn note_patch_of(&self, node: &StoredNode) {
+        self.0.lock().entry(node.node.name.clone()).or_default().patched_version = Some(node.version.clone());
     }
 
     /// Returns whether the node was waiting for a newer version, and now has one.
-    pub fn saw_newer_version(&self, node: &Node) -> bool {
+    pub fn saw_newer_version(&self, node: &StoredNode) -> bool {
         let mut backoffs = self.0.lock();
         let Some(backoff) = backoffs.get_mut(&node.node.name) else { return false };
-        backoff.patched_version.take_if(|used| **used != *node.version()).is_some()
+        backoff.patched_version.take_if(|used| *used != node.version).is_some()
     }
 
     /// Notes a write that was applied, but for the entries `left_out`. Returns the node's problem, if that is new.

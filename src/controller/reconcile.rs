@@ -11,7 +11,12 @@ use super::{
     write_log::{self, Undone},
 };
 use crate::{
-    k8s::{self, nodes::PatchError, objects::Node, writers::Writers},
+    k8s::{
+        self,
+        nodes::PatchError,
+        objects::{Node, StoredNode},
+        writers::Writers,
+    },
     plan::{self, Change, Entry, Inputs, Name, Policies, RolloutPhase},
     rollout::Event,
 };
@@ -54,6 +59,9 @@ pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError
     }
 
     // Check.
+    if !term.replica.stores().annotations.vouches_for(&plan, &node, &policies) {
+        return Ok(Action::await_change());
+    }
     let write = Fingerprint::of(&plan);
     if let Some(wait) = term.backoffs.wait_before_repeat(name, &write) {
         return Ok(Action::requeue(wait));
@@ -63,7 +71,7 @@ pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError
     }
 
     // Patch. There has been no `await` since the stores were read, so the node still has the places that the plan used.
-    term.replica.stores().ceilings.note_write(name, node.version());
+    term.replica.stores().ceilings.note_write(name, &node.version);
     term.backoffs.note_patch_of(&node);
     let would_flap = term.backoffs.would_flap(name, &write);
     match k8s::nodes::patch(api, &node, &plan).await {
@@ -88,7 +96,7 @@ pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError
 
 /// Finds the entries for which a patch was refused, and has the node planned again without them.
 async fn set_aside(
-    node: &Node,
+    node: &StoredNode,
     policies: &Policies,
     inputs: &Inputs,
     why: String,
@@ -114,6 +122,7 @@ async fn set_aside(
 
 /// Says when to try again after a patch that was not applied.
 pub fn error_policy(node: Arc<Node>, error: &PatchError, term: Arc<Term>) -> Action {
+    let node = StoredNode::from(Arc::unwrap_or_clone(node));
     let name = &node.node.name;
     let is_deleted = !term.replica.stores().nodes.has(&node);
     match error {
@@ -135,8 +144,7 @@ pub fn error_policy(node: Arc<Node>, error: &PatchError, term: Arc<Term>) -> Act
 
 /// All that a plan needs, from one moment.
 struct Gathered {
-    /// The stores may have a newer node than the one that kube-runtime passed in.
-    node: Arc<Node>,
+    node: Arc<StoredNode>,
     policies: Arc<Policies>,
     inputs: Inputs,
     /// The stores' own count of updates, at which the node or its policies last changed.

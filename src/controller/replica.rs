@@ -12,7 +12,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::core::PartialObjectMeta;
+use kube::{core::PartialObjectMeta, runtime::watcher::Event};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::watch,
@@ -102,7 +102,16 @@ impl Replica {
     }
 
     pub fn open_watches(&self) -> Result<BoxStream<'static, WatchEvent>, ApiError> {
-        let nodes = watch(&self.api, Target::all("nodes"))?.events;
+        let (nodes, annotations) =
+            (watch(&self.api, Target::all("nodes"))?, self.stores().annotations.clone());
+        annotations.set_watch(nodes.list_again);
+        let nodes = nodes.events.map(move |event| match event {
+            Event::Apply(node) => Event::Apply(annotations.cut_down(node)),
+            Event::InitApply(node) => Event::InitApply(annotations.cut_down(node)),
+            Event::Delete(node) => Event::Delete(annotations.cut_down(node)),
+            Event::Init => Event::Init,
+            Event::InitDone => Event::InitDone,
+        });
         let policies = watch(&self.api, Target::all("nodetaintpolicies"))?.events;
         let crds = Target::<PartialObjectMeta<CustomResourceDefinition>>::all("customresourcedefinitions");
         let crd = watch_one(&self.api, crds, CRD_NAME)?.events;

@@ -3,14 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
-
 use super::{
     check_log::CheckLog,
     stores::{Stored, Stores, TrackedNode},
     term::Term,
 };
 use crate::{
+    clock,
     plan::{
         self, Finding, Missing, Name, Plan, Policy, RolloutPhase, RolloutPhases,
         agent::{self, Agent},
@@ -53,7 +52,7 @@ impl Reporter {
         }
         let counts = count(stores, term);
         stores.forget_deleted_policies(|name| counts.contains_key(name));
-        stores.find_near_misses(|name| counts.get(name).is_none_or(|counts| counts.selected == 0));
+        stores.find_misses(|name| counts.get(name).is_none_or(|counts| counts.selected == 0));
         self.log_waits(stores, &counts);
         if let Some(term) = term {
             self.checks.update(stores, term);
@@ -174,7 +173,7 @@ fn build_status(
         unmatched_names: Vec::new(),
         near_miss: stores.near_miss(name).map(Into::into),
         previous: stored.status.as_ref(),
-        now: Timestamp::now(),
+        now: clock::now(),
     };
     match &stored.policy {
         Ok(policy) => {
@@ -182,7 +181,7 @@ fn build_status(
             let conditional_taints =
                 policy.conditional.values().map(|it| stores.ceilings.counts(it)).collect();
             let agent_faults = agent::faults(policy, |set| stores.daemon_sets.agent(set));
-            let unmatched_names = policy.selector.unmatched_names(|start| stores.nodes.names_from(start));
+            let unmatched_names = stores.unmatched_names(name).to_vec();
             StatusBuilder {
                 frozen: policy.frozen,
                 problems,

@@ -11,7 +11,6 @@ use futures::{
     future::{AbortHandle, BoxFuture, abortable},
     stream::FuturesUnordered,
 };
-use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{
@@ -23,6 +22,7 @@ use tokio::{
 
 use super::{stores::Stores, term::Term};
 use crate::{
+    clock,
     k8s::{counts, evictions, ledger, policies},
     plan::{Name, RolloutPhases},
     policy::{DrainedWorkload, Reason},
@@ -54,7 +54,7 @@ impl RolloutRunner {
     pub fn new(limits: HoldLimits) -> (Self, UnboundedReceiver<Command>) {
         let (commands, receiver) = mpsc::unbounded_channel();
         let own_counts = Semaphore::new(OWN_COUNTS_AT_ONCE);
-        let machine = Mutex::new(Rollouts::new(limits, (Instant::now(), Timestamp::now())));
+        let machine = Mutex::new(Rollouts::new(limits, (Instant::now(), clock::now())));
         (Self { machine, commands, next_tick_changed: Notify::new(), own_counts }, receiver)
     }
 

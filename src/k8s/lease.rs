@@ -6,7 +6,6 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -21,6 +20,7 @@ use tokio::{
 };
 
 use super::{ApiClient, ApiError, error::DeadlineExceeded};
+use crate::clock;
 
 /// How long a lease must go unrenewed before another replica takes it.
 const LEASE_DURATION: Duration = Duration::from_secs(15);
@@ -127,7 +127,7 @@ impl LeaderElector {
         let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
         let mut lease = found.unwrap_or(Lease { metadata, spec: None });
         let renewing = holder(&lease) == Some(&self.identity);
-        let (old, now) = (lease.spec.take().unwrap_or_default(), Some(MicroTime(Timestamp::now())));
+        let (old, now) = (lease.spec.take().unwrap_or_default(), Some(MicroTime(clock::now())));
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: Some(LEASE_DURATION.as_secs() as i32),
@@ -169,5 +169,5 @@ pub fn looks_fresh(lease: &Lease) -> bool {
     else {
         return false;
     };
-    Timestamp::now().duration_since(renewed.0).as_secs() < i64::from(*seconds)
+    clock::now().duration_since(renewed.0).as_secs() < i64::from(*seconds)
 }

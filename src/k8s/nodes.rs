@@ -4,15 +4,22 @@
 //! replaces the list. A key that begins with `$` would be a directive, and neither a policy nor the record can hold one.
 //! docs/architecture.md says why no other kind of patch will do.
 
-use k8s_openapi::api::core::v1;
 use kube::{
     Api,
     api::{ListParams, Patch, PatchParams},
+    core::Request,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ApiClient, ApiError, ErrorKind, objects::Node, patch_params, watch::PAGE_SIZE};
+use super::{
+    ApiClient, ApiError, ErrorKind,
+    objects::{Node, StoredNode},
+    patch_params,
+    watch::NODES_ON_A_PAGE,
+};
 use crate::{
+    clock,
     plan::{Kind, Plan},
     policy::RECORD,
 };
@@ -35,9 +42,9 @@ pub enum PatchError {
 
 /// Carries out a plan that was made for this version of the node. It is sent at once, even during a pause that the
 /// API server asked for, so a caller that wants to honour one must do so before it plans.
-pub async fn patch(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
+pub async fn patch(api: &ApiClient, node: &StoredNode, plan: &Plan) -> Result<(), PatchError> {
     let result = match send(api, node, body(node, plan), &patch_params()).await {
-        Ok(version) if version == node.metadata.resource_version => Err(PatchError::Refused(
+        Ok(version) if version == node.version => Err(PatchError::Refused(
             "the patch was accepted but changed nothing; look for a mutating webhook on Nodes".into(),
         )),
         result => result.map(drop),
@@ -54,7 +61,7 @@ pub async fn patch(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), Patc
 }
 
 /// Asks whether the patch would be accepted, and changes nothing.
-pub async fn dry_run(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
+pub async fn dry_run(api: &ApiClient, node: &StoredNode, plan: &Plan) -> Result<(), PatchError> {
     // With no version it cannot conflict, so a search ends even on a node that keeps changing.
     let mut patch = body(node, plan);
     if let Some(metadata) = patch["metadata"].as_object_mut() {
@@ -63,16 +70,30 @@ pub async fn dry_run(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), Pa
     send(api, node, patch, &patch_params().dry_run()).await.map(drop)
 }
 
+/// All that is read of the answer. Building its `managedFields` would cost more than planning the node.
+#[derive(Deserialize)]
+struct Patched {
+    metadata: Version,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Version {
+    resource_version: Box<str>,
+}
+
 /// Returns the node's version afterwards.
 async fn send(
     api: &ApiClient,
-    node: &Node,
+    node: &StoredNode,
     patch: Value,
     params: &PatchParams,
-) -> Result<Option<String>, PatchError> {
-    let (nodes, patch) = (Api::<v1::Node>::all(api.client.clone()), Patch::Strategic(patch));
+) -> Result<Box<str>, PatchError> {
     // Asking for the metadata alone spares both sides the rest of the Node.
-    match nodes.patch_metadata(&node.node.name, params, &patch).await {
+    let request =
+        Request::new("/api/v1/nodes").patch_metadata(&node.node.name, params, &Patch::Strategic(patch));
+    let answer = async { api.client.request::<Patched>(request.map_err(kube::Error::BuildRequest)?).await };
+    match answer.await {
         Ok(stored) => Ok(stored.metadata.resource_version),
         Err(error) => {
             let ApiError { kind, detail, .. } = ApiError::new("patch nodes", &api.server, &error);
@@ -91,8 +112,8 @@ async fn send(
     }
 }
 
-fn body(node: &Node, plan: &Plan) -> Value {
-    let mut patch = json!({"metadata": {"resourceVersion": node.version()}});
+fn body(node: &StoredNode, plan: &Plan) -> Value {
+    let mut patch = json!({"metadata": {"resourceVersion": node.version}});
     for change in &plan.changes {
         let map = match change.entry.kind {
             Kind::Taint(_) => continue,
@@ -104,7 +125,7 @@ fn body(node: &Node, plan: &Plan) -> Value {
     if let Some(record) = &plan.record {
         patch["metadata"]["annotations"][RECORD] = json!(record);
     }
-    let now = format!("{:.0}", jiff::Timestamp::now());
+    let now = format!("{:.0}", clock::now());
     if let Some(taints) = node.node.taints_after(&plan.changes, Some(&now)) {
         patch["spec"]["taints"] = json!(taints);
     }
@@ -114,7 +135,7 @@ fn body(node: &Node, plan: &Plan) -> Value {
 /// Calls `each` for every node, as it is now.
 pub async fn for_each(api: &ApiClient, each: impl FnMut(Node)) -> Result<(), ApiError> {
     let result =
-        api.for_each(Api::all(api.client.clone()), ListParams::default().limit(PAGE_SIZE), each).await;
+        api.for_each(Api::all(api.client.clone()), ListParams::default().limit(NODES_ON_A_PAGE), each).await;
     api.log_outcome("list nodes", &result);
     result
 }

@@ -1,5 +1,7 @@
 //! Nodes and policies as the API server sends them, cut down while they are parsed.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
@@ -15,14 +17,36 @@ use crate::{
 #[resource(inherit = v1::Node)]
 #[serde(from = "FullNode")]
 pub struct Node {
-    /// Only the name, uid, version and creation time.
+    /// Only the name, uid and version.
     pub metadata: ObjectMeta,
     pub node: plan::Node,
 }
 
-impl Node {
-    pub fn version(&self) -> &str {
-        self.metadata.resource_version.as_deref().unwrap_or_default()
+/// One version of a Node, as it is kept and patched. kube needs an `ObjectMeta`, which is too large to keep.
+#[derive(Clone, Debug)]
+pub struct StoredNode {
+    pub uid: Box<str>,
+    pub version: Box<str>,
+    pub node: plan::Node,
+    /// If others' annotations were left out for their size, the keys that were spared.
+    pub spared_annotations: Option<Arc<BTreeSet<String>>>,
+}
+
+impl From<Node> for StoredNode {
+    fn from(Node { metadata, node }: Node) -> Self {
+        let [uid, version] =
+            [metadata.uid, metadata.resource_version].map(|it| it.unwrap_or_default().into());
+        Self { uid, version, node, spared_annotations: None }
+    }
+}
+
+impl From<&StoredNode> for Node {
+    fn from(StoredNode { uid, version, node, .. }: &StoredNode) -> Self {
+        let [name, uid, resource_version] = [&*node.name, uid, version].map(|text| Some(text.into()));
+        Self {
+            metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() },
+            node: node.clone(),
+        }
     }
 }
 
@@ -48,7 +72,7 @@ pub struct NodeMeta {
 
 #[derive(Deserialize)]
 pub struct NodeSpec {
-    taints: Option<Box<[NodeTaint]>>,
+    taints: Option<Arc<[NodeTaint]>>,
 }
 
 impl From<FullNode> for Node {
@@ -63,7 +87,7 @@ impl From<FullNode> for Node {
                 created: creation_timestamp.as_ref().map(|time| time.0),
                 status: status.unwrap_or_default(),
             },
-            metadata: ObjectMeta { name, uid, resource_version, creation_timestamp, ..ObjectMeta::default() },
+            metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() },
         }
     }
 }

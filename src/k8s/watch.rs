@@ -10,14 +10,15 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{ApiClient, ApiError, ErrorKind, client::WATCH_SECONDS, read::Object};
 use crate::{backoff, telemetry::metrics::LastSeen};
 
-/// A page is held several times over while it is parsed, and the default of 500 large Nodes would be most of the
-/// controller's memory. Streaming lists are no way out, because they need a newer etcd than many clusters have.
-pub(super) const PAGE_SIZE: u32 = 100;
+/// kube holds a page up to three times over while it parses it, and a Node may have 256 KiB of annotations. Streaming
+/// lists are no way out, because they need a newer etcd than many clusters have.
+pub(super) const NODES_ON_A_PAGE: u32 = 20;
+const OTHERS_ON_A_PAGE: u32 = 100;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(20);
 /// A watch that ran for this long without an error was healthy, so its back-off starts afresh.
@@ -56,6 +57,8 @@ impl<K: Object> Target<K> {
 pub struct Watch<T> {
     pub events: BoxStream<'static, T>,
     pub fault: WatchFault,
+    /// Makes it list every object again.
+    pub list_again: Arc<Notify>,
 }
 
 /// Why a watch is failing, if it is.
@@ -84,7 +87,9 @@ pub fn watch<K: Object>(api: &ApiClient, target: Target<K>) -> Result<Watch<Even
     };
     let api = api.fork(on_success)?;
     let objects = (target.api)(api.client.clone());
-    let config = target.config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
+    let page_size = if K::kind(&()) == "Node" { NODES_ON_A_PAGE } else { OTHERS_ON_A_PAGE };
+    let config = target.config.page_size(page_size).timeout(WATCH_SECONDS);
+    let list_again = Arc::new(Notify::new());
     let watcher = Watcher {
         events: watcher::watcher(objects.clone(), config.clone()).boxed(),
         objects,
@@ -94,13 +99,14 @@ pub fn watch<K: Object>(api: &ApiClient, target: Target<K>) -> Result<Watch<Even
         task,
         last_seen,
         fault: fault.clone(),
+        list_again: list_again.clone(),
         failures: 0,
         breaks: 0,
         resumed_at: Instant::now(),
     };
     let events =
         futures::stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await, watcher)) });
-    Ok(Watch { events: events.boxed(), fault })
+    Ok(Watch { events: events.boxed(), fault, list_again })
 }
 
 /// Watches the one object that has this name. It yields `None` while there is no such object.
@@ -110,7 +116,7 @@ pub fn watch_one<K: Object>(
     name: &str,
 ) -> Result<Watch<Option<K>>, ApiError> {
     let config = target.config.fields(&format!("metadata.name={name}"));
-    let Watch { events, fault } = watch(api, Target { config, ..target })?;
+    let Watch { events, fault, list_again } = watch(api, Target { config, ..target })?;
     let mut listed = None;
     let current = move |event| match event {
         Event::Init => {
@@ -125,7 +131,7 @@ pub fn watch_one<K: Object>(
         Event::Apply(object) => Some(Some(object)),
         Event::Delete(_) => Some(None),
     };
-    Ok(Watch { events: events.map(current).filter_map(ready).boxed(), fault })
+    Ok(Watch { events: events.map(current).filter_map(ready).boxed(), fault, list_again })
 }
 
 struct Watcher<K> {
@@ -137,6 +143,7 @@ struct Watcher<K> {
     task: String,
     last_seen: LastSeen,
     fault: WatchFault,
+    list_again: Arc<Notify>,
     failures: u32,
     breaks: u32,
     resumed_at: Instant,
@@ -145,8 +152,16 @@ struct Watcher<K> {
 impl<K: Object> Watcher<K> {
     async fn next(&mut self) -> Event<K> {
         loop {
+            let event = tokio::select! {
+                biased;
+                () = self.list_again.notified() => {
+                    self.start_over();
+                    continue;
+                }
+                event = self.events.next() => event,
+            };
             // kube's watcher never ends, but if it did, listing again would be the remedy.
-            match self.events.next().await.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
+            match event.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
                 // This one comes before any request is sent, so it is no sign of life.
                 Ok(Event::Init) => return Event::Init,
                 Ok(event) => {
@@ -157,6 +172,10 @@ impl<K: Object> Watcher<K> {
                 Err(error) => self.recover(error).await,
             }
         }
+    }
+
+    fn start_over(&mut self) {
+        self.events = watcher::watcher(self.objects.clone(), self.config.clone()).boxed();
     }
 
     async fn recover(&mut self, error: watcher::Error) {
@@ -172,7 +191,7 @@ impl<K: Object> Watcher<K> {
             *self.fault.0.lock() = Some(error.advice);
         }
         if !can_resume {
-            self.events = watcher::watcher(self.objects.clone(), self.config.clone()).boxed();
+            self.start_over();
         }
 
         self.failures = self.failures.saturating_add(1);

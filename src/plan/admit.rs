@@ -10,7 +10,7 @@ use super::{
 use crate::policy::RECORD;
 
 /// The API server refuses an object whose annotations, keys and values together, have more bytes than this.
-const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+pub const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 /// Gives the node the taints, startup taints and `unless` taints of every enforcing policy, and their record.
 ///

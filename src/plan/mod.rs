@@ -30,6 +30,7 @@ mod pause;
 mod phase;
 pub mod pods;
 mod policies;
+mod pool;
 pub mod record;
 mod select;
 #[cfg(test)]
@@ -42,7 +43,7 @@ use std::{
     time::Duration,
 };
 
-pub use admit::admit;
+pub use admit::{MAX_ANNOTATION_BYTES, admit};
 use agent::{Agent, AgentOnNode};
 pub use ceiling::{CeilingId, Ceilings, PLACE_ROUNDS};
 pub use check::{FirstSeen, Reading, Verdict};
@@ -52,15 +53,16 @@ pub use entry::{Entry, Kind};
 pub use found_right::FoundRight;
 use jiff::Timestamp;
 pub use lift::lift;
-pub use node::{Node, NodeTaint};
+pub use node::{Node, NodePools, NodeTaint};
 pub use node_status::NodeStatus;
 use node_status::Version;
 pub use outcome::{Change, Finding, Note, Plan, PolicyNodeState, Why};
-pub use owner::{Owner, Tie, owner_of, setter_of, tie_between};
-pub use pairs::Pairs;
+pub use owner::{Owner, Tie, owner_of, setter_of, stances, tie_between};
+pub use pairs::{Pairs, Texts};
 pub use parts::Part;
 pub use phase::{PendingNoExecute, RolloutPhase, RolloutPhases, SidelinedTaint};
 pub use policies::{Desired, Freeze, Missing, Policies, Policy, Startup};
+pub use pool::Pool;
 use record::{Record, Unreadable};
 use select::View;
 pub use waits::StartupWait;

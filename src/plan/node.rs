@@ -1,11 +1,11 @@
 //! As much of a Node as the planner reads.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Entry, Kind, NodeStatus, Pairs, Plan, pods::NoExecuteTaint};
+use super::{Change, Entry, Kind, NodeStatus, Pairs, Plan, Pool, Texts, pods::NoExecuteTaint};
 use crate::policy::{Effect, PAUSED, RECORD, means_paused};
 
 /// Two equal values get the same plan, so nothing that a heartbeat changes belongs here.
@@ -14,13 +14,13 @@ pub struct Node {
     pub name: super::Name,
     pub labels: Pairs,
     pub annotations: Pairs,
-    pub taints: Box<[NodeTaint]>,
+    pub taints: Arc<[NodeTaint]>,
     pub created: Option<Timestamp>,
     pub status: NodeStatus,
 }
 
 /// A taint as it is stored. Any write replaces the whole list, so this keeps every field, known or not.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeTaint {
     pub key: Box<str>,
@@ -63,7 +63,21 @@ impl NodeTaint {
     }
 }
 
+/// The nodes of a group have the same keys, taints and record. Keeping one copy of each halves a cache of them.
+#[derive(Default)]
+pub struct NodePools {
+    texts: Pool<Texts>,
+    taints: Pool<[NodeTaint]>,
+}
+
 impl Node {
+    pub fn share(&mut self, pools: &mut NodePools) {
+        self.labels.share(&mut pools.texts);
+        self.annotations.share(&mut pools.texts);
+        self.status.share(&mut pools.texts);
+        pools.taints.share(&mut self.taints);
+    }
+
     pub fn value(&self, entry: &Entry) -> Option<&str> {
         match entry.kind {
             Kind::Taint(effect) => self.taints.iter().find(|t| t.is(&entry.key, effect)).map(|t| &*t.value),

@@ -108,6 +108,19 @@ pub fn tie_between<'a>(a: &'a Policy, b: &'a Policy) -> Option<Tie<'a>> {
     Some(Tie { entry, loser: a.rank().max(b.rank()).name })
 }
 
+/// Each entry on which the policy could tie, with a text that is the same for all policies that agree on it.
+pub fn stances(policy: &Policy) -> impl Iterator<Item = (&Entry, String)> {
+    let entries = policy.desired.keys().chain(policy.conditional.keys()).filter(|_| policy.frozen.is_none());
+    entries.filter_map(|entry| {
+        let stance = match &*strongest_wish(policy, entry)? {
+            Desired::Set(value) => format!("={value}"),
+            Desired::Absent => "absent".into(),
+            Desired::Startup(_) => "startup".into(),
+        };
+        Some((entry, stance))
+    })
+}
+
 /// What the policy wants of the entry, on a node where a conditional taint is due.
 fn strongest_wish<'a>(policy: &'a Policy, entry: &Entry) -> Option<Cow<'a, Desired>> {
     let conditional = || Some(Cow::Owned(Desired::Set(policy.conditional.get(entry)?.value.clone())));

@@ -1,48 +1,77 @@
-//! A read-only map of strings in two allocations. A cache of thousands of nodes is mostly labels, and a
-//! `BTreeMap` spends two allocations on each one.
+//! A read-only map of strings. A cache of thousands of nodes is mostly labels, and a `BTreeMap` spends two allocations
+//! on each one. Here the keys are one text and the values another, so that nodes which are alike can share either.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer};
 
+use super::pool::Pool;
+
 #[derive(Clone, Default, PartialEq)]
 pub struct Pairs {
-    /// Keys and values end to end, in key order.
+    /// In order.
+    keys: Arc<Texts>,
+    values: Arc<Texts>,
+}
+
+/// Strings end to end.
+#[derive(Default, PartialEq, Eq, Hash)]
+pub struct Texts {
     text: Box<str>,
-    /// Where each pair's key starts, and where its value does.
-    starts: Box<[(u32, u32)]>,
+    /// Where each starts and ends.
+    spans: Box<[(u32, u32)]>,
+}
+
+impl Texts {
+    fn new<'a>(parts: impl Iterator<Item = &'a str> + Clone) -> Arc<Self> {
+        let mut text = String::with_capacity(parts.clone().map(str::len).sum());
+        // No API object or file has 4 GiB, so offsets fit.
+        let push = |part| {
+            let start = text.len() as u32;
+            text.push_str(part);
+            (start, text.len() as u32)
+        };
+        let spans = parts.map(push).collect();
+        Arc::new(Self { text: text.into(), spans })
+    }
+
+    fn at(&self, (start, end): (u32, u32)) -> &str {
+        &self.text[start as usize..end as usize]
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &str> {
+        self.spans.iter().map(|span| self.at(*span))
+    }
 }
 
 impl Pairs {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let found = self.starts.binary_search_by(|&(k, v)| self.text[k as usize..v as usize].cmp(key));
-        found.ok().map(|i| self.pair(i).1)
+        let index = self.keys.spans.binary_search_by(|span| self.keys.at(*span).cmp(key)).ok()?;
+        Some(self.values.at(self.values.spans[index]))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        (0..self.starts.len()).map(|i| self.pair(i))
+        self.keys.iter().zip(self.values.iter())
     }
 
-    fn pair(&self, i: usize) -> (&str, &str) {
-        let (key, value) = self.starts[i];
-        let end = self.starts.get(i + 1).map_or(self.text.len(), |next| next.0 as usize);
-        (&self.text[key as usize..value as usize], &self.text[value as usize..end])
+    /// The size of all keys and values together, which is how Kubernetes measures annotations.
+    pub fn bytes(&self) -> usize {
+        self.keys.text.len() + self.values.text.len()
+    }
+
+    pub fn share(&mut self, pool: &mut Pool<Texts>) {
+        pool.share(&mut self.keys);
+        pool.share(&mut self.values);
     }
 }
 
 impl<K: AsRef<str> + Ord, V: AsRef<str>> FromIterator<(K, V)> for Pairs {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let sorted: BTreeMap<K, V> = pairs.into_iter().collect();
-        let mut text =
-            String::with_capacity(sorted.iter().map(|(k, v)| k.as_ref().len() + v.as_ref().len()).sum());
-        // An API object is a few megabytes at most, so offsets fit.
-        let mut push = |part: &str| {
-            let start = text.len() as u32;
-            text.push_str(part);
-            start
-        };
-        let starts = sorted.iter().map(|(key, value)| (push(key.as_ref()), push(value.as_ref()))).collect();
-        Self { text: text.into(), starts }
+        Self {
+            keys: Texts::new(sorted.keys().map(AsRef::as_ref)),
+            values: Texts::new(sorted.values().map(AsRef::as_ref)),
+        }
     }
 }
 

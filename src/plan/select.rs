@@ -132,7 +132,11 @@ impl Selector {
         self.failing(labels).map(word).chain(by_name).collect()
     }
 
-    fn admits_name(&self, name: &str) -> bool {
+    pub fn has_names(&self) -> bool {
+        !self.names.is_empty()
+    }
+
+    pub fn admits_name(&self, name: &str) -> bool {
         self.names.is_empty() || self.names.iter().any(|(_, pattern)| pattern.matches(name))
     }
 

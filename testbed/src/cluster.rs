@@ -154,6 +154,10 @@ impl Cluster {
         eventually("kube-controller-manager", account, Result::is_ok).await.unwrap();
     }
 
+    pub fn etcd_process_id(&self) -> u32 {
+        self.others[0].id()
+    }
+
     /// The administrator's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
         &self.api_server.kubeconfig

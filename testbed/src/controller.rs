@@ -76,8 +76,19 @@ impl Drop for Controller {
 
 /// The body of a successful plain HTTP GET.
 pub async fn http_get(address: &str, path: &str) -> kube::Result<String> {
-    let mut config = Config::new(format!("http://{address}").parse().unwrap());
+    direct_client(&format!("http://{address}"))
+        .request_text(http::Request::get(path).body(Vec::new()).unwrap())
+        .await
+}
+
+/// A client for one of a controller's own ports. It checks no certificate.
+pub fn direct_client(url: &str) -> Client {
+    Client::try_from(direct_config(url)).unwrap()
+}
+
+pub(crate) fn direct_config(url: &str) -> Config {
+    let mut config = Config::new(url.parse().unwrap());
     // With no roots given, each call would load the system's.
-    (config.default_retry, config.root_cert) = (false, Some(Vec::new()));
-    Client::try_from(config)?.request_text(http::Request::get(path).body(Vec::new()).unwrap()).await
+    (config.default_retry, config.root_cert, config.accept_invalid_certs) = (false, Some(Vec::new()), true);
+    config
 }

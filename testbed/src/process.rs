@@ -119,9 +119,7 @@ impl Process {
     /// Sends a signal such as `TERM`, and waits for the process to end.
     pub async fn stop(&mut self, signal: &str) -> ExitStatus {
         self.assert_running();
-        let kill =
-            Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &self.id().to_string()]).status();
-        assert!(kill.expect("sh starts").success());
+        send_signal(signal, &[self.id()]);
         eventually("the process to end", async || self.status(), Option::is_some).await.unwrap()
     }
 }
@@ -157,4 +155,18 @@ pub fn cpu_seconds(process: u32) -> f64 {
             .ok()
     };
     std::fs::read_dir(format!("/proc/{process}/task")).unwrap().filter_map(nanoseconds).sum::<f64>() / 1e9
+}
+
+/// The peak resident set of a process that is still running, which includes the program's own code.
+pub fn peak_mib(process: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.trim_end_matches("kB").trim().parse::<f64>().ok()? / 1024.0)
+}
+
+/// The processes must be children that have not been waited for, so that their ids are no one else's.
+pub fn send_signal(signal: &str, processes: &[u32]) {
+    let mut kill = Command::new("sh");
+    kill.args(["-c", r#"kill -s "$0" "$@""#, signal]).args(processes.iter().map(u32::to_string));
+    assert!(kill.status().expect("sh starts").success());
 }

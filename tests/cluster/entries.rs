@@ -277,3 +277,27 @@ async fn a_taint_that_was_taken_off_before_its_policy_came_goes_with_that_policy
     cluster.delete_policy("new").await;
     cluster.await_taints("n1", &[]).await;
 }
+
+#[tokio::test]
+async fn a_value_among_large_annotations_is_still_restored_and_audited() {
+    let (cluster, proxy, _controller) = start_proxied(&[]).await;
+    let mut node = testbed::node_json("n1", "");
+    node["metadata"]["annotations"] = json!({"bulk": "x".repeat(200_000), "owner": "theirs", "team": "shop"});
+    cluster.try_register(&node).await.unwrap();
+    let lists = || proxy.arrivals(|it| it.starts_with("GET /api/v1/nodes?") && it.contains("limit=")).len();
+    cluster.declare("taint", "{nodeNames: [n1], taints: [{key: k, effect: NoSchedule}]}").await;
+    cluster.await_synced("taint", 1).await;
+    assert_eq!(lists(), 1);
+
+    cluster.declare("audit", "{nodeNames: [n1], mode: Audit, annotations: {team: shop}}").await;
+    let counts = async || cluster.policy("audit").await.counts();
+    testbed::eventually("no difference", counts, |counts| *counts == (1, 1)).await;
+    cluster.declare("owner", "{nodeNames: [n1], annotations: {owner: ours}}").await;
+    cluster.await_node("n1", "our value", |node| node.annotation("owner") == Some("ours")).await;
+    assert_eq!(lists(), 3);
+
+    cluster.delete_policy("owner").await;
+    let restored =
+        cluster.await_node("n1", "their value", |node| node.annotation("owner") == Some("theirs")).await;
+    assert_eq!(restored.annotation("bulk").unwrap().len(), 200_000);
+}

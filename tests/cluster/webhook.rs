@@ -1,27 +1,20 @@
 //! The webhook's server and its certificates.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
+use futures::future::join_all;
 use serde_json::json;
-use testbed::{Fault, Replica, eventually, node_json};
+use testbed::{
+    Fault, eventually,
+    hostile::{self, post},
+    node_json, peak_mib,
+};
+use tokio::{task::JoinSet, time::timeout};
 
 use crate::{admission::admitting, *};
 
 const CONFIGURATION: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/taintkeeper-webhook";
-
-/// Posts straight to a replica, and returns the status and the body.
-async fn post(replica: &Replica, body: String) -> (u16, String) {
-    let mut config = kube::Config::new(format!("https://{}", replica.webhook).parse().unwrap());
-    config.accept_invalid_certs = true;
-    let request =
-        http::Request::post("/admit").header("content-type", "application/json").body(body.into_bytes());
-    match kube::Client::try_from(config).unwrap().request_text(request.unwrap()).await {
-        Ok(body) => (200, body),
-        Err(kube::Error::Api(status)) => (status.code, status.message),
-        Err(error) => (0, error.to_string()),
-    }
-}
 
 #[tokio::test]
 async fn certificates_rotate_without_a_gap_and_come_back_when_wiped() {
@@ -71,7 +64,8 @@ async fn a_node_gets_in_when_the_webhook_is_slow_dead_or_unsynced() {
     proxy.fail("GET /apis/taintkeeper.dev", Fault::Hold);
     let replica = cluster.spawn_replica(BINARY, &proxy.kubeconfig, &[]).await;
     service.add(&replica.webhook);
-    eventually("the webhook", async || post(&replica, String::new()).await.0, |code| *code == 400).await;
+    eventually("the webhook", async || post(&replica.webhook, String::new()).await.0, |code| *code == 400)
+        .await;
     let unsynced = async || {
         assert_eq!(cluster.rehearse(&node_json("unsynced", "group=web")).await.unwrap().record(), None);
         replica.metric("admission_requests_total{result=\"unsynced\"}").await
@@ -112,8 +106,42 @@ async fn oversized_and_malformed_requests_are_refused_and_only_a_joining_node_is
         ),
         (" ".repeat(3 * 1024 * 1024 + 1), 413, "limit"),
     ] {
-        let (status, text) = post(&replica, body).await;
+        let (status, text) = post(&replica.webhook, body).await;
         assert_eq!(status, code, "{text}");
         assert_contains(&text[text.len().saturating_sub(500)..], has);
     }
+}
+
+#[tokio::test]
+async fn no_request_takes_much_memory_and_unfinished_ones_are_dropped_while_others_are_answered() {
+    let (cluster, webhook) = admitting(Options::default(), &[]).await;
+    let (replica, _service) = webhook.unwrap();
+    cluster.declare("web", WEB).await;
+    cluster.await_admission("group=web", 1).await;
+    let peak = || peak_mib(replica.process.id()).unwrap();
+    // A debug build is larger to begin with, so it is the growth that counts.
+    let before = peak();
+    for (status, review) in hostile::reviews() {
+        let (found, text) = post(&replica.webhook, review).await;
+        assert_eq!(found, status, "{text}");
+    }
+    assert!(peak() - before < 40.0, "{before} MiB became {}", peak());
+
+    let unfinished = [
+        hostile::unfinished_headers(&replica.address, 400, 15_000).await,
+        hostile::unfinished_headers(&replica.address, 50, 400_000).await,
+        hostile::unfinished_bodies(&replica.webhook, 50, 3 << 20),
+    ];
+    let others = async {
+        loop {
+            testbed::http_get(&replica.address, "/healthz").await.unwrap();
+            assert_contains(&post(&replica.webhook, hostile::review("", "", "")).await.1, "JSONPatch");
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::select! {
+        () = others => {}
+        dropped = timeout(Duration::from_secs(60), join_all(unfinished.map(JoinSet::join_all))) => drop(dropped.unwrap()),
+    }
+    assert!(peak() - before < 50.0, "{before} MiB became {}", peak());
 }

@@ -4,15 +4,18 @@
 //! written. It tells status how the node stands, the rollouts what it requests, and the triggers whether it needs a
 //! reconcile. A write reaches the stores only through the watch, so they never show what was merely intended.
 
+mod annotations;
 mod daemon_sets;
 mod missed_joins;
 mod near_misses;
 mod nodes;
 mod policies;
 mod policy_watch;
+mod unmatched_names;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use annotations::AnnotationFilter;
 use daemon_sets::{AgentChanges, DaemonSetReadiness};
 use jiff::Timestamp;
 use kube::{api::ObjectMeta, runtime::watcher::Event};
@@ -23,16 +26,18 @@ pub use nodes::{NodeChange, Priority, TrackedNode};
 pub use policies::{PolicyStore, Stored};
 use policy_watch::{PolicyDiff, PolicyWatch};
 use tokio::time::Instant;
+use unmatched_names::UnmatchedNames;
 
 use super::Options;
 use crate::{
+    clock,
     k8s::{ApiClient, objects},
     plan::{self, Ceilings, Inputs, Name, PLACE_ROUNDS, Policies, RolloutPhases},
     telemetry::metrics::Metrics,
 };
 
 pub enum WatchEvent {
-    Node(Box<Event<objects::Node>>),
+    Node(Box<Event<objects::StoredNode>>),
     Policy(Box<Event<objects::StoredPolicy>>),
     /// The CRD's metadata, unless it is missing.
     Crd(Option<Box<ObjectMeta>>),
@@ -60,9 +65,11 @@ impl Changes {
 
 pub struct Stores {
     pub nodes: NodeStore,
+    pub annotations: AnnotationFilter,
     pub daemon_sets: DaemonSetReadiness,
     pub ceilings: Ceilings,
     near_misses: NearMisses,
+    unmatched_names: UnmatchedNames,
     /// Only a replica that serves the webhook has this.
     missed_joins: Option<MissedJoins>,
     policy_watch: PolicyWatch,
@@ -77,14 +84,16 @@ pub struct Stores {
 impl Stores {
     pub fn new(api: &ApiClient, options: &Options) -> Self {
         Self {
-            nodes: NodeStore::new(),
+            nodes: NodeStore::default(),
+            annotations: AnnotationFilter::default(),
+            unmatched_names: UnmatchedNames::default(),
             daemon_sets: DaemonSetReadiness::new(api.clone()),
             ceilings: Ceilings::default(),
             near_misses: NearMisses::default(),
             missed_joins: options.serves_webhook.then(MissedJoins::default),
             policy_watch: PolicyWatch::new(options.orphan_grace),
             revision: 0,
-            began: (Instant::now(), Timestamp::now()),
+            began: (Instant::now(), clock::now()),
             stuck_after: options.stuck_after,
             metrics: api.metrics.clone(),
         }
@@ -109,8 +118,10 @@ impl Stores {
         self.policy_watch.store.forget(is_named, Instant::now());
     }
 
-    /// Makes sure that [`Self::near_miss`] has an answer for each policy that selects no node.
-    pub fn find_near_misses(&mut self, selects_nothing: impl Fn(&str) -> bool) {
+    /// Makes sure that [`Self::near_miss`] has an answer for each policy that selects no node, and
+    /// [`Self::unmatched_names`] for every policy.
+    pub fn find_misses(&mut self, selects_nothing: impl Fn(&str) -> bool) {
+        self.unmatched_names.cover(&self.policy_watch.current, &self.nodes);
         let live = self.policy_watch.current.live.values();
         let policies = live.filter(|policy| selects_nothing(&policy.name)).collect();
         self.near_misses.cover(policies, || self.nodes.iter().map(|node| &node.object.node));
@@ -118,6 +129,10 @@ impl Stores {
 
     pub fn near_miss(&self, policy: &str) -> Option<&str> {
         self.near_misses.get(policy)
+    }
+
+    pub fn unmatched_names(&self, policy: &str) -> &[String] {
+        self.unmatched_names.get(policy)
     }
 
     pub fn apply(&mut self, event: WatchEvent) {
@@ -177,6 +192,7 @@ impl Stores {
         }
         if let Some(diff) = &diff {
             self.daemon_sets.follow(&self.policy_watch.current);
+            self.annotations.follow(&self.policy_watch.current);
             self.mark_affected_nodes(diff);
         }
 
@@ -185,15 +201,19 @@ impl Stores {
 
         let mut nodes = Vec::new();
         for (name, mark) in self.nodes.take_marks() {
-            self.ceilings.saw_version(&name, self.nodes.get(&name).map(|node| node.object.version()));
+            self.ceilings.saw_version(&name, self.nodes.get(&name).map(|node| &*node.object.version));
             let Some(node) = self.nodes.get(&name) else {
                 self.near_misses.forget_node(&name);
+                self.unmatched_names.reconsider(&name);
                 self.ceilings.set(&name, &[]);
                 nodes.push((name, NodeChange::Gone));
                 continue;
             };
             if mark.is_recreated {
                 nodes.push((name.clone(), NodeChange::Gone));
+            }
+            if node.summary.revision == 0 {
+                self.unmatched_names.reconsider(&name);
             }
             if mark.node_changed {
                 self.near_misses.update_node(&node.object.node);
@@ -219,6 +239,8 @@ impl Stores {
         self.metrics.plans.inc();
         let inputs = self.inputs_at(now, node, RolloutPhases::default());
         let plan = plan::plan(self.current_policies(), &node.object.node, &inputs);
+        // A policy that writes nothing needs its annotations too, for its status.
+        self.annotations.vouches_for(&plan, &node.object, self.current_policies());
         self.ceilings.set(name, &plan.conditional);
         self.nodes.summarize(name, plan, mark, self.revision, now)
     }

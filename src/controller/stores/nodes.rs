@@ -1,4 +1,4 @@
-//! The reflector store of Nodes, with a summary of each one's last plan.
+//! The store of Nodes, with a summary of each one's last plan.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,17 +7,14 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
-use kube::runtime::{
-    reflector::{self, ObjectRef, Store, store::Writer},
-    watcher::Event,
-};
+use kube::runtime::watcher::Event;
 use tokio::time::Instant;
 
 use crate::{
-    k8s::objects::Node,
+    clock,
+    k8s::objects::StoredNode,
     plan::{
-        FirstSeen, FoundRight, Name, PendingNoExecute, Plan, PolicyNodeState, SidelinedTaint,
+        FirstSeen, FoundRight, Name, NodePools, PendingNoExecute, Plan, PolicyNodeState, SidelinedTaint,
         record::Unreadable,
     },
     policy::RECORD,
@@ -79,7 +76,7 @@ impl Summary {
 }
 
 pub struct TrackedNode {
-    pub object: Arc<Node>,
+    pub object: Arc<StoredNode>,
     pub summary: Summary,
     /// It appeared after the first list, and has not been right since.
     pub is_joining: bool,
@@ -116,10 +113,9 @@ impl Mark {
     }
 }
 
+#[derive(Default)]
 pub struct NodeStore {
-    /// What kube-runtime reads.
-    pub reader: Store<Node>,
-    writer: Writer<Node>,
+    pools: NodePools,
     /// Boxed, because a B-tree keeps about half of its slots empty.
     tracked: BTreeMap<Name, Box<TrackedNode>>,
     marks: BTreeMap<Name, Mark>,
@@ -128,28 +124,13 @@ pub struct NodeStore {
 }
 
 impl NodeStore {
-    pub fn new() -> Self {
-        let (reader, mut writer) = reflector::store();
-        // A reflector builds a second copy of the store during a relist. To avoid that, it is told once that its list
-        // is done, and then gets every listed node as an ordinary change.
-        writer.apply_watcher_event(&Event::InitDone);
-        Self {
-            reader,
-            writer,
-            tracked: BTreeMap::new(),
-            marks: BTreeMap::new(),
-            timers: BTreeSet::new(),
-            is_synced: false,
-        }
-    }
-
     pub fn get(&self, name: &str) -> Option<&TrackedNode> {
         self.tracked.get(name).map(Box::as_ref)
     }
 
     /// Whether it has some version of this very node, and not of an earlier one of that name.
-    pub fn has(&self, node: &Node) -> bool {
-        self.get(&node.node.name).is_some_and(|known| known.object.metadata.uid == node.metadata.uid)
+    pub fn has(&self, node: &StoredNode) -> bool {
+        self.get(&node.node.name).is_some_and(|known| known.object.uid == node.uid)
     }
 
     /// In the order of their names.
@@ -166,7 +147,7 @@ impl NodeStore {
         self.tracked.len()
     }
 
-    pub fn apply(&mut self, event: Event<Node>) {
+    pub fn apply(&mut self, event: Event<StoredNode>) {
         match event {
             Event::Apply(node) | Event::InitApply(node) => self.put(node),
             Event::Delete(node) => self.remove(&node.node.name),
@@ -264,24 +245,26 @@ impl NodeStore {
         Some(NodeChange::Replanned { policy_edited: mark.policy_edited, check_changed, join_delay })
     }
 
-    fn put(&mut self, node: Node) {
-        let (name, key) = (node.node.name.clone(), ObjectRef::from_obj(&node));
+    fn put(&mut self, mut node: StoredNode) {
         if !self.has(&node) {
-            self.remove(&name);
+            self.remove(&node.node.name);
         }
-        self.writer.apply_watcher_event(&Event::Apply(node));
-        let Some(object) = self.reader.get(&key) else { return };
+        // Every version of a node shares one copy of its name with all that refers to it.
+        let name = self.get(&node.node.name).map_or(&node.node.name, TrackedNode::name).clone();
+        node.node.name = name.clone();
+        node.node.share(&mut self.pools);
+        let object = Arc::new(node);
         let mark = self.marks.entry(name.clone()).or_default();
         if let Some(known) = self.tracked.get_mut(&name) {
-            mark.node_changed |= known.object.node != object.node;
+            mark.node_changed |= known.object.node != object.node
+                || known.object.spared_annotations != object.spared_annotations;
             known.object = object;
             known.is_listed = true;
             return;
         }
         mark.node_changed = true;
-        let created = object.metadata.creation_timestamp.as_ref();
         let age =
-            created.map(|created| Timestamp::now().duration_since(created.0).try_into().unwrap_or_default());
+            object.node.created.map(|at| clock::now().duration_since(at).try_into().unwrap_or_default());
         let tracked = TrackedNode {
             object,
             summary: Summary::default(),
@@ -298,7 +281,6 @@ impl NodeStore {
         if let Some(at) = node.summary.replan_at {
             self.timers.remove(&(at, name.clone()));
         }
-        self.writer.apply_watcher_event(&Event::Delete(Arc::unwrap_or_clone(node.object)));
         // If it is back by the time the marks are taken, it is another node.
         self.marks.insert(name.clone(), Mark { is_recreated: true, ..Mark::default() });
     }

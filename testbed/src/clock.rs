@@ -1,0 +1,19 @@
+//! The time of day. On the thread of a simulation it follows tokio's paused clock.
+
+use std::cell::Cell;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+thread_local! {
+    static BEGAN: Cell<Option<(Instant, Timestamp)>> = const { Cell::new(None) };
+}
+
+/// From now on, this thread's time of day is the same in every run.
+pub fn simulate() {
+    BEGAN.set(Some((Instant::now(), "2030-01-01T00:00:00Z".parse().unwrap())));
+}
+
+pub fn now() -> Timestamp {
+    BEGAN.get().map_or_else(Timestamp::now, |(instant, timestamp)| timestamp + instant.elapsed())
+}
