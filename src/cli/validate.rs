@@ -45,9 +45,10 @@ struct Report {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let policies::Loaded { total, findings, .. } = policies::load(&[self.filename, self.files].concat())?;
-        let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
-        let report = Report { policies: total, errors, warnings: findings.len() - errors, findings };
+        let loaded = policies::load(&[self.filename, self.files].concat())?;
+        let [errors, warnings] = [Severity::Error, Severity::Warning].map(|it| loaded.count(it));
+        let unlisted = loaded.describe_unlisted();
+        let report = Report { policies: loaded.total, errors, warnings, findings: loaded.findings };
         output::report(self.output, &report, |Report { policies, errors, warnings, findings }| {
             let mut page = Page::default();
             for finding in findings {
@@ -56,6 +57,7 @@ impl Args {
                     finding.to_string(),
                 );
             }
+            unlisted.iter().for_each(|text| page.line(BOLD, text));
             let (errors, warnings) = (count(*errors, "error"), count(*warnings, "warning"));
             page.line(BOLD, format!("{}: {errors}, {warnings}.", count(*policies, "policy")));
             page

@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod nodes;
 pub mod policies;
+mod ties;
 pub mod yaml;
 
 use std::{

@@ -1,6 +1,6 @@
 //! Policies from files, judged as the API server would judge them, with the place of each fault.
 
-use std::{fmt, path::PathBuf};
+use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use anyhow::{bail, ensure};
 use kube::Resource;
@@ -9,13 +9,21 @@ use serde_json::Value;
 
 use super::{
     Source,
+    ties::Ties,
     yaml::{self, Part, Place, Tree},
 };
 use crate::{
     cli::output::{count, suggestion, tell},
-    plan::Policy,
-    policy::{self, Fault, NodeTaintPolicy, SCHEMA, Spec, grammar::UNKNOWN_FIELD},
+    plan::{Name, Policy},
+    policy::{self, Fault, NodeTaintPolicy, SCHEMA, Spec, grammar::UNKNOWN_FIELD, shorten},
 };
+
+const MAX_POLICIES: usize = 10_000;
+/// The largest valid spec has a tenth of this.
+const MAX_VALUES_IN_A_POLICY: usize = 100_000;
+/// How many errors are listed, and how many warnings. The rest are only counted.
+const MAX_LISTED: usize = 1000;
+const MAX_LISTED_FOR_A_POLICY: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,6 +62,17 @@ pub struct Loaded {
     /// How many policies there were, valid or not.
     pub total: usize,
     pub findings: Vec<Diagnostic>,
+    errors: Tally,
+    warnings: Tally,
+    /// The position of each in `valid`.
+    by_name: BTreeMap<Name, usize>,
+    ties: Ties,
+}
+
+#[derive(Default)]
+struct Tally {
+    listed: usize,
+    unlisted: usize,
 }
 
 pub fn load(paths: &[PathBuf]) -> anyhow::Result<Loaded> {
@@ -69,8 +88,8 @@ pub fn load(paths: &[PathBuf]) -> anyhow::Result<Loaded> {
 /// The same, for files that may have no policy.
 pub fn load_if_any(paths: &[PathBuf]) -> anyhow::Result<Loaded> {
     let mut loaded = Loaded::default();
-    for source in super::read(paths, super::YAML, super::MAX_MIB)? {
-        loaded.read(&source)?;
+    for path in super::find(paths, super::YAML)?.wanted {
+        loaded.read(&super::read_one(&path, super::MAX_MIB)?)?;
     }
     loaded.findings.sort();
     loaded.findings.dedup();
@@ -97,8 +116,9 @@ fn is_policy(object: &Part) -> bool {
 impl Loaded {
     /// The policies and the warnings. If there are errors, it tells of every finding and fails.
     pub fn if_valid(self) -> anyhow::Result<(Vec<Declared>, Vec<String>)> {
-        let findings: Vec<String> = self.findings.iter().map(ToString::to_string).collect();
-        let errors = self.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+        let findings: Vec<String> =
+            self.findings.iter().map(ToString::to_string).chain(self.describe_unlisted()).collect();
+        let errors = self.count(Severity::Error);
         if errors > 0 {
             findings.iter().for_each(tell);
             bail!("the policies have {}", count(errors, "error"));
@@ -106,10 +126,28 @@ impl Loaded {
         Ok((self.valid, findings))
     }
 
+    /// Listed or not.
+    pub fn count(&self, severity: Severity) -> usize {
+        let tally = if severity == Severity::Error { &self.errors } else { &self.warnings };
+        self.findings.iter().filter(|finding| finding.severity == severity).count() + tally.unlisted
+    }
+
+    pub fn describe_unlisted(&self) -> Option<String> {
+        let unlisted = self.errors.unlisted + self.warnings.unlisted;
+        (unlisted > 0).then(|| format!("and {unlisted} more; correct these to see them"))
+    }
+
     pub fn read(&mut self, source: &Source) -> anyhow::Result<()> {
         match source.parse::<Tree>() {
             Ok(documents) => {
-                yaml::objects(source, &documents).into_iter().filter(is_policy).for_each(|it| self.add(it))
+                for object in yaml::objects(source, &documents).into_iter().filter(is_policy) {
+                    ensure!(
+                        self.total < MAX_POLICIES,
+                        "{}: this is past the limit of {MAX_POLICIES} policies; take fewer at a time",
+                        object.place()
+                    );
+                    self.add(object);
+                }
             }
             Err(error) if error.is_too_large => bail!(error),
             Err(yaml::Unparsed { place, cause, .. }) => self.findings.push(Diagnostic {
@@ -124,28 +162,34 @@ impl Loaded {
 
     fn add(&mut self, object: Part) {
         self.total += 1;
+        if object.size() > MAX_VALUES_IN_A_POLICY {
+            let cause = format!("the policy is past the limit of {MAX_VALUES_IN_A_POLICY} values; split it");
+            return self.note(object, vec![Fault { path: String::new(), cause }], Severity::Error);
+        }
         let (metadata, spec) = match policy::decode_object(&object.json()) {
             Ok(decoded) => decoded,
-            Err(faults) => {
-                return self
-                    .findings
-                    .extend(faults.into_iter().map(|it| locate(object, it, Severity::Error)));
-            }
+            Err(faults) => return self.note(object, faults, Severity::Error),
         };
         let policy = Policy::new(crate::k8s::objects::name(&metadata), &spec, policy::is_paused(&metadata));
-        if let Some(first) = self.valid.iter().find(|other| other.policy.name == policy.name) {
+        if let Some(first) = self.by_name.get(&policy.name).map(|index| &self.valid[*index]) {
             let cause =
                 format!("{} is also declared at {}; rename or drop one of the two", policy.name, first.place);
-            return self.findings.push(locate(
-                object,
-                Fault { path: "metadata.name".into(), cause },
-                Severity::Error,
-            ));
+            return self.note(object, vec![Fault { path: "metadata.name".into(), cause }], Severity::Error);
         }
         let new = Declared { policy, spec, place: object.place() };
-        let advice = super::advice::on(&new, &self.valid);
-        self.findings.extend(advice.into_iter().map(|it| locate(object, it, Severity::Warning)));
+        let mut advice = super::advice::on(&new);
+        advice.extend(self.ties.add(&new, &self.valid));
+        self.note(object, advice, Severity::Warning);
+        self.by_name.insert(new.policy.name.clone(), self.valid.len());
         self.valid.push(new);
+    }
+
+    fn note(&mut self, object: Part, faults: Vec<Fault>, severity: Severity) {
+        let tally = if severity == Severity::Error { &mut self.errors } else { &mut self.warnings };
+        let listed = faults.len().min(MAX_LISTED_FOR_A_POLICY).min(MAX_LISTED - tally.listed);
+        tally.listed += listed;
+        tally.unlisted += faults.len() - listed;
+        self.findings.extend(faults.into_iter().take(listed).map(|fault| locate(object, fault, severity)));
     }
 }
 
@@ -157,7 +201,7 @@ fn locate(object: Part, Fault { path, cause }: Fault, severity: Severity) -> Dia
     } else {
         (field.part.place(), field.hint_for_value(&cause))
     };
-    Diagnostic { place, severity, message: cause + &hint, field: path }
+    Diagnostic { place, severity, message: shorten(cause + &hint), field: shorten(path) }
 }
 
 /// A field of a file, beside its part of the CRD's schema.

@@ -14,6 +14,10 @@ use super::Source;
 const MAX_DEPTH: usize = 64;
 /// How many values aliases may expand to.
 const MAX_ALIASED: usize = 500_000;
+/// How many keys and values a file may have. Each takes about 100 bytes, however short its text is.
+const MAX_VALUES: usize = 2_000_000;
+/// A dump of nodes may have more, as long as it is no denser than this.
+const BYTES_FOR_A_VALUE: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Place {
@@ -46,7 +50,7 @@ impl Source {
 
     /// Every document that is not empty.
     pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<Vec<T>, Unparsed> {
-        // The file's size is limited already, so only what can grow beyond it needs a budget.
+        let max_values = MAX_VALUES.max(self.text.len() / BYTES_FOR_A_VALUE);
         let options = serde_saphyr::options! {
             with_snippet: false,
             emit_comments: false,
@@ -55,7 +59,7 @@ impl Source {
             budget: serde_saphyr::budget! {
                 max_depth: MAX_DEPTH,
                 max_events: usize::MAX,
-                max_nodes: usize::MAX,
+                max_nodes: max_values,
                 max_documents: usize::MAX,
                 max_total_scalar_bytes: self.text.len() + (64 << 20),
                 enforce_alias_anchor_ratio: false,
@@ -66,7 +70,10 @@ impl Source {
             let text = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let is_too_large = ["limit", "budget", "too large or too complex"].iter().any(|word| text.contains(word));
             let cause = if is_too_large {
-                format!("nests deeper than {MAX_DEPTH} levels, or has aliases for more than {MAX_ALIASED} values; simplify it")
+                format!(
+                    "has more than {max_values} keys and values, nests deeper than {MAX_DEPTH} levels, or has aliases \
+                     for more than {MAX_ALIASED} values; split or simplify it"
+                )
             } else if let Some(line) = self.no_break_space_near(place.line) {
                 format!("cannot be read as YAML: line {line} has a no-break space (U+00A0); type a plain space instead")
             } else if self.begins_another_object(place.line) && text.contains("duplicate") {
@@ -98,8 +105,8 @@ pub type Tree = Spanned<Shape>;
 
 pub enum Shape {
     Scalar(Value),
-    List(Vec<Tree>),
-    Map(Vec<(Spanned<String>, Tree)>),
+    List(Box<[Tree]>),
+    Map(Box<[(Spanned<String>, Tree)]>),
 }
 
 /// One part of a document.
@@ -181,6 +188,11 @@ impl<'a> Part<'a> {
 
     pub fn key_place(self) -> Place {
         self.source.place(self.key.unwrap_or(self.tree.referenced))
+    }
+
+    /// How many values it has, itself included.
+    pub fn size(self) -> usize {
+        1 + self.items().chain(self.entries().map(|(_, part)| part)).map(Self::size).sum::<usize>()
     }
 
     pub fn json(self) -> Value {
