@@ -5,17 +5,22 @@ use anyhow::anyhow;
 use super::output::{as_people_count, suggestion};
 use crate::{
     k8s::{
-        ApiClient, ApiError,
+        self, ApiClient, ApiError,
         objects::{self, StoredPolicy},
         policies::read_pause_of_all,
     },
-    plan::{Missing, Node, Policies},
+    plan::{Missing, Node, NodePools, Policies},
     status::describe_pause_of_all,
 };
 
 /// In the order in which people count them.
 pub async fn nodes(api: &ApiClient) -> Result<Vec<Node>, ApiError> {
-    let mut nodes: Vec<Node> = api.list::<objects::Node>().await?.into_iter().map(|it| it.node).collect();
+    let (mut nodes, mut pools) = (Vec::new(), NodePools::default());
+    let keep = |objects::Node { mut node, .. }| {
+        node.share(&mut pools);
+        nodes.push(node);
+    };
+    k8s::nodes::for_each(api, keep).await?;
     nodes.sort_by(|a, b| as_people_count(&a.name, &b.name));
     Ok(nodes)
 }

@@ -1,6 +1,9 @@
 //! What commands print. Names and messages come from files and clusters, so none may carry a control character.
 
-use std::{cmp::Ordering, io::Write};
+use std::{
+    cmp::Ordering,
+    io::{BufWriter, Write},
+};
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -88,13 +91,22 @@ impl Page {
 pub fn report<R: Serialize>(format: Format, report: &R, page: impl FnOnce(&R) -> Page) -> anyhow::Result<()> {
     match format {
         Format::Text => page(report).print(),
-        Format::Json => print(&(serde_json::to_string_pretty(report)? + "\n")),
+        // A plan's JSON may have 150,000 evictions, so it is never built whole.
+        Format::Json => print_with(|out| {
+            serde_json::to_writer_pretty(&mut *out, report)?;
+            writeln!(out)
+        }),
     }
 }
 
-/// A reader that has seen enough, as `head` does, is no error and does not change the exit status.
 pub fn print(text: &str) -> anyhow::Result<()> {
-    match anstream::stdout().lock().write_all(text.as_bytes()) {
+    print_with(|out| out.write_all(text.as_bytes()))
+}
+
+/// A reader that has seen enough, as `head` does, is no error and does not change the exit status.
+fn print_with(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(anstream::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(anyhow::Error::new(error).context("cannot write to standard output"))
         }
@@ -154,10 +166,10 @@ pub fn as_people_count(a: &str, b: &str) -> Ordering {
     natord::compare(a, b)
 }
 
-/// A bar of nodes on standard error, if that is a terminal. It goes when it is dropped.
-pub fn progress_bar(nodes: usize) -> ProgressBar {
+/// A bar on standard error, if that is a terminal. It goes when it is dropped.
+pub fn progress_bar(length: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}");
-    ProgressBar::new(nodes as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+    ProgressBar::new(length as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 /// ` Did you mean "x"?`, if a candidate is close.

@@ -22,10 +22,8 @@ pub struct BrokenBudget {
 pub fn weigh(budgets: &[Budget], forecast: &mut Forecast, warnings: &mut Vec<String>) {
     // For each pod that a drain must evict, the budgets that have a say.
     let mut covering = BTreeMap::<(&str, &str), Vec<&Name>>::new();
-    for budget in budgets {
+    for (budget, covered) in budgets.iter().zip(covered_by(budgets, &forecast.evictions)) {
         let (name, allowed) = (&budget.name, budget.disruptions_allowed);
-        let covered: Vec<&Eviction> =
-            forecast.evictions.iter().filter(|it| budget.covers(&it.namespace, &it.labels)).collect();
         let evicted =
             covered.iter().filter(|it| it.ready && matches!(it.how, How::Taint | How::Held)).count();
         if evicted > allowed {
@@ -75,4 +73,21 @@ pub fn weigh(budgets: &[Budget], forecast: &mut Forecast, warnings: &mut Vec<Str
             some(&pods),
         ));
     }
+}
+
+/// For each budget in turn, the evictions that it covers.
+fn covered_by<'a>(budgets: &[Budget], evictions: &'a [Eviction]) -> Vec<Vec<&'a Eviction>> {
+    let mut by_namespace = BTreeMap::<&str, Vec<usize>>::new();
+    for (index, budget) in budgets.iter().enumerate() {
+        by_namespace.entry(&budget.namespace).or_default().push(index);
+    }
+    let mut covered = vec![Vec::new(); budgets.len()];
+    for eviction in evictions {
+        let Some(nearby) = by_namespace.get(&*eviction.namespace) else { continue };
+        let labels = eviction.labels.iter().map(|(key, value)| (key.into(), value.into())).collect();
+        for &index in nearby.iter().filter(|index| budgets[**index].covers(&eviction.namespace, &labels)) {
+            covered[index].push(eviction);
+        }
+    }
+    covered
 }

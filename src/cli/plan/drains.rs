@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use serde_json::json;
 
 use super::Preview;
 use crate::{
     k8s::pods::Pod,
     plan::{Name, Node, Plan, fit, pods::NoExecuteTaint},
-    policy::Rollout,
+    policy::{Rollout, Strategy},
     rollout::drain_obstacle,
 };
 
@@ -60,52 +61,87 @@ pub fn drains(preview: &Preview) -> Vec<Drained> {
     draining.iter().map(drain).collect()
 }
 
-/// `pods` are all those that the change would evict.
-pub fn forecast(preview: &Preview, pods: &[Pod], warnings: &mut Vec<String>) -> DrainForecast {
-    let mut forecast = DrainForecast::default();
-    let plans: BTreeMap<&Name, &Plan> = preview.each().map(|(node, plan)| (&node.name, plan)).collect();
-    let mut final_nodes: Option<Vec<Node>> = None;
-    for (policy, _) in rollouts(preview) {
-        let mut workloads = BTreeSet::new();
-        for listed @ Pod { pod, .. } in pods {
-            let Some(plan) = plans.get(&pod.node) else { continue };
-            let taints = taints_of(plan, policy);
-            let requests = || plan.requests.iter().filter(|request| request.policy == *policy);
-            if !pod.is_drained_by(&taints) {
-                continue;
-            }
-            if let Some(obstacle) = drain_obstacle(pod, &taints, requests().any(|it| it.protects_pods)) {
-                if forecast.blocked.insert((policy.clone(), pod.node.clone())) {
-                    warnings.push(format!("policy {policy} would not drain node {}: {obstacle}", pod.node));
-                }
-                continue;
-            }
-            // One pod speaks for its workload.
-            if !pod.workload.as_ref().is_some_and(|workload| workloads.insert(&workload.uid)) {
-                continue;
-            }
-            let placement = listed.placement();
-            let fits = |node: &Node| fit::obstacles(&placement, node).is_empty();
-            let is_next = |(node, plan): (&Node, &Plan)| {
-                node.name != pod.node && pod.is_drained_by(&taints_of(plan, policy)) && fits(node)
-            };
-            forecast.may_evict_twice = forecast.may_evict_twice || preview.each().any(is_next);
-            let final_nodes = final_nodes
-                .get_or_insert_with(|| preview.each().map(|(node, plan)| node.after(plan)).collect());
-            if !final_nodes.iter().any(fits) {
-                let then = if requests().any(|it| it.waits_for_replacements) {
-                    "would evict one all the same, and then wait if it has more to do"
-                } else {
-                    "would evict them all regardless"
-                };
-                forecast.stranded.extend(listed.workload_name());
-                warnings.push(format!(
-                    "in the end no node's taints and labels would let in a replacement of pod {pod}; policy {policy} {then}"
-                ));
+/// Is shown each pod that the change would evict, and keeps only what it has found.
+pub struct DrainSurvey<'a> {
+    preview: &'a Preview,
+    plans: BTreeMap<&'a Name, &'a Plan>,
+    /// The nodes once every plan is carried out. They are made when they are first needed.
+    final_nodes: Option<Vec<Node>>,
+    /// Each policy, with the uid of each workload that it has been judged for.
+    judged: BTreeSet<(Name, String)>,
+    /// Whether pods with each placement would fit a node in the end. Many workloads ask the same.
+    fits_in_the_end: BTreeMap<String, bool>,
+    /// By policy.
+    warnings: BTreeMap<Name, Vec<String>>,
+    forecast: DrainForecast,
+}
+
+impl<'a> DrainSurvey<'a> {
+    pub fn new(preview: &'a Preview) -> Self {
+        Self {
+            preview,
+            plans: preview.each().map(|(node, plan)| (&node.name, plan)).collect(),
+            final_nodes: None,
+            judged: BTreeSet::new(),
+            fits_in_the_end: BTreeMap::new(),
+            warnings: BTreeMap::new(),
+            forecast: DrainForecast::default(),
+        }
+    }
+
+    pub fn see(&mut self, listed: &Pod) {
+        let Some(&plan) = self.plans.get(&listed.pod.node) else { return };
+        let draining = plan.requests.iter().filter(|request| request.strategy == Some(Strategy::Drain));
+        for policy in draining.map(|request| &request.policy).collect::<BTreeSet<_>>() {
+            if let Some(warning) = self.judge(listed, policy, plan) {
+                self.warnings.entry(policy.clone()).or_default().push(warning);
             }
         }
     }
-    forecast
+
+    pub fn finish(self, warnings: &mut Vec<String>) -> DrainForecast {
+        warnings.extend(self.warnings.into_values().flatten());
+        self.forecast
+    }
+
+    /// Returns a warning, if the pod is the first to call for it.
+    fn judge(&mut self, listed @ Pod { pod, .. }: &Pod, policy: &Name, plan: &Plan) -> Option<String> {
+        let (preview, taints) = (self.preview, taints_of(plan, policy));
+        let requests = || plan.requests.iter().filter(|request| request.policy == *policy);
+        if !pod.is_drained_by(&taints) {
+            return None;
+        }
+        if let Some(obstacle) = drain_obstacle(pod, &taints, requests().any(|it| it.protects_pods)) {
+            let is_new = self.forecast.blocked.insert((policy.clone(), pod.node.clone()));
+            return is_new.then(|| format!("policy {policy} would not drain node {}: {obstacle}", pod.node));
+        }
+        // One pod speaks for its workload.
+        if !self.judged.insert((policy.clone(), pod.workload.as_ref()?.uid.clone())) {
+            return None;
+        }
+        let placement = listed.placement();
+        let fits = |node: &Node| fit::obstacles(&placement, node).is_empty();
+        let is_next = |(node, plan): (&Node, &Plan)| {
+            node.name != pod.node && pod.is_drained_by(&taints_of(plan, policy)) && fits(node)
+        };
+        self.forecast.may_evict_twice = self.forecast.may_evict_twice || preview.each().any(is_next);
+        let final_nodes = self
+            .final_nodes
+            .get_or_insert_with(|| preview.each().map(|(node, plan)| node.after(plan)).collect());
+        let known = self.fits_in_the_end.entry(json!(placement).to_string());
+        if *known.or_insert_with(|| final_nodes.iter().any(fits)) {
+            return None;
+        }
+        let then = if requests().any(|it| it.waits_for_replacements) {
+            "would evict one all the same, and then wait if it has more to do"
+        } else {
+            "would evict them all regardless"
+        };
+        self.forecast.stranded.extend(listed.workload_name());
+        Some(format!(
+            "in the end no node's taints and labels would let in a replacement of pod {pod}; policy {policy} {then}"
+        ))
+    }
 }
 
 fn rollouts(preview: &Preview) -> impl Iterator<Item = (&Name, &Rollout)> {

@@ -9,13 +9,13 @@ use tokio::time::Instant;
 use super::{
     Preview,
     budgets::{self, BrokenBudget},
-    drains::{self, DrainForecast, Drained},
+    drains::{self, DrainForecast, DrainSurvey, Drained},
     workloads::Survey,
 };
 use crate::{
-    cli::output::{count, some},
+    cli::output::{count, progress_bar, some},
     k8s::{ApiClient, counts, ledger, pods::Pod},
-    plan::{Name, PendingNoExecute, RolloutPhase, pods},
+    plan::{Name, Pairs, PendingNoExecute, Pool, RolloutPhase, Texts},
     policy::Strategy,
     rollout::{HoldPreview, Scope, StoredLedger},
     status,
@@ -39,24 +39,44 @@ pub enum How {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Eviction {
-    pub namespace: String,
+    pub namespace: Name,
     pub pod: String,
     /// Such as `Deployment shop/web`.
-    pub workload: Option<String>,
+    pub workload: Option<Name>,
     pub node: Name,
     pub policy: Name,
-    pub taint: String,
+    pub taint: Name,
     pub how: How,
     /// How long it tolerates the taint.
     pub after_seconds: i64,
     /// Why `protectPods` would wait for it, and whether it has local data.
     pub marks: Vec<&'static str>,
     #[serde(skip)]
-    pub labels: BTreeMap<String, String>,
+    pub labels: Pairs,
     #[serde(skip)]
     pub ready: bool,
     #[serde(skip)]
     pub unstarted: bool,
+    #[serde(skip)]
+    of_daemon_set: bool,
+    /// For each of its node's requests, after how many seconds that evicts it.
+    #[serde(skip)]
+    tolerates: Box<[Option<i64>]>,
+}
+
+/// There may be 150,000 evictions, so each keeps little, and shares what it can.
+#[derive(Default)]
+struct Pools {
+    names: Pool<str>,
+    labels: Pool<Texts>,
+}
+
+impl Pools {
+    fn name(&mut self, text: &str) -> Name {
+        let mut name = text.into();
+        self.names.share(&mut name);
+        name
+    }
 }
 
 #[derive(Serialize)]
@@ -119,20 +139,34 @@ pub async fn forecast(
     }
 
     let (mut evicted, mut finished) = (Vec::new(), Vec::new());
+    let (mut pools, mut drains) = (Pools::default(), DrainSurvey::new(preview));
+    let bar = progress_bar(0).with_message("pods read");
     let keep = |listed: Pod| {
+        bar.inc(1);
         survey.see(&listed);
-        let mut here = requests.get(&listed.pod.node).copied().unwrap_or_default().iter();
-        let is_deleted = here.any(|request| listed.pod.deleted_after(&request.taint).is_some());
-        if !is_deleted || listed.pod.terminating || listed.pod.mirror {
+        let (pod, here) = (&listed.pod, requests.get(&listed.pod.node).copied().unwrap_or_default());
+        let deleting = here.iter().filter(|request| pod.deleted_after(&request.taint).is_some());
+        if deleting.clone().next().is_none() || pod.terminating || pod.mirror {
             return;
         }
-        if listed.pod.finished { finished.push(listed.pod) } else { evicted.push(listed) }
+        if pod.finished {
+            let node = pools.name(&pod.node);
+            return finished.push(Finished { pod: pod.to_string(), node, deleted_by: deleting.collect() });
+        }
+        drains.see(&listed);
+        evicted.push(Eviction::new(listed, here, &mut pools));
     };
     let seen = match api {
         _ if requests.is_empty() && !needs_all_pods => Ok(()),
-        Some(api) => counts::fill(api, &mut estimate, keep).await.map_err(|error| error.to_string()),
+        Some(api) => {
+            if !bar.is_hidden() && !matches!(estimate.scope, Scope::NewNode | Scope::Nodes) {
+                bar.set_length(api.count::<Pod>().await.unwrap_or_default() as u64);
+            }
+            counts::fill(api, &mut estimate, keep).await.map_err(|error| error.to_string())
+        }
         None => Err("--nodes uses no cluster".into()),
     };
+    bar.finish_and_clear();
     let pods_seen = seen.is_ok() || requests.is_empty();
     let mut forecast = Forecast { pods_seen, drains: drains::drains(preview), ..Forecast::default() };
     survey.pods_unseen = seen.clone().err();
@@ -157,12 +191,14 @@ pub async fn forecast(
     for (policy, report) in hold.finish(estimate).into_iter().filter(|(_, report)| report.waiting_nodes > 0) {
         forecast.held.push(HeldPolicy { policy, message: status::describe_hold(&report) });
     }
-    let drains = drains::forecast(preview, &evicted, warnings);
+    let drains = drains.finish(warnings);
     forecast.at_least = drains.may_evict_twice;
     survey.already_named = drains.stranded.clone();
-    warnings.extend(on_finished(&finished, &requests, &hold));
-    let fate = |pod: Pod| eviction(requests.get(&pod.pod.node)?, pod, &hold, &drains);
-    forecast.evictions = evicted.into_iter().filter_map(fate).collect();
+    warnings.extend(on_finished(&finished, &hold));
+    for eviction in &mut evicted {
+        eviction.settle(requests[&eviction.node], &hold, &drains, &mut pools);
+    }
+    forecast.evictions = evicted;
     forecast.hold_unknown |= is_ledger_unknown && !forecast.evictions.is_empty();
     if let Some(api) = api.filter(|_| !forecast.evictions.is_empty()) {
         match counts::budgets(api).await {
@@ -177,13 +213,18 @@ pub async fn forecast(
 }
 
 /// A finished pod has nothing left to stop, but its logs go with it.
-fn on_finished(finished: &[pods::Pod], requests: &Requests, hold: &HoldPreview) -> Option<String> {
-    let is_deleted = |pod: &&pods::Pod| {
-        let phases = hold.final_phases(&pod.node);
-        let mut here = requests.get(&pod.node).copied().unwrap_or_default().iter();
-        here.any(|it| phases.of(it) != RolloutPhase::Held && pod.deleted_after(&it.taint).is_some())
+struct Finished<'a> {
+    pod: String,
+    node: Name,
+    deleted_by: Vec<&'a PendingNoExecute>,
+}
+
+fn on_finished(finished: &[Finished], hold: &HoldPreview) -> Option<String> {
+    let is_deleted = |it: &&Finished| {
+        let phases = hold.final_phases(&it.node);
+        it.deleted_by.iter().any(|request| phases.of(request) != RolloutPhase::Held)
     };
-    let names: Vec<String> = finished.iter().filter(is_deleted).map(ToString::to_string).collect();
+    let names: Vec<&String> = finished.iter().filter(is_deleted).map(|it| &it.pod).collect();
     (!names.is_empty()).then(|| {
         format!(
             "NoExecute also deletes {}, logs and all: {}",
@@ -208,42 +249,55 @@ async fn read_ledger(api: &ApiClient) -> Result<StoredLedger, String> {
     stored.map_err(|error| format!("configmap {namespace}/{} is damaged: {error}", ledger::NAME))
 }
 
-/// Of the taints that evict the pod, the one that does so first.
-fn eviction(
-    requests: &[PendingNoExecute],
-    listed: Pod,
-    hold: &HoldPreview,
-    drains: &DrainForecast,
-) -> Option<Eviction> {
-    let workload = listed.workload_name();
-    let Pod { metadata, pod, .. } = listed;
-    let phases = hold.final_phases(&pod.node);
-    let fates = requests.iter().filter_map(|request| {
-        let is_drained = pod.is_drained_by(std::slice::from_ref(&request.taint));
-        let how = if phases.of(request) == RolloutPhase::Held {
-            How::Held
-        } else if drains.blocked.contains(&(request.policy.clone(), pod.node.clone())) {
-            How::Blocked
-        } else if request.strategy == Some(Strategy::Drain) && is_drained {
-            How::Drain
-        } else {
-            How::Taint
-        };
-        Some((how, pod.evicted_after(&request.taint)?, &request.policy, &request.taint))
-    });
-    let (how, after_seconds, policy, taint) = fates.min()?;
-    Some(Eviction {
-        policy: policy.clone(),
-        taint: taint.to_string(),
-        how,
-        after_seconds,
-        marks: pod.protection().into_iter().chain(pod.has_local_data.then_some("local data")).collect(),
-        labels: metadata.labels.unwrap_or_default(),
-        ready: pod.ready,
-        unstarted: pod.unstarted,
-        workload,
-        namespace: pod.namespace,
-        pod: pod.name,
-        node: pod.node,
-    })
+impl Eviction {
+    /// Which taint evicts the pod, and how, is known only once all pods are read. [`Self::settle`] fills that in.
+    fn new(listed: Pod, requests: &[PendingNoExecute], pools: &mut Pools) -> Self {
+        let workload = listed.workload_name().map(|name| pools.name(&name));
+        let Pod { metadata, pod, .. } = listed;
+        let mut labels: Pairs = metadata.labels.into_iter().flatten().collect();
+        labels.share(&mut pools.labels);
+        Self {
+            namespace: pools.name(&pod.namespace),
+            node: pools.name(&pod.node),
+            workload,
+            policy: Name::default(),
+            taint: Name::default(),
+            how: How::Taint,
+            after_seconds: 0,
+            marks: pod.protection().into_iter().chain(pod.has_local_data.then_some("local data")).collect(),
+            labels,
+            ready: pod.ready,
+            unstarted: pod.unstarted,
+            of_daemon_set: pod.daemon_set.is_some(),
+            tolerates: requests.iter().map(|request| pod.evicted_after(&request.taint)).collect(),
+            pod: pod.name,
+        }
+    }
+
+    /// Of the taints that evict the pod, it takes the one that does so first.
+    fn settle(
+        &mut self,
+        requests: &[PendingNoExecute],
+        hold: &HoldPreview,
+        drains: &DrainForecast,
+        pools: &mut Pools,
+    ) {
+        let phases = hold.final_phases(&self.node);
+        let fates = requests.iter().zip(&self.tolerates).filter_map(|(request, seconds)| {
+            let how = if phases.of(request) == RolloutPhase::Held {
+                How::Held
+            } else if drains.blocked.contains(&(request.policy.clone(), self.node.clone())) {
+                How::Blocked
+            } else if request.strategy == Some(Strategy::Drain) && !self.of_daemon_set {
+                How::Drain
+            } else {
+                How::Taint
+            };
+            Some((how, (*seconds)?, &request.policy, &request.taint))
+        });
+        if let Some((how, seconds, policy, taint)) = fates.min() {
+            (self.how, self.after_seconds) = (how, seconds);
+            (self.policy, self.taint) = (policy.clone(), pools.name(&taint.to_string()));
+        }
+    }
 }
