@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream};
 use serde_json::json;
-use testbed::{Controller, eventually_within};
+use testbed::{Replica, eventually_within};
 
 use crate::{
     fleet::{Fleet, GROUP, PATIENCE, STRATEGIC},
@@ -31,7 +31,6 @@ fn probe_policy() -> String {
 pub async fn run(fleet: &Fleet, rounds: usize, table: &mut Table) {
     let cluster = &fleet.cluster;
     fleet.reset().await;
-    cluster.kubectl(&["create", "serviceaccount", "default"]);
     let set = cluster.daemon_set("default", "agent", "tolerations: [{operator: Exists}]").await;
     stream::iter(0..fleet.size)
         .for_each_concurrent(16, async |i| cluster.agent_pod(&set, &format!("n-{i}")).await)
@@ -65,7 +64,7 @@ async fn set_agents_ready(fleet: &Fleet, is_ready: bool) {
 }
 
 /// A controller that has listed the agent's pods too, and so has planned every node twice.
-async fn controller(fleet: &Fleet) -> Controller {
+async fn controller(fleet: &Fleet) -> Replica {
     let controller = fleet.controller().await;
     await_plans(&controller, 2.0 * fleet.size as f64).await;
     controller
@@ -108,6 +107,6 @@ async fn outage(fleet: &Fleet, round: usize, table: &mut Table) {
         let count = async || controller.metric(TAINTED).await;
         eventually_within(PATIENCE, "the taints", count, |count| *count == Some(tainted as f64)).await;
     }
-    table.add("With checks, peak memory over an agent's outage, MiB", peak_mib(controller.process.id()));
+    table.add("With checks, peak memory over an agent's outage, MiB", peak_mib(&controller));
     fleet.cluster.delete(&format!("/api/v1/nodes/checked-marker-{round}")).await;
 }

@@ -7,7 +7,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use testbed::{Cluster, Controller, Options, eventually_within, node_json};
+use testbed::{Cluster, Controller, Options, Replica, eventually_within, free_port, node_json};
 
 pub const GROUP: &str = "eks.amazonaws.com/nodegroup";
 pub const PATIENCE: Duration = Duration::from_secs(1200);
@@ -49,11 +49,22 @@ pub fn policy(value: &str) -> String {
     json!({"nodeSelector": {"matchLabels": {GROUP: "bench"}}, "taints": taints(value)}).to_string()
 }
 
+pub async fn await_ready(controller: &Controller) {
+    eventually_within(PATIENCE, "the controller", async || controller.is_ready().await, |ready| *ready).await;
+}
+
 impl Fleet {
     /// Each ten nodes are one shard.
     pub async fn start(size: usize, node: fn(&str, usize) -> Value) -> Self {
         let cluster = Cluster::start_with(Options { unaudited: true, ..Options::default() }).await;
         cluster.install_crd().await;
+        // The controller serves its webhook, as it does in most clusters, but the API server is not told to call it.
+        let webhook = json!({"metadata": {"name": "taintkeeper-webhook"}});
+        cluster.create("/api/v1/namespaces/default/secrets", &webhook).await;
+        cluster.create("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", &webhook).await;
+        cluster
+            .create("/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": "default"}}))
+            .await;
         let join = async |i| drop(cluster.create("/api/v1/nodes", &node(&format!("n-{i}"), i / 10)).await);
         stream::iter(0..size).for_each_concurrent(16, join).await;
         Self { cluster, size, binary: env!("CARGO_BIN_EXE_taintkeeper").into() }
@@ -95,12 +106,17 @@ impl Fleet {
         }
     }
 
+    pub fn spawn_controller(&self) -> Replica {
+        let (kubeconfig, webhook) =
+            (self.cluster.kubeconfig_of("taintkeeper"), format!("127.0.0.1:{}", free_port()));
+        let args = ["--log-format=json", "--webhook-listen", &webhook];
+        Replica { controller: self.cluster.spawn_controller(&self.binary, &kubeconfig, &args), webhook }
+    }
+
     /// A controller that has synced its caches and planned every node.
-    pub async fn controller(&self) -> Controller {
-        let kubeconfig = self.cluster.kubeconfig_of("taintkeeper");
-        let controller = self.cluster.spawn_controller(&self.binary, &kubeconfig, &["--log-format=json"]);
-        eventually_within(PATIENCE, "the controller", async || controller.is_ready().await, |ready| *ready)
-            .await;
+    pub async fn controller(&self) -> Replica {
+        let controller = self.spawn_controller();
+        await_ready(&controller).await;
         controller
     }
 
@@ -112,12 +128,7 @@ impl Fleet {
         while written < goal {
             assert!(began.elapsed() < PATIENCE, "the rollout has stalled");
             // Asking costs both sides, so ask seldom until the end is near.
-            tokio::time::sleep(Duration::from_millis(if goal - written > 300.0 && written > 0.0 {
-                200
-            } else {
-                20
-            }))
-            .await;
+            tokio::time::sleep(Duration::from_millis(if goal - written > 300.0 { 200 } else { 20 })).await;
             written = controller.metric(WRITTEN).await.unwrap();
         }
         began.elapsed().as_secs_f64()

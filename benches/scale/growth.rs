@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
 use testbed::{Controller, cpu_seconds, eventually_within};
 
 use crate::{
     fleet::{self, Fleet, PATIENCE, STRATEGIC},
+    probes::probed,
     table::Table,
     usage::{peak_mib, writes},
 };
+
+const POLICIES: &str = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
 
 pub async fn await_plans(controller: &Controller, goal: f64) {
     let plans = async || controller.metric("plans_total").await.unwrap();
@@ -20,7 +24,7 @@ pub async fn await_plans(controller: &Controller, goal: f64) {
 pub async fn quiet(fleet: &Fleet, rounds: usize, table: &mut Table) {
     let cluster = &fleet.cluster;
     fleet.reset().await;
-    fleet.declare(&fleet.controller().await, "bench", &fleet::policy("a"), fleet.size).await;
+    fleet.declare(&*fleet.controller().await, "bench", &fleet::policy("a"), fleet.size).await;
     for round in 0..rounds {
         let before = writes(cluster).await.0;
         let controller = fleet.controller().await;
@@ -44,7 +48,7 @@ pub async fn quiet(fleet: &Fleet, rounds: usize, table: &mut Table) {
         // A list is in the order of names, so this node ends it.
         cluster.join(&format!("z-{round}"), "marker=").await;
         await_plans(&controller, plans + 2.0).await;
-        table.add("Peak memory over a relist, MiB", peak_mib(id));
+        table.add("Peak memory over a relist, MiB", peak_mib(&controller));
     }
     cluster.delete("/api/v1/nodes?labelSelector=marker").await;
     cluster.delete_policy("bench").await;
@@ -78,7 +82,69 @@ pub async fn policies(fleet: &Fleet, rounds: usize, table: &mut Table) {
             }
         }
     }
-    table.add(&format!("Peak memory with {shards} policies, MiB"), peak_mib(controller.process.id()));
+    table.add(&format!("Peak memory with {shards} policies, MiB"), peak_mib(&controller));
+    drop(controller);
+    fleet.cluster.delete(POLICIES).await;
+    fleet.reset().await;
+}
+
+/// A thousand policies that select nothing, by each kind of selector. They come while a controller runs, and are there
+/// when the later ones start.
+pub async fn idle(fleet: &Fleet, rounds: usize, table: &mut Table) {
+    let declare = async |i: usize| {
+        let mut spec = match i % 3 {
+            0 => json!({"nodeSelector": {"matchLabels": {fleet::GROUP: format!("group-{i}")}}}),
+            1 => {
+                json!({"nodeSelector": {"matchExpressions": [{"key": "shard", "operator": "Matches", "values": [format!("*x{i}")]}]}})
+            }
+            _ => json!({"nodeNames": [format!("*-absent-{i}")]}),
+        };
+        spec["taints"] = fleet::taints("a");
+        fleet.cluster.declare(&format!("idle-{i}"), &spec.to_string()).await;
+    };
+    for round in 0..rounds.min(3) {
+        let controller = fleet.spawn_controller();
+        let start = async {
+            fleet::await_ready(&controller).await;
+            stream::iter(0..if round == 0 { 1000 } else { 0 }).for_each_concurrent(4, declare).await;
+            let unseen = async || {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+                let policies = fleet.cluster.list(POLICIES).await;
+                policies.iter().filter(|policy| policy["status"]["selectedNodes"] != 0).count()
+            };
+            eventually_within(PATIENCE, "every status", unseen, |unseen| *unseen == 0).await;
+        };
+        probed(&controller, "1000 policies", table, start).await;
+        let cpu = controller.process.cpu_seconds();
+        tokio::time::sleep(Duration::from_secs(15)).await;
+        table.add(
+            "CPU when idle with 1000 policies, % of a core",
+            (controller.process.cpu_seconds() - cpu) / 0.15,
+        );
+        table.add("Peak memory with 1000 policies, MiB", peak_mib(&controller));
+    }
+    fleet.cluster.delete(POLICIES).await;
+}
+
+/// 300 nodes with 200 KiB of others' annotations. Each round's policy names a new annotation, and so lists them again.
+pub async fn annotated(rounds: usize, table: &mut Table) {
+    fn node(name: &str, shard: usize) -> Value {
+        let mut node = fleet::large_node(name, shard);
+        let annotation = |i| (format!("example.com/state-{i}"), format!("{name:x<10240}"));
+        node["metadata"]["annotations"] = (0..20).map(annotation).collect();
+        node
+    }
+    let fleet = Fleet::start(300, node).await;
+    for round in (0..rounds.min(3)).map(|round| round.to_string()) {
+        let controller = fleet.controller().await;
+        let spec =
+            json!({"nodeNames": ["*"], "taints": fleet::taints(&round), "annotations": {&round: "ours"}});
+        let spec = spec.to_string();
+        probed(&controller, "large annotations", table, fleet.declare(&controller, "bench", &spec, 300))
+            .await;
+        fleet.verify(&round).await;
+        table.add("Peak memory with 300 nodes of 200 KiB of annotations, MiB", peak_mib(&controller));
+    }
 }
 
 /// Ten times as many nodes, all slim. Each round starts a controller and changes every node's taint.
@@ -92,7 +158,7 @@ pub async fn large(nodes: usize, rounds: usize, table: &mut Table) {
             let controller = fleet.controller().await;
             table.add(time, fleet.declare(&controller, "bench", &fleet::policy(&value), *size).await);
             fleet.verify(&value).await;
-            table.add(memory, peak_mib(controller.process.id()));
+            table.add(memory, peak_mib(&controller));
         }
     }
     for (i, what) in ["time", "memory"].iter().enumerate() {

@@ -1,6 +1,6 @@
 //! The release binary against a real control plane, beside a bare writer and kubectl. docs/performance.md has the method.
 //!
-//! `cargo bench -- rollout quiet policies checks large` runs only the parts named. `BENCH_NODES` and `BENCH_ROUNDS` set the size.
+//! `cargo bench -- race quiet` runs only the parts named. `BENCH_NODES` and `BENCH_ROUNDS` set the size.
 //! `BENCH_BASELINE=BINARY cargo bench -- compare` races another build.
 
 mod chart;
@@ -9,6 +9,10 @@ mod compare;
 mod fleet;
 mod growth;
 mod latency;
+mod limits;
+mod pods;
+mod probes;
+mod race;
 mod rollout;
 mod table;
 mod usage;
@@ -16,18 +20,21 @@ mod usage;
 use fleet::Fleet;
 use table::Table;
 
-const PARTS: [&str; 6] = ["compare", "rollout", "quiet", "policies", "checks", "large"];
+/// These share one cluster.
+const SHARING: [&str; 7] = ["compare", "rollout", "quiet", "policies", "idle", "limits", "checks"];
+const APART: [&str; 4] = ["race", "annotated", "pods", "large"];
 
 #[tokio::main]
 async fn main() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let (nodes, rounds) = (number("BENCH_NODES", 5000), number("BENCH_ROUNDS", 9));
     let named: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    assert!(named.iter().all(|name| PARTS.contains(&&**name)), "the parts are {PARTS:?}");
+    let parts = [&SHARING[..], &APART].concat();
+    assert!(named.iter().all(|name| parts.contains(&&**name)), "the parts are {parts:?}");
     let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
 
     let mut table = Table::default();
-    if PARTS[..5].iter().any(|part| wants(part)) {
+    if SHARING.iter().any(|part| wants(part)) {
         let mut fleet = Fleet::start(nodes, fleet::large_node).await;
         table.add(
             "Size of a node as JSON, kB",
@@ -54,9 +61,25 @@ async fn main() {
         if wants("policies") {
             growth::policies(&fleet, rounds, &mut table).await;
         }
+        if wants("idle") {
+            growth::idle(&fleet, rounds, &mut table).await;
+        }
+        if wants("limits") {
+            limits::ports(&fleet, &mut table).await;
+            limits::files(rounds, &mut table);
+        }
         if wants("checks") {
             checks::run(&fleet, rounds, &mut table).await;
         }
+    }
+    if wants("race") {
+        race::run(nodes, rounds, &mut table).await;
+    }
+    if wants("annotated") {
+        growth::annotated(rounds, &mut table).await;
+    }
+    if wants("pods") {
+        pods::run(&Fleet::start(nodes, fleet::large_node).await, rounds, &mut table).await;
     }
     if wants("large") {
         growth::large(nodes, rounds, &mut table).await;

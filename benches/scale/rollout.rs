@@ -8,6 +8,7 @@ use testbed::cpu_seconds;
 use crate::{
     fleet::{self, Fleet, GROUP, JSON_MERGE, STRATEGIC},
     latency::{self, Prober},
+    probes::probed,
     table::{Table, quantile},
     usage::{peak_mib, writes},
 };
@@ -98,17 +99,20 @@ pub async fn taintkeeper(fleet: &Fleet, table: &mut Table) -> Vec<f64> {
     let mut prober = Prober::new(fleet).await;
     let (mut joins, written) = (Vec::new(), controller.metric(fleet::WRITTEN).await.unwrap());
     let began = Instant::now();
-    cluster.declare("bench", &fleet::policy("b")).await;
-    while controller.metric(fleet::WRITTEN).await.unwrap() < written + (size + joins.len()) as f64 {
-        joins.push(prober.join().await);
-    }
+    let rollout = async {
+        cluster.declare("bench", &fleet::policy("b")).await;
+        while controller.metric(fleet::WRITTEN).await.unwrap() < written + (size + joins.len()) as f64 {
+            joins.push(prober.join().await);
+        }
+    };
+    probed(&controller, "a rollout", table, rollout).await;
     let (p99, rollout) = (quantile(&joins, 0.99), began.elapsed().as_secs_f64());
     table.add("Join during a rollout, samples", joins.len() as f64);
     table.add("Join during a rollout, p99, ms", p99);
     table.add("Join during a rollout, p99, % of the rollout", p99 / 10.0 / rollout);
     prober.leave().await;
     fleet.verify("b").await;
-    table.add("Peak memory over two rollouts, MiB", peak_mib(controller.process.id()));
+    table.add("Peak memory over two rollouts, MiB", peak_mib(&controller));
     drop(controller);
     cluster.delete_policy("bench").await;
     vec![took, join, drift]

@@ -1,14 +1,26 @@
 //! What a process has used, by the kernel's account, and what was written, by the API server's.
 
-use std::fs;
+use std::{
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
 
-use testbed::Cluster;
+use testbed::{Cluster, Controller};
 
-/// The peak resident set, which includes the program's own code.
-pub fn peak_mib(process: u32) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+pub fn peak_mib(controller: &Controller) -> f64 {
+    testbed::peak_mib(controller.process.id()).unwrap()
+}
+
+/// Runs a command that must end with this status. Returns its seconds, and its peak memory as last sampled.
+pub fn run(command: &mut Command, status: i32) -> (f64, f64) {
+    let (began, mut peak) = (Instant::now(), 0.0);
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    while child.try_wait().unwrap().is_none() {
+        peak = testbed::peak_mib(child.id()).unwrap_or(peak);
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    assert_eq!(child.wait().unwrap().code(), Some(status), "{command:?}");
+    (began.elapsed().as_secs_f64(), peak)
 }
 
 /// Patches of Nodes, and the other writes that the controller can make, whether they succeeded or not.
