@@ -47,7 +47,7 @@ pub fn read(body: &[u8]) -> Result<Request, Refusal> {
 
 /// Validation comes after admission. Matching patterns against a text of megabytes would take seconds, for nothing.
 fn may_be_valid(node: &plan::Node) -> bool {
-    node.name.len() <= MAX_VALUE
+    node.name.len() <= MAX_NAME
         && node.labels.iter().all(|(_, value)| value.len() <= MAX_VALUE)
         && node.annotations.bytes() <= plan::MAX_ANNOTATION_BYTES
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use json_patch::{AddOperation, PatchOperation, TestOperation, jsonptr::PointerBuf};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Resource,
@@ -113,7 +114,17 @@ pub async fn write_drained_workloads(
     workloads: &[DrainedWorkload],
 ) -> Result<(), ApiError> {
     let workloads = (!workloads.is_empty()).then_some(workloads);
-    let patch = Patch::Merge(json!({"metadata": {"uid": uid}, "status": {"drainedWorkloads": workloads}}));
+    // A patch of a custom resource's status ignores a uid in its metadata, so that must be tested for.
+    let patch = Patch::<()>::Json(json_patch::Patch(vec![
+        PatchOperation::Test(TestOperation {
+            path: PointerBuf::from_tokens(["metadata", "uid"]),
+            value: json!(uid),
+        }),
+        PatchOperation::Add(AddOperation {
+            path: PointerBuf::from_tokens(["status", "drainedWorkloads"]),
+            value: json!(workloads),
+        }),
+    ]));
     let policies = Api::<StoredPolicy>::all(api.client.clone());
     api.call_and_log("patch nodetaintpolicies/status", policies.patch_status(name, &patch_params(), &patch))
         .await?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::{Balancer, Cluster, Controller, eventually, free_port};
+use crate::{Api, Balancer, Cluster, Controller, eventually, free_port};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/taintkeeper");
 
@@ -83,7 +83,9 @@ impl Cluster {
         replicas.iter().for_each(|replica| balancer.add(&replica.webhook));
         Some(balancer)
     }
+}
 
+impl Api {
     /// The node as admission would store it.
     pub async fn rehearse(&self, node: &serde_json::Value) -> kube::Result<crate::NodeView> {
         self.send(node["metadata"]["name"].as_str(), "POST", "/api/v1/nodes?dryRun=All", node)

@@ -45,14 +45,27 @@ pub struct Options {
     pub unaudited: bool,
 }
 
-pub struct Cluster {
+/// A client of an API server, real or simulated. The helpers that only send requests belong to this.
+pub struct Api {
     pub client: Client,
+}
+
+pub struct Cluster {
+    api: Api,
     pub api_server: ApiServer,
     flags: Vec<String>,
     secret: String,
     others: Vec<Process>,
     /// Last, so that it goes after the processes that write to it.
     pub scratch: Scratch,
+}
+
+impl std::ops::Deref for Cluster {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
 }
 
 impl Cluster {
@@ -113,8 +126,8 @@ impl Cluster {
             if options.unaudited { Vec::new() } else { audit::flags(&scratch).map(String::from).into() };
         let api_server =
             ApiServer::start(&scratch, &[flags.clone(), audit].concat(), &format!("{secret}-admin")).await;
-        let client = api_server.client.clone();
-        let mut cluster = Self { client, api_server, flags, secret, others: vec![etcd], scratch };
+        let api = Api { client: api_server.client.clone() };
+        let mut cluster = Self { api, api_server, flags, secret, others: vec![etcd], scratch };
         if options.workloads {
             cluster.start_workload_controllers().await;
         }
@@ -149,7 +162,7 @@ impl Cluster {
         }
         let account = async || {
             self.others.iter_mut().for_each(Process::assert_running);
-            self.try_get("/api/v1/namespaces/default/serviceaccounts/default").await
+            self.api.try_get("/api/v1/namespaces/default/serviceaccounts/default").await
         };
         eventually("kube-controller-manager", account, Result::is_ok).await.unwrap();
     }

@@ -1,10 +1,11 @@
-//! A real Kubernetes control plane on loopback, for tests, the sandbox and benchmarks.
+//! A real Kubernetes control plane on loopback, for tests, the sandbox and benchmarks, and a [`simulated`] one.
 //!
 //! Helpers panic when they cannot do their job, as a test should. Nothing here reads an ambient kubeconfig.
 
 mod api_server;
 mod audit;
 mod balancer;
+pub mod chaos;
 mod chart;
 pub mod clock;
 mod cluster;
@@ -17,6 +18,7 @@ mod outcome;
 mod process;
 pub mod programs;
 mod proxy;
+pub mod simulated;
 mod wait;
 mod workloads;
 
@@ -24,7 +26,7 @@ pub use api_server::ApiServer;
 pub use audit::Request;
 pub use balancer::Balancer;
 pub use chart::Replica;
-pub use cluster::{Cluster, Options};
+pub use cluster::{Api, Cluster, Options};
 pub use controller::{Controller, direct_client, http_get};
 pub use namespaces::in_namespaces;
 pub use nodes::{NodeView, node_json};
@@ -33,4 +35,4 @@ pub use outcome::Outcome;
 pub use process::{Process, Scratch, command, cpu_seconds, free_port, peak_mib, send_signal};
 pub use proxy::{Fault, Proxy};
 pub use wait::{eventually, eventually_within, stays};
-pub use workloads::Version;
+pub use workloads::{Version, is_ready};

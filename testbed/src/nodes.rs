@@ -3,7 +3,7 @@
 use futures::{StreamExt, stream};
 use serde_json::{Map, Value, json};
 
-use crate::{Cluster, eventually};
+use crate::{Api, clock, eventually};
 
 /// A Ready node with room for pods. `labels` is spelt `a=b,c=d`.
 pub fn node_json(name: &str, labels: &str) -> Value {
@@ -13,8 +13,7 @@ pub fn node_json(name: &str, labels: &str) -> Value {
         .map(|(k, v)| (k.into(), v.into()))
         .collect();
     let room = json!({"cpu": "8", "memory": "32Gi", "pods": "110"});
-    let ready =
-        json!({"type": "Ready", "status": "True", "lastHeartbeatTime": jiff::Timestamp::now().to_string()});
+    let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": clock::now().to_string()});
     json!({
         "apiVersion": "v1",
         "kind": "Node",
@@ -58,7 +57,7 @@ impl NodeView {
     }
 }
 
-impl Cluster {
+impl Api {
     /// Registers a node as its own kubelet, and returns it as it was first stored.
     pub async fn try_register(&self, node: &Value) -> kube::Result<NodeView> {
         self.send(node["metadata"]["name"].as_str(), "POST", "/api/v1/nodes", node).await.map(NodeView)
@@ -121,14 +120,14 @@ impl Cluster {
     /// Reports a condition with a fresh heartbeat time, as the node's kubelet.
     pub async fn report(&self, node: &str, type_: &str, status: &str) {
         let condition =
-            json!({"type": type_, "status": status, "lastHeartbeatTime": jiff::Timestamp::now().to_string()});
+            json!({"type": type_, "status": status, "lastHeartbeatTime": clock::now().to_string()});
         let patch = json!({"status": {"conditions": [condition]}});
         self.send(Some(node), "PATCH", &format!("/api/v1/nodes/{node}/status"), &patch).await.unwrap();
     }
 
     /// Gives a condition this status as of now, and leaves the others as they are.
     pub async fn transition(&self, node: &str, type_: &str, status: &str) {
-        let since = jiff::Timestamp::now();
+        let since = clock::now();
         let condition = json!({"type": type_, "status": status, "lastTransitionTime": format!("{since:.0}")});
         self.patch_status(node, &json!({"conditions": [condition]})).await;
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Cluster, eventually};
+use crate::{Api, eventually};
 
 const POLICIES: &str = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
 const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -57,7 +57,7 @@ impl PolicyView {
     }
 }
 
-impl Cluster {
+impl Api {
     /// Sends one request as the administrator, or as the kubelet of the named node.
     pub async fn send(
         &self,

@@ -1,9 +1,8 @@
 //! Waiting for a condition, never for a fixed time.
 
-use std::{
-    fmt::Debug,
-    time::{Duration, Instant},
-};
+use std::{fmt::Debug, time::Duration};
+
+use tokio::time::Instant;
 
 /// Generous, because two control planes may share two cores. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);

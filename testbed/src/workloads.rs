@@ -1,15 +1,13 @@
 //! Deployments whose pods start and stop without a kubelet, and every version of an object as it was stored.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, time::Duration};
 
 use futures::StreamExt;
 use kube::core::WatchEvent;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use crate::{Cluster, objects::yaml};
+use crate::{Api, clock, eventually, objects::yaml};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
@@ -19,7 +17,16 @@ pub struct Version {
     pub deleted: bool,
 }
 
-impl Cluster {
+pub fn is_ready(pod: &Value) -> bool {
+    pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+impl Api {
+    pub async fn await_ready_pods(&self, count: usize) {
+        let ready = async || self.list(PODS).await.iter().filter(|pod| is_ready(pod)).count();
+        eventually("the pods to be Ready", ready, |ready| *ready == count).await;
+    }
+
     /// Creates a Deployment in `default` whose pods have the label `app: name` and these extra `spec` fields.
     pub async fn deployment(&self, name: &str, replicas: usize, pod: &str) {
         let (mut pod, labels) = (yaml(pod), json!({"app": name}));
@@ -57,7 +64,7 @@ impl Cluster {
 
     /// Does the kubelet's part: the pod becomes Ready, or stops being so, as of now.
     pub async fn set_ready(&self, namespace: &str, pod: &str, is_ready: bool) {
-        let (status, now) = (if is_ready { "True" } else { "False" }, jiff::Timestamp::now());
+        let (status, now) = (if is_ready { "True" } else { "False" }, clock::now());
         let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": format!("{now:.0}")});
         let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/status");
         self.patch(&path, &json!({"status": {"phase": "Running", "conditions": [ready]}})).await;

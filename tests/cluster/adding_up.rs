@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 use testbed::{Fault, eventually, stays};
 
-use crate::{commands::plan_of, drain::await_ready_pods, *};
+use crate::{commands::plan_of, *};
 
 const ALL: &str = "{nodeNames: ['*'], taints: [{key: k, effect: NoExecute}]}";
 const GROUP: &str = "{nodeSelector: {matchLabels: {group: web}}, taints: [{key: k, effect: NoExecute}]}";
@@ -46,7 +46,7 @@ async fn a_taint_for_all_the_pods_is_held_although_they_sit_on_less_than_half_of
     for i in 0..20 {
         cluster.pod(&format!("bare-{i}"), &format!("nodeName: n-{i}")).await;
     }
-    cluster.with_kubelets(Duration::ZERO, await_ready_pods(&cluster, 35)).await;
+    cluster.with_kubelets(Duration::ZERO, cluster.await_ready_pods(35)).await;
     let _controller = controller(&cluster, &[]).await;
 
     let foreseen = plan_of(&cluster, "all", ALL);
@@ -136,7 +136,7 @@ async fn a_node_that_is_recreated_under_its_pods_waits_like_any_other() {
     cluster.deployment("db", 1, "nodeSelector: {disk: ssd}").await;
     cluster.budget("db", 0).await;
     populate(&cluster, 8).await;
-    cluster.with_kubelets(Duration::ZERO, await_ready_pods(&cluster, 9)).await;
+    cluster.with_kubelets(Duration::ZERO, cluster.await_ready_pods(9)).await;
     let _controller = controller(&cluster, &[]).await;
     cluster.declare("held", &ALL.replace("'*'", "'n-*'")).await;
     cluster.declare("drains", &ALL.replace("'*']", "db], rollout: {strategy: Drain}")).await;
@@ -170,7 +170,7 @@ async fn with_the_budget_switch_a_small_change_is_held_until_its_budget_has_room
                  [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}]}}";
     cluster.deployment("web", 3, &format!("{{{timed}, {apart}}}")).await;
     cluster.budget("web", 1).await;
-    cluster.with_kubelets(Duration::ZERO, await_ready_pods(&cluster, 3)).await;
+    cluster.with_kubelets(Duration::ZERO, cluster.await_ready_pods(3)).await;
     let allowed = async || {
         cluster.get("/apis/policy/v1/namespaces/default/poddisruptionbudgets/web").await["status"]["disruptionsAllowed"].take()
     };

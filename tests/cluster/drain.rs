@@ -8,7 +8,7 @@ use std::{
 
 use proptest::{prelude::RngExt, test_runner::TestRunner};
 use serde_json::{Value, json};
-use testbed::{Fault, NodeView, Version, eventually, eventually_within, stays};
+use testbed::{Fault, NodeView, Version, eventually, eventually_within, is_ready, stays};
 
 use crate::*;
 
@@ -34,15 +34,6 @@ pub async fn with_workloads(old: usize, new: usize) -> Cluster {
     cluster
 }
 
-pub fn is_ready(pod: &Value) -> bool {
-    pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
-}
-
-pub async fn await_ready_pods(cluster: &Cluster, count: usize) {
-    let ready = async || cluster.list(PODS).await.iter().filter(|pod| is_ready(pod)).count();
-    eventually("the pods to be Ready", ready, |ready| *ready == count).await;
-}
-
 /// 40 pods with a budget of 3 on 20 nodes, of which 15 are drained two at a time by a controller that keeps dying.
 async fn budget_and_limit_hold(tolerations: &str) {
     let cluster = with_workloads(15, 5).await;
@@ -53,7 +44,7 @@ affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{no
     );
     cluster.deployment("web", 40, &pod).await;
     cluster.budget("web", 3).await;
-    cluster.with_kubelets(POD_DELAY, await_ready_pods(&cluster, 40)).await;
+    cluster.with_kubelets(POD_DELAY, cluster.await_ready_pods(40)).await;
     let hosts: BTreeSet<_> =
         cluster.list(PODS).await.iter().map(|pod| pod["spec"]["nodeName"].to_string()).collect();
     assert_eq!(hosts.len(), 20);
@@ -94,7 +85,7 @@ affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{no
         let synced = async || cluster.policy("p").await.counts();
         eventually_within(Duration::from_secs(180), "the rollout", synced, |counts| *counts == (15, 15))
             .await;
-        await_ready_pods(&cluster, 40).await;
+        cluster.await_ready_pods(40).await;
     };
     tokio::select! {
         () = cluster.with_kubelets(POD_DELAY, story) => {}
@@ -140,7 +131,7 @@ async fn a_budget_of_zero_blocks_its_node_alone_until_it_is_lifted() {
              template: {metadata: {labels: {app: agent}}, spec: {containers: [{name: a, image: a}], \
              tolerations: [{key: k, operator: Exists, effect: NoSchedule}]}}}}",
         );
-        await_ready_pods(&cluster, 8).await;
+        cluster.await_ready_pods(8).await;
         cluster.taint("old-1", "k=theirs:NoSchedule").await;
 
         let controller = controller(&cluster, &[]).await;

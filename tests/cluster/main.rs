@@ -8,6 +8,7 @@ mod chart;
 mod clouds;
 mod commands;
 mod conditional;
+mod conformance;
 mod crd;
 mod drain;
 mod entries;

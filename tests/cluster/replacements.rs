@@ -3,11 +3,11 @@
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
-use testbed::{NodeView, Version, eventually, stays};
+use testbed::{NodeView, Version, eventually, is_ready, stays};
 
 use crate::{
     commands::plan_of,
-    drain::{await_ready_pods, drain, is_ready, with_workloads},
+    drain::{drain, with_workloads},
     *,
 };
 
@@ -32,7 +32,7 @@ async fn a_drain_stops_at_the_first_replacement_that_fits_nowhere_and_goes_on_on
     let cluster = with_workloads(3, 0).await;
     let story = async {
         cluster.deployment("web", 6, "{}").await;
-        await_ready_pods(&cluster, 6).await;
+        cluster.await_ready_pods(6).await;
         let foreseen = plan_of(&cluster, "p", &drain("1"));
         assert_contains(
             &foreseen["warnings"].to_string(),
@@ -54,11 +54,11 @@ async fn a_drain_stops_at_the_first_replacement_that_fits_nowhere_and_goes_on_on
 
         drop(first);
         let _second = controller(&cluster, &[]).await;
-        await_ready_pods(&cluster, 5).await;
+        cluster.await_ready_pods(5).await;
         stays(3, "the Ready pods", async || ready_pods(&cluster).await).await;
         cluster.join("new-0", "").await;
         cluster.await_synced("p", 3).await;
-        await_ready_pods(&cluster, 6).await;
+        cluster.await_ready_pods(6).await;
     };
     cluster.with_kubelets(POD_DELAY, story).await;
 }
@@ -71,7 +71,7 @@ async fn no_further_node_is_closed_for_a_new_pending_pod_unless_the_policy_says_
         let apart = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: \
                      [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}]}}";
         cluster.deployment("web", 4, apart).await;
-        await_ready_pods(&cluster, 3).await;
+        cluster.await_ready_pods(3).await;
         stays(1, "the Ready pods", async || ready_pods(&cluster).await).await;
         let _controller = controller(&cluster, &[]).await;
 
@@ -100,7 +100,7 @@ async fn tightening_to_no_execute_opens_no_node_and_evicts_no_pod_twice() {
     cluster.declare("p", &drain("2").replace("NoExecute", "NoSchedule")).await;
     cluster.await_synced("p", 5).await;
     cluster.deployment("web", 10, "tolerations: [{key: k, value: v, effect: NoSchedule}]").await;
-    cluster.with_kubelets(POD_DELAY, await_ready_pods(&cluster, 10)).await;
+    cluster.with_kubelets(POD_DELAY, cluster.await_ready_pods(10)).await;
     for i in 0..5 {
         cluster.pod(&format!("outsider-{i}"), "nodeSelector: {outsiders: welcome}").await;
         cluster.label(&format!("old-{i}"), "outsiders", Some("welcome")).await;
@@ -117,7 +117,7 @@ async fn tightening_to_no_execute_opens_no_node_and_evicts_no_pod_twice() {
     let story = async {
         cluster.declare("p", &drain("2")).await;
         cluster.await_synced("p", 5).await;
-        await_ready_pods(&cluster, 10).await;
+        cluster.await_ready_pods(10).await;
     };
     watching_nodes(&cluster, see, story).await;
     assert_eq!((controller.logged("evicted pod").len(), was_sealed.get()), (10, true));
@@ -181,7 +181,7 @@ async fn a_node_waits_unclosed_for_protected_pods_and_for_those_that_no_taint_ke
         cluster.deployment("blanket", 1, &blanket).await;
         cluster.deployment("pinned", 1, "nodeName: old-4").await;
         cluster.deployment("plain", 1, &on(5)).await;
-        await_ready_pods(&cluster, 7).await;
+        cluster.await_ready_pods(7).await;
         cluster.kubectl(&["annotate", "pods", "-l=app=karpenter", "karpenter.sh/do-not-disrupt=true"]);
         let unsafe_to_evict = "cluster-autoscaler.kubernetes.io/safe-to-evict=false";
         cluster.kubectl(&["annotate", "pods", "-l=app=autoscaler", unsafe_to_evict]);
@@ -239,7 +239,7 @@ async fn a_drain_neither_chases_pods_between_blocked_nodes_nor_goes_on_without_r
             cluster.budget(node, 0).await;
         }
         cluster.deployment("web", 4, "{}").await;
-        await_ready_pods(&cluster, 6).await;
+        cluster.await_ready_pods(6).await;
         let controller = controller(&cluster, &[]).await;
         cluster.declare("p", &drain("1")).await;
         let problems = async || cluster.policy("p").await.problems();

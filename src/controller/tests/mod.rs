@@ -5,6 +5,7 @@ mod fake_api;
 mod hand_over;
 mod hold;
 mod priorities;
+mod simulation;
 mod timing;
 
 use std::time::Duration;

@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+use crate::Version;
 use serde_json::Value;
-use testbed::Version;
+use tokio::time::Instant;
 
-use crate::drain::is_ready;
+use crate::is_ready;
 
 pub const NODES: usize = 16;
 /// The Deployment's replicas. Its budget lets one be unavailable.

@@ -3,7 +3,22 @@
 use std::{cell::Cell, time::Duration};
 
 use fastrand::Rng;
-use testbed::{ApiServer, Balancer, Cluster, Fault, Proxy, Replica, eventually_within};
+
+use super::RECOVERY;
+use crate::{Fault, eventually_within};
+
+/// Two replicas, numbered 0 and 1, each with its own way to their API server.
+pub trait Replicas {
+    fn start(&mut self, replica: usize) -> impl Future<Output = ()>;
+    /// Sends `TERM` or `KILL`, and waits for the end.
+    fn stop(&mut self, replica: usize, signal: &str) -> impl Future<Output = ()>;
+    fn is_ready(&self, replica: usize) -> impl Future<Output = bool>;
+    /// Gives this fault to the replica's requests that contain the text.
+    fn inject(&self, replica: usize, text: &'static str, fault: Fault);
+    /// Ends every fault, and panics if a replica has ended by itself.
+    fn heal(&mut self);
+    fn restart_api_server(&mut self) -> impl Future<Output = ()>;
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Blow {
@@ -35,36 +50,26 @@ pub const DECK: [Blow; 14] = [
     Blow::RestartApiServer,
 ];
 
-pub struct Storm<'a> {
-    cluster: &'a Cluster,
-    binary: String,
+pub struct Storm<R> {
+    pub replicas: R,
     rng: Rng,
     deck: Vec<Blow>,
-    replicas: Vec<Replica>,
-    proxies: Vec<Proxy>,
-    webhook: Option<Balancer>,
-    server: ApiServer,
+    /// Whether one fault in twenty lasts up to 70 s, and so past every deadline. That is cheap only on a paused clock.
+    has_long_faults: bool,
 }
 
-impl<'a> Storm<'a> {
-    pub async fn new(cluster: &'a Cluster, binary: String, rng: Rng) -> Self {
-        let (server, webhook) = (cluster.second_api_server().await, cluster.webhook_service(&[]).await);
-        let kubeconfig = cluster.kubeconfig_of_account(&server, "taintkeeper", "taintkeeper");
-        let mut storm =
-            Self { cluster, binary, rng, deck: vec![], replicas: vec![], proxies: vec![], webhook, server };
-        for i in 0..2 {
-            storm.proxies.push(Proxy::start(cluster, &kubeconfig).await);
-            storm.replicas.push(storm.spawn(i).await);
-        }
-        storm
+impl<R: Replicas> Storm<R> {
+    pub fn new(replicas: R, rng: Rng) -> Self {
+        Self { replicas, rng, deck: Vec::new(), has_long_faults: false }
     }
 
-    async fn spawn(&self, i: usize) -> Replica {
-        let replica = self.cluster.spawn_replica(&self.binary, &self.proxies[i].kubeconfig, &[]).await;
-        self.webhook.iter().for_each(|service| service.add(&replica.webhook));
-        // A signal that came before its handler would be a kill.
-        replica.await_log("starting").await;
-        replica
+    pub fn with_long_faults(self) -> Self {
+        Self { has_long_faults: true, ..self }
+    }
+
+    pub async fn start(&mut self) {
+        self.replicas.start(0).await;
+        self.replicas.start(1).await;
     }
 
     /// Deals this many faults, and takes `step` again and again meanwhile. `progress` grows as the controller works.
@@ -79,8 +84,7 @@ impl<'a> Storm<'a> {
                 // Faults in a row add up, but the controller must get to work now and then, or nothing is tested.
                 if i % 3 == 0 {
                     let before = progress();
-                    eventually_within(super::RECOVERY, "progress", async || progress(), |now| *now > before)
-                        .await;
+                    eventually_within(RECOVERY, "progress", async || progress(), |now| *now > before).await;
                 }
             }
             is_over.set(true);
@@ -93,53 +97,48 @@ impl<'a> Storm<'a> {
         tokio::join!(strikes, life);
     }
 
-    async fn strike(&mut self) {
+    pub async fn strike(&mut self) {
         if self.deck.is_empty() {
             self.deck = DECK.into();
             self.rng.shuffle(&mut self.deck);
         }
         let (blow, one) = (self.deck.pop().unwrap(), self.rng.usize(..2));
-        let hit: Vec<&Proxy> =
-            if self.rng.u8(..3) == 0 { vec![&self.proxies[one]] } else { self.proxies.iter().collect() };
-        let inject = |proxies: &[&Proxy], text: &'static str, fault| {
-            proxies
-                .iter()
-                .for_each(|proxy| proxy.inject(move |request| request.contains(text).then_some(fault)));
-        };
-        let mut lasts = self.rng.u64(300..1200);
+        let hit = if self.rng.u8(..3) == 0 { vec![one] } else { vec![0, 1] };
+        let inject = |replicas: &R, text, fault| hit.iter().for_each(|i| replicas.inject(*i, text, fault));
+        let is_long = self.has_long_faults && self.rng.u8(..20) == 0;
+        let mut lasts = self.rng.u64(300..if is_long { 70_000 } else { 1200 });
         match blow {
-            Blow::Proxy(text, fault) => inject(&hit, text, fault),
+            Blow::Proxy(text, fault) => inject(&self.replicas, text, fault),
             Blow::Expire => {
-                inject(&hit, "watch=true", Fault::Cut);
+                inject(&self.replicas, "watch=true", Fault::Cut);
                 tokio::time::sleep(Duration::from_millis(50)).await;
-                inject(&hit, "watch=true", Fault::Answer(410));
+                inject(&self.replicas, "watch=true", Fault::Answer(410));
             }
             Blow::Stop(signal) => {
-                self.replicas[one].controller.process.stop(signal).await;
-                self.replicas[one] = self.spawn(one).await;
+                self.replicas.stop(one, signal).await;
+                self.replicas.start(one).await;
             }
             Blow::ColdStart => {
-                for replica in &mut self.replicas {
-                    replica.controller.process.stop("TERM").await;
+                for i in 0..2 {
+                    self.replicas.stop(i, "TERM").await;
+                    self.replicas.inject(i, "/nodetaintpolicies?", Fault::Hold);
                 }
-                inject(&self.proxies.iter().collect::<Vec<_>>(), "/nodetaintpolicies?", Fault::Hold);
-                self.replicas = vec![self.spawn(0).await, self.spawn(1).await];
+                self.start().await;
                 lasts += 1000;
             }
-            Blow::RestartApiServer => self.server.restart().await,
+            Blow::RestartApiServer => self.replicas.restart_api_server().await,
         }
         tokio::time::sleep(Duration::from_millis(lasts)).await;
-        self.proxies.iter().for_each(Proxy::heal);
-        self.replicas.iter_mut().for_each(|replica| replica.controller.process.assert_running());
+        self.replicas.heal();
     }
 
     /// Waits until both replicas know the policies. One that saw none of them would rightly take nothing back.
     pub async fn await_calm(&self) {
-        for replica in &self.replicas {
+        for i in 0..2 {
             eventually_within(
-                super::RECOVERY,
+                RECOVERY,
                 "a replica",
-                async || replica.is_ready().await,
+                async || self.replicas.is_ready(i).await,
                 |ready| *ready,
             )
             .await;

@@ -1,19 +1,17 @@
 //! People who edit, pause and delete policies, relabel and recreate nodes, and take taints off by hand.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
+use crate::Api;
 use fastrand::Rng;
 use serde_json::json;
-use testbed::Cluster;
+use tokio::time::Instant;
 
 use super::{
     PODS,
     checker::{NODES, REPLICAS, UNCOUNTED_FOR},
 };
-use crate::{CRD_PATH, PAUSED, drain::await_ready_pods};
+use crate::chaos::{CRD_PATH, PAUSED};
 
 const DRAINS: [&str; 2] = ["drain-0", "drain-1"];
 const SIDES: [[&str; 2]; 2] = [["d-0", "d-1"], ["d-2", "d-3"]];
@@ -21,7 +19,7 @@ const HOLD_NODES: usize = NODES - 4;
 const HOLD_POLICIES: usize = 3;
 
 pub struct World<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Api,
     rng: Rng,
     clock: u64,
     /// The pair of nodes that the Deployment may start pods on. It is never the one that is being drained, since a pod
@@ -47,7 +45,7 @@ enum Freeze {
 }
 
 impl<'a> World<'a> {
-    pub async fn new(cluster: &'a Cluster, rng: Rng) -> Self {
+    pub async fn new(cluster: &'a Api, rng: Rng) -> Self {
         let mut world = Self {
             cluster,
             rng,
@@ -70,7 +68,7 @@ impl<'a> World<'a> {
         }
         cluster.deployment("guarded", REPLICAS, "nodeSelector: {open: 'true'}").await;
         cluster.budget("guarded", 1).await;
-        await_ready_pods(cluster, REPLICAS + super::checker::RESIDENTS).await;
+        cluster.await_ready_pods(REPLICAS + super::checker::RESIDENTS).await;
         for policy in 0..HOLD_POLICIES {
             world.declare_sudden(policy).await;
         }
@@ -100,7 +98,7 @@ impl<'a> World<'a> {
             5 => {
                 let labels = self.cluster.node(&name).await.0["metadata"]["labels"].take();
                 self.cluster.delete(&format!("/api/v1/nodes/{name}")).await;
-                let mut again = testbed::node_json(&name, "");
+                let mut again = crate::node_json(&name, "");
                 again["metadata"]["labels"] = labels;
                 self.cluster.try_register(&again).await.unwrap();
             }

@@ -8,21 +8,16 @@ use std::cell::RefCell;
 
 use checker::Checker;
 use fastrand::Rng;
-use testbed::eventually_within;
 use world::World;
 
-use super::{RECOVERY, Run, storm::Storm};
-use crate::*;
+use super::{RECOVERY, Replicas, Storm};
+use crate::{Api, eventually_within};
 
-#[tokio::test]
-async fn no_fault_loses_or_revives_an_entry_or_passes_a_ceiling() {
-    let Run { faults, seed, binary } = Run::from_environment();
-    let mut rng = Rng::with_seed(seed as u64);
-
-    let cluster = with_chart(Options { unaudited: true, ..best_admission() }, &["orphanGrace=2s"]).await;
+/// Panics at a violation. Returns what the checker has seen.
+pub async fn run(cluster: &Api, storm: &mut Storm<impl Replicas>, faults: usize, rng: Rng) -> String {
     let checker = RefCell::new(Checker::default());
-    let mut world = World::new(&cluster, &checker, rng.fork()).await;
-    let mut storm = Storm::new(&cluster, binary, rng.fork()).await;
+    let mut world = World::new(cluster, &checker, rng).await;
+    storm.start().await;
     cluster.await_admission("", 2).await;
 
     let settle = async |what| {
@@ -44,10 +39,9 @@ async fn no_fault_loses_or_revives_an_entry_or_passes_a_ceiling() {
         () = story => {}
     }
     let Checker { versions, writes, removals, startups, opened_gates, last_places, .. } = *checker.borrow();
-    println!(
-        "seed {seed}: {faults} faults, {versions} node versions, {writes} by the controller, \
-         {removals} entries taken back, {startups} startup taints, {opened_gates} gates opened, \
-         {last_places} times the last place under maxNodes taken"
-    );
     assert!(writes > faults && removals > 0 && startups > 0 && opened_gates > 0 && last_places > 2);
+    format!(
+        "{versions} node versions, {writes} by the controller, {removals} entries taken back, \
+         {startups} startup taints, {opened_gates} gates opened, {last_places} last places under maxNodes"
+    )
 }

@@ -2,9 +2,9 @@
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
+use crate::{Api, eventually, node_json};
 use fastrand::Rng;
 use serde_json::{Value, json};
-use testbed::{Cluster, eventually, node_json};
 
 use super::{
     ceiling::{self, CHECKED},
@@ -18,7 +18,7 @@ const NODES: usize = 24;
 const GROUPS: [&str; 3] = ["a", "b", "c"];
 
 pub struct World<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Api,
     checker: &'a RefCell<Checker>,
     rng: Rng,
     /// Counts steps. Values in policies are readings of it, so a later one is always higher.
@@ -27,7 +27,7 @@ pub struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub async fn new(cluster: &'a Cluster, checker: &'a RefCell<Checker>, rng: Rng) -> Self {
+    pub async fn new(cluster: &'a Api, checker: &'a RefCell<Checker>, rng: Rng) -> Self {
         let mut world = Self { cluster, checker, rng, clock: 0, policies: BTreeMap::new() };
         let startup = |key, until| json!({"key": key, "effect": "NoSchedule", "until": until});
         let late = [startup(LATE, json!({"nodeCondition": {"type": "Never", "status": "True"}}))];

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::Version;
 use serde_json::{Value, json};
-use testbed::Version;
 
 use super::ceiling::{CHECKED, Checked, PREFIX};
-use crate::RECORD;
+use crate::chaos::RECORD;
 
 /// Every writer but the controller changes this annotation.
 pub const STAMP: &str = "chaos/step";
