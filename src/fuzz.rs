@@ -2,20 +2,106 @@
 //!
 //! The tests below try seeded input, and `scripts/fuzz` input that is guided by coverage. No release has this module.
 
-use serde_json::json;
+use std::sync::{Arc, LazyLock};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
 
 use crate::{
+    admission::review,
     cli::{
-        files::{Source, policies::Loaded},
+        files::{Source, nodes, policies::Loaded},
         import, new,
     },
-    plan::{Entry, Kind, record},
+    k8s::{objects, pods::Pod},
+    plan::{self, Entry, Inputs, Kind, Node, Policies, Policy, fit, pods::NoExecuteTaint, record},
     policy::{self, Spec, spelling},
+    rollout::StoredLedger,
 };
 
 /// Gives the text to every parser, and panics if one of them is at fault.
 pub fn check(text: &str) {
-    [as_record, as_taint, as_selector, as_policies, as_node_groups].iter().for_each(|check| check(text));
+    let from_users = [as_taint, as_selector, as_policies, as_node_groups, as_nodes];
+    let from_the_cluster = [as_record, as_review, as_pod, as_ledger];
+    from_users.iter().for_each(|check| check(text));
+    from_the_cluster.iter().for_each(|check| check(text));
+}
+
+/// One policy for all nodes, with each kind of check that reads a node.
+static POLICIES: LazyLock<Policies> = LazyLock::new(|| {
+    let taint =
+        |key, field: &str, check| json!({"key": key, "effect": "NoSchedule", field: check, "after": "1m"});
+    let spec = json!({
+        "nodeNames": ["*"],
+        "taints": [{"key": "k", "value": "v", "effect": "NoSchedule"}],
+        "roleFrom": ["pool"],
+        "conditionalTaints": [
+            taint("a", "when", json!({"nodeCondition": {"type": "Sick", "status": "True"}})),
+            taint("b", "when", json!({"kubeletOlderThan": "1.33"})),
+            taint("c", "unless", json!({"allocatable": "example.com/gpu"})),
+        ],
+    });
+    let policy = Policy::new("p".into(), &policy::decode(&spec).unwrap(), false);
+    Policies { live: [("p".into(), Arc::new(policy))].into(), complete: true, ..Policies::default() }
+});
+
+static NODE: LazyLock<Node> = LazyLock::new(|| {
+    let review: Value = serde_json::from_str(include_str!("../tests/fixtures/review.json")).unwrap();
+    node(&review["request"]["object"]).unwrap()
+});
+
+fn node(object: &Value) -> Option<Node> {
+    serde_json::from_str::<objects::Node>(&object.to_string()).ok().map(|it| it.node)
+}
+
+/// Whatever is planned must leave a record that can be read.
+fn plans(policies: &Policies, node: &Node) {
+    let plan = plan::plan(policies, node, &Inputs::default());
+    if plan.needs_write() && plan.record.is_some() {
+        assert_eq!(plan::read_record(&node.after(&plan)).1, None);
+    }
+}
+
+fn as_nodes(text: &str) {
+    nodes::in_sources([&source(text)]).iter().flatten().for_each(|node| plans(&POLICIES, node));
+}
+
+/// The webhook's patch must make of a Node just what the planner does.
+fn as_review(text: &str) {
+    let Ok((_, answer)) = review::answer(Some(&POLICIES), text.as_bytes()) else { return };
+    let mut object = serde_json::from_str::<Value>(text).unwrap()["request"]["object"].clone();
+    let Some(before) = node(&object).filter(|_| object["spec"].is_object() && object["metadata"].is_object())
+    else {
+        return;
+    };
+    plans(&POLICIES, &before);
+    if let Ok(k8s_openapi::ByteString(patch)) = serde_json::from_value(answer["response"]["patch"].clone()) {
+        // serde also reads a struct from a list, which no API server sends, and which the patch then does not fit.
+        if json_patch::patch(&mut object, &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap())
+            .is_ok()
+        {
+            let gist =
+                |it: Node| (it.taints.iter().map(ToString::to_string).collect::<Vec<_>>(), it.annotations);
+            assert_eq!(node(&object).map(gist), Some(gist(before.after(&plan::admit(&POLICIES, &before)))));
+        }
+    }
+}
+
+fn as_pod(text: &str) {
+    if let Ok(listed) = serde_json::from_str::<Pod>(text) {
+        listed.workload_name();
+        fit::obstacles(&listed.placement(), &NODE);
+        let seconds = listed.pod.evicted_after(&NoExecuteTaint { key: "k".into(), value: "5".into() });
+        assert!(seconds.is_none_or(|seconds| seconds >= 0));
+    }
+}
+
+fn as_ledger(text: &str) {
+    if let Ok(mut read) = serde_json::from_str::<StoredLedger>(text) {
+        assert_eq!(serde_json::from_value::<StoredLedger>(json!(read)).unwrap(), read);
+        read.evicted.expire(read.limits.map_or(SignedDuration::MAX, |it| it.window), Timestamp::UNIX_EPOCH);
+        assert_eq!(read.evicted.bounded().pod_count(), read.evicted.pod_count());
+    }
 }
 
 fn as_record(text: &str) {
@@ -42,6 +128,8 @@ fn as_selector(text: &str) {
 
 fn as_policies(text: &str) {
     for spec in specs(text) {
+        let live = [("p".into(), Arc::new(Policy::new("p".into(), &spec, false)))].into();
+        plans(&Policies { live, ..POLICIES.clone() }, &NODE);
         assert_eq!(specs(&new::manifest("p", &spec).unwrap()), [spec]);
     }
 }
@@ -89,8 +177,21 @@ mod tests {
         #![proptest_config(seeded(5000))]
 
         #[test]
-        fn records(text in mangled(include_str!("../tests/fixtures/record-v1.txt"))) {
+        fn records(text in prop_oneof![
+            mangled(include_str!("../tests/fixtures/record-v1.txt")),
+            mangled(include_str!("../tests/fixtures/record-v2.txt")),
+            mangled(include_str!("../tests/fixtures/record-v3.txt")),
+        ]) {
             as_record(&text);
+        }
+
+        #[test]
+        fn objects(text in prop_oneof![
+            mangled(include_str!("../tests/fixtures/review.json")),
+            mangled(include_str!("../tests/fixtures/pod.json")),
+            mangled(include_str!("../tests/fixtures/ledger-v1.json")),
+        ]) {
+            [as_review, as_pod, as_ledger].iter().for_each(|check| check(&text));
         }
 
         #[test]
@@ -123,6 +224,7 @@ mod tests {
             mangled(include_str!("../tests/fixtures/policy-v1alpha1.yaml")),
             mangled(include_str!("../tests/fixtures/policy-v1alpha1-checks.yaml")),
             mangled(include_str!("../tests/fixtures/cli/groups.yaml")),
+            mangled(include_str!("../tests/fixtures/cli/unwell-nodes.yaml")),
             mangled(include_str!("../tests/fixtures/cli/readiness-rules.yaml")),
             mangled(include_str!("../tests/fixtures/import/az-cluster.json")),
             mangled(include_str!("../tests/fixtures/import/cluster-api.yaml")),

@@ -70,11 +70,10 @@ impl Fleet {
         Self { cluster, size, binary: env!("CARGO_BIN_EXE_taintkeeper").into() }
     }
 
-    /// One patch that reads nothing first. Like taintkeeper it asks only for the metadata back, and it parses none.
+    /// One patch that reads nothing first. Like taintkeeper it asks only for a table row back, and it parses none.
     pub async fn blind_patch(&self, kind: &str, path: &str, patch: &Value) {
-        let request = http::Request::patch(format!("/api/v1/nodes/{path}"));
-        let request =
-            request.header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
+        let request = http::Request::patch(format!("/api/v1/nodes/{path}?includeObject=None"));
+        let request = request.header("accept", "application/json;as=Table;g=meta.k8s.io;v=v1");
         let request = request.header("content-type", kind).body(patch.to_string().into());
         self.cluster.client.request_text(request.unwrap()).await.unwrap();
     }

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use futures::{AsyncBufRead, FutureExt, future::LocalBoxFuture};
-use serde_json::json;
+use serde_json::{Value, json};
 use testbed::{cpu_seconds, send_signal};
 
 use crate::{
@@ -14,7 +14,8 @@ use crate::{
     table::Table,
 };
 
-const CONTENDERS: [&str; 3] = ["bare writer", "bare writer with a watch", "taintkeeper"];
+/// Each does all that the one before it does. The third shows what the API server charges for the record.
+const CONTENDERS: [&str; 4] = ["bare writer", "with a watch", "with a watch and a record", "taintkeeper"];
 const MEASURES: [&str; 5] = ["wall time", "all CPU", "own CPU", "API server's CPU", "etcd's CPU"];
 const TURN: Duration = Duration::from_millis(250);
 
@@ -29,7 +30,7 @@ struct Runner<'a> {
 
 pub async fn run(nodes: usize, rounds: usize, table: &mut Table) {
     let start = || Fleet::start(nodes, fleet::large_node);
-    let mut fleets = [start().await, start().await, start().await];
+    let mut fleets = [start().await, start().await, start().await, start().await];
     for _ in 0..rounds {
         round(&fleets, table).await;
         // No contender keeps a cluster that happens to be quicker.
@@ -37,20 +38,20 @@ pub async fn run(nodes: usize, rounds: usize, table: &mut Table) {
     }
 }
 
-async fn round(fleets @ [bare, watched, ours]: &[Fleet; 3], table: &mut Table) {
+async fn round(fleets @ [bare, watched, recorded, ours]: &[Fleet; 4], table: &mut Table) {
     futures::future::join_all(fleets.iter().map(Fleet::reset)).await;
-    let (controller, events) = (ours.controller().await, watch(watched).await);
-    let (patch, policy) = (json!({"spec": {"taints": fleet::taints("a")}}), fleet::policy("a"));
-    let write_and_watch = async {
-        let mut nowhere = futures::io::sink();
-        tokio::select! {
-            () = watched.patch_all(STRATEGIC, "", &patch) => {}
-            _ = futures::io::copy_buf(events, &mut nowhere) => panic!("the watch ended"),
-        }
-    };
+    let (controller, policy) = (ours.controller().await, fleet::policy("a"));
+    let patch = json!({"spec": {"taints": fleet::taints("a")}});
+    let record = json!({"taintkeeper.dev/applied": "v1\ntaint bench=a:NoSchedule by bench"});
+    let with_record = json!({"metadata": {"annotations": record}, "spec": patch["spec"]});
     let mut runners = [
         Runner::new(bare, std::process::id(), bare.patch_all(STRATEGIC, "", &patch)),
-        Runner::new(watched, std::process::id(), write_and_watch),
+        Runner::new(watched, std::process::id(), write_and_watch(watched, watch(watched).await, &patch)),
+        Runner::new(
+            recorded,
+            std::process::id(),
+            write_and_watch(recorded, watch(recorded).await, &with_record),
+        ),
         Runner::new(
             ours,
             controller.process.id(),
@@ -73,9 +74,17 @@ async fn round(fleets @ [bare, watched, ours]: &[Fleet; 3], table: &mut Table) {
         for (contender, used) in CONTENDERS.iter().zip(used) {
             table.add(&format!("Race, {measure}, {contender}, s"), used[i]);
         }
-        for (contender, theirs) in CONTENDERS.iter().zip(used).take(2).filter(|_| i < 2) {
-            table.add(&format!("Race, {measure}, taintkeeper / {contender}"), used[2][i] / theirs[i]);
+        for (contender, theirs) in CONTENDERS.iter().zip(used).take(3).filter(|_| i < 2) {
+            table.add(&format!("Race, {measure}, taintkeeper / {contender}"), used[3][i] / theirs[i]);
         }
+    }
+}
+
+async fn write_and_watch(fleet: &Fleet, events: impl AsyncBufRead, patch: &Value) {
+    let mut nowhere = futures::io::sink();
+    tokio::select! {
+        () = fleet.patch_all(STRATEGIC, "", patch) => {}
+        _ = futures::io::copy_buf(events, &mut nowhere) => panic!("the watch ended"),
     }
 }
 

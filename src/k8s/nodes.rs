@@ -4,6 +4,7 @@
 //! replaces the list. A key that begins with `$` would be a directive, and neither a policy nor the record can hold one.
 //! docs/architecture.md says why no other kind of patch will do.
 
+use http::{HeaderValue, header::ACCEPT};
 use kube::{
     Api,
     api::{ListParams, Patch, PatchParams},
@@ -70,7 +71,7 @@ pub async fn dry_run(api: &ApiClient, node: &StoredNode, plan: &Plan) -> Result<
     send(api, node, patch, &patch_params().dry_run()).await.map(drop)
 }
 
-/// All that is read of the answer. Building its `managedFields` would cost more than planning the node.
+/// All that is read of the answer.
 #[derive(Deserialize)]
 struct Patched {
     metadata: Version,
@@ -89,10 +90,7 @@ async fn send(
     patch: Value,
     params: &PatchParams,
 ) -> Result<Box<str>, PatchError> {
-    // Asking for the metadata alone spares both sides the rest of the Node.
-    let request =
-        Request::new("/api/v1/nodes").patch_metadata(&node.node.name, params, &Patch::Strategic(patch));
-    let answer = async { api.client.request::<Patched>(request.map_err(kube::Error::BuildRequest)?).await };
+    let answer = async { api.client.request::<Patched>(request(&node.node.name, patch, params)?).await };
     match answer.await {
         Ok(stored) => Ok(stored.metadata.resource_version),
         Err(error) => {
@@ -110,6 +108,18 @@ async fn send(
             })
         }
     }
+}
+
+/// It asks for the row that `kubectl get` would show, which is the smallest answer that has the new version. Even the
+/// metadata alone would have all of the node's annotations.
+fn request(node: &str, patch: Value, params: &PatchParams) -> kube::Result<http::Request<Vec<u8>>> {
+    let request = Request::new("/api/v1/nodes").patch(node, params, &Patch::Strategic(patch));
+    let mut request = request.map_err(kube::Error::BuildRequest)?;
+    let uri = format!("{}&includeObject=None", request.uri()).parse::<http::Uri>();
+    *request.uri_mut() = uri.map_err(|error| kube::Error::HttpError(error.into()))?;
+    let table = HeaderValue::from_static("application/json;as=Table;g=meta.k8s.io;v=v1,application/json");
+    request.headers_mut().insert(ACCEPT, table);
+    Ok(request)
 }
 
 fn body(node: &StoredNode, plan: &Plan) -> Value {

@@ -17,7 +17,7 @@ use crate::{backoff, telemetry::metrics::LastSeen};
 
 /// kube holds a page up to three times over while it parses it, and a Node may have 256 KiB of annotations. Streaming
 /// lists are no way out, because they need a newer etcd than many clusters have.
-pub(super) const NODES_ON_A_PAGE: u32 = 20;
+pub(super) const NODES_ON_A_PAGE: u32 = 15;
 const OTHERS_ON_A_PAGE: u32 = 100;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(20);

@@ -1,6 +1,6 @@
 //! Deployments whose pods start and stop without a kubelet, and every version of an object as it was stored.
 
-use std::{collections::HashMap, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use futures::StreamExt;
 use kube::core::WatchEvent;
@@ -80,31 +80,39 @@ impl Api {
 
     /// Does the kubelets' part while `story` runs: a pod in `default` takes `delay` to get Ready, and to stop.
     pub async fn with_kubelets<T>(&self, delay: Duration, story: impl Future<Output = T>) -> T {
+        // By uid, the request that is due for the pod, and since when.
+        let due = RefCell::new(BTreeMap::<String, (Instant, &str, String)>::new());
+        let see = |Version { object: pod, deleted }| {
+            let (meta, mut due) = (&pod["metadata"], due.borrow_mut());
+            let (uid, path) = (meta["uid"].to_string(), format!("{PODS}/{}", meta["name"].as_str().unwrap()));
+            let method = if meta["deletionTimestamp"].is_string() { "DELETE" } else { "PATCH" };
+            let since = due.remove(&uid).filter(|(_, known, _)| *known == method).map(|(since, ..)| since);
+            if !deleted
+                && pod["spec"]["nodeName"].is_string()
+                && (method == "DELETE" || pod["status"]["phase"] == "Pending")
+            {
+                due.insert(uid, (since.unwrap_or_else(Instant::now), method, path));
+            }
+        };
         let kubelets = async {
-            let mut since = HashMap::new();
+            let running =
+                json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
             loop {
-                for pod in self.list(PODS).await.iter().filter(|pod| pod["spec"]["nodeName"].is_string()) {
-                    let (meta, stopping) =
-                        (&pod["metadata"], pod["metadata"]["deletionTimestamp"].is_string());
-                    let path = format!("{PODS}/{}", meta["name"].as_str().unwrap());
-                    let began =
-                        *since.entry((meta["uid"].to_string(), stopping)).or_insert_with(Instant::now);
+                let ripe: Vec<_> =
+                    due.borrow().values().filter(|(since, ..)| since.elapsed() >= delay).cloned().collect();
+                for (_, method, path) in ripe {
                     // A pod may be gone by the time it is dealt with.
-                    if began.elapsed() >= delay && stopping {
-                        let _ = self.send(None, "DELETE", &path, &json!({"gracePeriodSeconds": 0})).await;
-                    } else if began.elapsed() >= delay && pod["status"]["phase"] == "Pending" {
-                        let status =
-                            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
-                        let _ = self
-                            .send(None, "PATCH", &format!("{path}/status"), &json!({"status": status}))
-                            .await;
-                    }
+                    let _ = match method {
+                        "DELETE" => self.send(None, method, &path, &json!({"gracePeriodSeconds": 0})).await,
+                        _ => self.send(None, method, &format!("{path}/status"), &running).await,
+                    };
                 }
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
         tokio::select! {
             result = story => result,
+            () = self.follow(PODS, see) => unreachable!(),
             () = kubelets => unreachable!(),
         }
     }

@@ -30,11 +30,12 @@ impl Transcript<'_> {
 
     /// As the controller does.
     async fn patch_node(&mut self, query: &str, patch: Value) -> Value {
-        let request = http::Request::patch(format!("{NODES}/a?{query}"))
+        let request = http::Request::patch(format!("{NODES}/a?includeObject=None&{query}"))
             .header("content-type", "application/strategic-merge-patch+json")
-            .header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
+            .header("accept", "application/json;as=Table;g=meta.k8s.io;v=v1");
         let answer = self.api.client.request(request.body(patch.to_string().into()).unwrap()).await;
-        let answer = self.note_answer("strategic patch", answer);
+        let answer =
+            self.note_answer("strategic patch", answer.map(|it: Value| json!({"metadata": it["metadata"]})));
         self.send("GET", &format!("{NODES}/a"), Value::Null).await;
         answer
     }
@@ -251,7 +252,7 @@ async fn compare(real: &Api, simulated: &Api, ask: impl AsyncFn(&mut Transcript)
 #[tokio::test]
 async fn versions_conflicts_pages_and_watches_are_alike() {
     let (cluster, server) = (with_crd(Options::default()).await, Server::start(Default::default()).await);
-    let link = Link::steady(&server);
+    let link = Link::steady(&server, Duration::ZERO);
     let simulated = Api { client: link.client() };
     compare(&cluster, &simulated, nodes).await;
     compare(&cluster, &simulated, policies).await;

@@ -84,7 +84,7 @@ async fn an_agent_whose_pods_have_yet_to_be_listed_taints_nothing() {
         "agent",
         &json!({"spec": {"selector": {"matchLabels": {"a": "b"}}, "template": template}}),
     );
-    api.declare("p", "conditionalTaints: [{key: k, effect: NoSchedule, unless: {daemonSet: {namespace: ns, name: agent}}}]");
+    api.declare("p", "conditionalTaints: [{key: k, effect: NoSchedule, unless: {daemonSet: {namespace: default, name: agent}}}]");
     api.fail("/pods", Fault::Hang);
     let _running = api.start().await;
     api.wait_until(20_000).await;

@@ -149,7 +149,7 @@ fn open_nodes(store: &mut Store) {
         };
         let mut node = node.clone();
         node["spec"]["taints"].as_array_mut().unwrap().remove(index);
-        writes::tidy("nodes", &mut node);
+        writes::complete(store, "nodes", &mut node);
         store.put("nodes", node);
     }
 }

@@ -25,13 +25,14 @@ type HttpRequest = http::Request<kube::client::Body>;
 #[derive(Clone)]
 pub struct Link {
     server: Server,
+    latency: Duration,
     state: Arc<Mutex<State>>,
     rule_changed: Arc<Notify>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Without it every delay is the same, and nothing lags.
+    /// A steady link has none.
     rng: Option<Rng>,
     /// The fault for requests that contain the text, as `METHOD /path?query`.
     rule: Option<(&'static str, Fault)>,
@@ -41,13 +42,14 @@ struct State {
 
 impl Link {
     pub fn new(server: &Server, rng: Rng) -> Self {
-        let link = Self::steady(server);
+        let link = Self::steady(server, Duration::ZERO);
         link.state().rng = Some(rng);
         link
     }
 
-    pub fn steady(server: &Server) -> Self {
-        Self { server: server.clone(), state: Arc::default(), rule_changed: Arc::default() }
+    /// Each request and each answer takes this long, and nothing lags.
+    pub fn steady(server: &Server, latency: Duration) -> Self {
+        Self { server: server.clone(), latency, state: Arc::default(), rule_changed: Arc::default() }
     }
 
     pub fn builder(&self) -> ClientBuilder<BoxCloneService<HttpRequest, Response<Body>, BoxError>> {
@@ -88,7 +90,7 @@ impl Link {
     }
 
     fn latency(&self) -> Duration {
-        self.delay(50, 300).unwrap_or(Duration::from_millis(4))
+        self.delay(50, 300).unwrap_or(self.latency)
     }
 
     fn lag(&self) -> Duration {
@@ -110,7 +112,7 @@ impl Link {
         self.until(line, |fault| fault != Some(Fault::Hold)).await
     }
 
-    async fn send(self, request: HttpRequest) -> Result<Response<Body>, BoxError> {
+    pub async fn send(self, request: HttpRequest) -> Result<Response<Body>, BoxError> {
         let (head, body) = request.into_parts();
         let (line, request) =
             (format!("{} {}", head.method, head.uri), Request::new(&head, &body.collect_bytes().await?));

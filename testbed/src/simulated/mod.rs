@@ -32,7 +32,7 @@ pub struct Options {
     pub admission: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Server {
     options: Options,
     store: Arc<Mutex<Store>>,
@@ -54,7 +54,28 @@ impl Server {
 
     /// A client that meets no faults, and whose watches do not lag.
     pub fn api(&self) -> Api {
-        Api { client: Link::steady(self).client() }
+        Api { client: Link::steady(self, Duration::from_millis(8)).client() }
+    }
+
+    pub fn get(&self, resource: &str, namespace: &str, name: &str) -> Option<Value> {
+        Some(self.store().get(resource, &store::key(namespace, name))?.value.clone())
+    }
+
+    /// Creates or patches an object at once, status and all, with no admission.
+    pub fn merge(&self, resource: &str, namespace: &str, name: &str, patch: &Value) {
+        let mut object = self.get(resource, namespace, name).unwrap_or_else(|| {
+            let mut new = json!({"metadata": {"name": name}});
+            writes::stamp(&self.store(), resource, namespace, &mut new);
+            new
+        });
+        json_patch::merge(&mut object, patch);
+        writes::complete(&self.store(), resource, &mut object);
+        self.store().put(resource, object);
+    }
+
+    pub fn delete(&self, resource: &str, namespace: &str, name: &str) {
+        let object = self.get(resource, namespace, name).unwrap();
+        self.store().remove(resource, object);
     }
 
     /// A hash of every change so far, and of when it was made.

@@ -20,7 +20,7 @@ pub struct Request {
     pub content_type: String,
     pub body: Value,
     query: BTreeMap<String, String>,
-    wants_only_metadata: bool,
+    accept: String,
 }
 
 impl Request {
@@ -44,7 +44,7 @@ impl Request {
             query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
                 .into_owned()
                 .collect(),
-            wants_only_metadata: header("accept").contains("as=PartialObjectMetadata"),
+            accept: header("accept").into(),
         }
     }
 
@@ -77,7 +77,11 @@ impl Request {
 
     /// The object as JSON, in the form that was asked for.
     pub fn show(&self, object: &Object) -> String {
-        if !self.wants_only_metadata {
+        if self.accept.contains("as=Table") {
+            return json!({"metadata": {"resourceVersion": object.value["metadata"]["resourceVersion"]}})
+                .to_string();
+        }
+        if !self.accept.contains("as=PartialObjectMetadata") {
             return object.json.clone();
         }
         json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": object.value["metadata"]})

@@ -111,19 +111,9 @@ fn update(store: &mut Store, request: &Request, old: &Value, mut new: Value) -> 
     finish(store, request, new)
 }
 
-/// Fills in defaults, validates and stores.
+/// Validates and stores.
 fn finish(store: &mut Store, request: &Request, mut object: Value) -> Result<Arc<Object>, Failure> {
-    tidy(&request.resource, &mut object);
-    if request.resource == "nodetaintpolicies" {
-        let crd = &store.all("customresourcedefinitions")[0].value;
-        fill_defaults(&mut object, &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
-        if let Some(old) =
-            store.get(&request.resource, &request.key()).filter(|old| old.value["spec"] != object["spec"])
-        {
-            object["metadata"]["generation"] =
-                json!(old.value["metadata"]["generation"].as_i64().unwrap() + 1);
-        }
-    }
+    complete(store, &request.resource, &mut object);
     let taints = items(&object["spec"]["taints"]);
     let distinct: BTreeSet<_> =
         taints.iter().map(|taint| (text(&taint["key"]), text(&taint["effect"]))).collect();
@@ -137,8 +127,23 @@ fn finish(store: &mut Store, request: &Request, mut object: Value) -> Result<Arc
     Ok(store.put(&request.resource, object))
 }
 
+/// Gives an object the form in which it is stored, with a policy's defaults and generation.
+pub fn complete(store: &Store, resource: &str, object: &mut Value) {
+    tidy(resource, object);
+    if resource != "nodetaintpolicies" {
+        return;
+    }
+    for crd in store.all("customresourcedefinitions") {
+        fill_defaults(object, &crd.value["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
+    }
+    let old = store.get(resource, &key("", text(&object["metadata"]["name"])));
+    if let Some(old) = old.filter(|old| old.value["spec"] != object["spec"]) {
+        object["metadata"]["generation"] = json!(old.value["metadata"]["generation"].as_i64().unwrap() + 1);
+    }
+}
+
 /// Go leaves out what is empty.
-pub fn tidy(resource: &str, object: &mut Value) {
+fn tidy(resource: &str, object: &mut Value) {
     let drop_empty = |map: &mut Value| {
         let is_empty = |it: &Value| it.is_null() || *it == "" || *it == json!({}) || *it == json!([]);
         map.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_empty(value)));

@@ -12,6 +12,10 @@ use tracing_subscriber::fmt::format::Writer;
 
 use super::replicas::Tasks;
 
+/// A third of a run's time would otherwise go into allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Three decks.
 const FAULTS: usize = 3 * chaos::DECK.len();
 const STORY_STEPS: usize = 20;

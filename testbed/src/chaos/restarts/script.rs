@@ -86,12 +86,12 @@ impl Writer {
         let (node, is_on, name) = (self.rng.usize(..NODES), self.rng.bool(), self.pick(POLICIES));
         let (value, version) = (self.pick([None, Some("x"), Some("y")]), self.pick(["v1.32.1", "v1.34.0"]));
         match self.rng.u8(..24) {
-            0..7 => {
+            0..6 => {
                 let spec = self.policy(name);
                 self.declare(name, spec)
             }
-            7 | 8 => {
-                let nodes = self.rng.choose_multiple((0..LASTING).map(|i| format!("n{i}")), 3);
+            6..9 => {
+                let nodes = self.rng.choose_multiple((0..LASTING).map(|i| format!("n{i}")), 5);
                 let (waits, protects) = (self.rng.bool(), self.rng.bool());
                 let rollout = json!({"strategy": "Drain", "maxUnavailable": 1, "waitForReplacements": waits, "protectPods": protects});
                 let taints = [json!({"key": DRAINED, "effect": "NoExecute"})];
