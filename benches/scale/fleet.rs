@@ -23,6 +23,11 @@ pub struct Fleet {
     pub binary: PathBuf,
 }
 
+/// `BENCH_BINARY` names another build, such as the static one that the image has.
+pub fn binary() -> PathBuf {
+    std::env::var_os("BENCH_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_taintkeeper").into(), PathBuf::from)
+}
+
 pub fn slim_node(name: &str, shard: usize) -> Value {
     node_json(name, &format!("{GROUP}=bench,shard={shard},kubernetes.io/hostname={name}"))
 }
@@ -67,7 +72,7 @@ impl Fleet {
             .await;
         let join = async |i| drop(cluster.create("/api/v1/nodes", &node(&format!("n-{i}"), i / 10)).await);
         stream::iter(0..size).for_each_concurrent(16, join).await;
-        Self { cluster, size, binary: env!("CARGO_BIN_EXE_taintkeeper").into() }
+        Self { cluster, size, binary: binary() }
     }
 
     /// One patch that reads nothing first. Like taintkeeper it asks only for a table row back, and it parses none.

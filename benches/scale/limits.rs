@@ -3,7 +3,7 @@
 use testbed::{Scratch, command, hostile};
 
 use crate::{
-    fleet::Fleet,
+    fleet::{self, Fleet},
     probes::probed,
     table::Table,
     usage::{self, peak_mib},
@@ -37,7 +37,7 @@ pub async fn ports(fleet: &Fleet, table: &mut Table) {
 pub fn files(rounds: usize, table: &mut Table) {
     let scratch = Scratch::default();
     let validate = |text: &str, status| {
-        let mut validate = command(env!("CARGO_BIN_EXE_taintkeeper"));
+        let mut validate = command(fleet::binary());
         usage::run(validate.arg("validate").arg(scratch.write("file.yaml", text)), status)
     };
     let tie: fn(usize) -> String = |_| "nodeNames: ['*']".into();

@@ -1,7 +1,7 @@
 //! A read-only map of strings. A cache of thousands of nodes is mostly labels, and a `BTreeMap` spends two allocations
 //! on each one. Here the keys are one text and the values another, so that nodes which are alike can share either.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, sync::Arc};
+use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer};
 
@@ -18,8 +18,8 @@ pub struct Pairs {
 #[derive(Default, PartialEq, Eq, Hash)]
 pub struct Texts {
     text: Box<str>,
-    /// Where each starts and ends.
-    spans: Box<[(u32, u32)]>,
+    /// Where each ends.
+    ends: Box<[u32]>,
 }
 
 impl Texts {
@@ -27,31 +27,35 @@ impl Texts {
         let mut text = String::with_capacity(parts.clone().map(str::len).sum());
         // No API object or file has 4 GiB, so offsets fit.
         let push = |part| {
-            let start = text.len() as u32;
             text.push_str(part);
-            (start, text.len() as u32)
+            text.len() as u32
         };
-        let spans = parts.map(push).collect();
-        Arc::new(Self { text: text.into(), spans })
+        let ends = parts.map(push).collect();
+        Arc::new(Self { text: text.into(), ends })
     }
 
-    fn at(&self, (start, end): (u32, u32)) -> &str {
-        &self.text[start as usize..end as usize]
-    }
-
-    fn iter(&self) -> impl Iterator<Item = &str> {
-        self.spans.iter().map(|span| self.at(*span))
+    fn get(&self, index: usize) -> &str {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.text[start as usize..self.ends[index] as usize]
     }
 }
 
 impl Pairs {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let index = self.keys.spans.binary_search_by(|span| self.keys.at(*span).cmp(key)).ok()?;
-        Some(self.values.at(self.values.spans[index]))
+        let (mut low, mut high) = (0, self.keys.ends.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.keys.get(middle).cmp(key) {
+                Ordering::Less => low = middle + 1,
+                Ordering::Greater => high = middle,
+                Ordering::Equal => return Some(self.values.get(middle)),
+            }
+        }
+        None
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.keys.iter().zip(self.values.iter())
+        (0..self.keys.ends.len()).map(|index| (self.keys.get(index), self.values.get(index)))
     }
 
     /// The size of all keys and values together, which is how Kubernetes measures annotations.
