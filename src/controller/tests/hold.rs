@@ -91,3 +91,22 @@ async fn pausing_a_held_policy_does_not_let_a_small_one_put_the_same_taint_on() 
     api.wait_until(20_000).await;
     assert_eq!((api.reason("b"), api.taints("n0")), ("Waiting".into(), 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_small_change_waits_out_a_failed_list_so_that_its_pods_count_towards_the_next() {
+    let nodes: Vec<String> = (0..20).map(|i| format!("n{i}")).collect();
+    let api = cluster(&nodes.iter().map(String::as_str).collect::<Vec<_>>());
+    // The first five nodes have most of the pods.
+    for (i, node) in nodes.iter().chain(nodes[..5].iter().cycle().take(30)).enumerate() {
+        api.merge("pods", &format!("pod-{i}"), &json!({"spec": {"nodeName": node}}));
+    }
+    let _controller = api.start().await;
+    api.fail("/pods", Fault::Answer(500));
+    api.declare("first", &format!("nodeNames: [n0, n1, n2, n3, n4], {}", no_execute("v")));
+    api.wait_until(3000).await;
+    api.heal();
+    api.wait_until(10_000).await;
+    api.declare("second", &format!("nodeNames: [n5], {}", no_execute("v")));
+    api.wait_until(15_000).await;
+    assert_eq!([api.reason("first"), api.reason("second")], ["Synced", "RolloutRequired"]);
+}

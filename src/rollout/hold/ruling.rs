@@ -160,6 +160,12 @@ impl Hold {
             return Some(Ok(()));
         }
         let denial = match verdict {
+            // Its pods would be missing from the ledger, and so from the count of every change after it.
+            Verdict::Go
+                if self.books.is_needed() && node.unlisted.as_ref().is_some_and(|it| !it.is_forbidden) =>
+            {
+                Denial::Unlisted
+            }
             Verdict::Go => return Some(Ok(())),
             Verdict::AwaitLedger | Verdict::AwaitCount => return None,
             Verdict::Sweeping if is_unlisted => Denial::Unlisted,
