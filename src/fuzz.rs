@@ -15,7 +15,11 @@ use crate::{
     },
     k8s::{objects, pods::Pod},
     plan::{self, Entry, Inputs, Kind, Node, Policies, Policy, fit, pods::NoExecuteTaint, record},
-    policy::{self, Spec, spelling},
+    policy::{
+        self, Spec,
+        grammar::{MAX_VALUE, VALUE},
+        spelling,
+    },
     rollout::StoredLedger,
 };
 
@@ -54,10 +58,15 @@ fn node(object: &Value) -> Option<Node> {
     serde_json::from_str::<objects::Node>(&object.to_string()).ok().map(|it| it.node)
 }
 
-/// Whatever is planned must leave a record that can be read.
+/// Whatever is planned must leave a record that can be read, if Kubernetes could have stored the node's values.
 fn plans(policies: &Policies, node: &Node) {
     let plan = plan::plan(policies, node, &Inputs::default());
-    if plan.needs_write() && plan.record.is_some() {
+    let mut values =
+        node.taints.iter().map(|taint| &*taint.value).chain(node.labels.iter().map(|(_, value)| value));
+    if plan.needs_write()
+        && plan.record.is_some()
+        && values.all(|it| it.len() <= MAX_VALUE && VALUE.allows(it))
+    {
         assert_eq!(plan::read_record(&node.after(&plan)).1, None);
     }
 }
@@ -75,7 +84,9 @@ fn as_review(text: &str) {
         return;
     };
     plans(&POLICIES, &before);
-    if let Ok(k8s_openapi::ByteString(patch)) = serde_json::from_value(answer["response"]["patch"].clone()) {
+    if let Ok(Some(k8s_openapi::ByteString(patch))) =
+        serde_json::from_value(answer["response"]["patch"].clone())
+    {
         // serde also reads a struct from a list, which no API server sends, and which the patch then does not fit.
         if json_patch::patch(&mut object, &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap())
             .is_ok()

@@ -55,6 +55,8 @@ pub fn decode_object(object: &Value) -> Result<(ObjectMeta, Spec), Vec<Fault>> {
 /// serde would fill a struct from a list, field by field.
 fn lists_for_maps(path: &str, value: &Value, schema: &Value) -> Vec<Fault> {
     match value {
+        // Below an unknown field there is nothing to find, and its name may be megabytes long.
+        _ if schema.is_null() => Vec::new(),
         Value::Array(_) if schema["type"] == "object" => {
             vec![Fault {
                 path: path.into(),

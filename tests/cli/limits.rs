@@ -13,6 +13,7 @@ fn capped(line: &str, input: &str) -> Outcome {
 }
 
 #[test]
+#[ignore = "it takes a minute, so only .ci/run has it"]
 fn a_flat_list_is_refused_by_every_reader() {
     let readers = ["validate -", "import -", "plan -f policies.yaml --nodes -", "validate -"];
     for (line, list) in readers.into_iter().zip(hostile::flat_lists()) {
@@ -42,9 +43,16 @@ fn policies_that_all_tie_give_a_short_report_and_none_is_missed_among_those_that
 fn each_limit_on_policies_is_named() {
     let patterns =
         |i| format!("nodeNames: {:?}", (0..500).map(|j| format!("n{i}-{j}-*")).collect::<Vec<_>>());
+    let costly = hostile::policies(14, patterns);
     let one = |spec: Value| testbed::policy_json("p", &spec.to_string()).to_string();
     for (text, code, words) in [
-        (hostile::policies(12, patterns), 0, "ties are not checked from this policy on"),
+        (costly.clone(), 0, "a tie may be missed"),
+        (
+            costly
+                + &hostile::policies(2, |_| "nodeNames: [x]".into()).replace("\"name\":\"p", "\"name\":\"q"),
+            0,
+            "with policy q0 ",
+        ),
         ("---\nkind: NodeTaintPolicy\n".repeat(10_001), 2, "past the limit of 10000 policies"),
         (one(json!({"nodeNames": vec!["a"; 100_000]})), 1, "past the limit of 100000 values"),
         (one(json!({"nodeNames": vec!["!"; 500]})), 1, "and 400 more"),
@@ -52,4 +60,12 @@ fn each_limit_on_policies_is_named() {
         let outcome = capped("validate -", &text);
         assert!(outcome.code == code && outcome.to_string().contains(words), "{outcome}");
     }
+}
+
+#[test]
+#[ignore = "it is slow, so only .ci/run has it"]
+fn a_list_that_is_just_within_the_limit_fits_in_memory() {
+    let list = format!("{{kind: List, items: [{}{{}}]}}", "{},".repeat(1_990_000));
+    let outcome = capped("plan -f policies.yaml --nodes -", &list);
+    assert!(outcome.code == 2 && outcome.err.contains("has no Node"), "{outcome}");
 }

@@ -129,13 +129,7 @@ async fn nodes(it: &mut Transcript<'_>) {
 async fn policies(it: &mut Transcript<'_>) {
     it.api.declare("p", WEB).await;
     let first = it.send("GET", POLICY, Value::Null).await;
-    let status = |metadata, nodes| json!({"metadata": metadata, "spec": {"priority": 9}, "status": {"observedGeneration": 1, "selectedNodes": nodes}});
-    let at_first = json!({"resourceVersion": version(&first)});
-    for (nodes, metadata) in
-        (10..).zip([at_first.clone(), at_first, json!({"uid": "another"}), json!({"labels": {"a": "b"}})])
-    {
-        it.send("PATCH", &format!("{POLICY}/status"), status(metadata, nodes)).await;
-    }
+    // No status has been written yet, so these rest on the CRD's default for it.
     for (uid, value) in [
         (&json!("another"), json!(3)),
         (&first["metadata"]["uid"], json!(4)),
@@ -146,6 +140,14 @@ async fn policies(it: &mut Transcript<'_>) {
             .header("content-type", "application/json-patch+json");
         let answer = it.api.client.request(request.body(patch.to_string().into()).unwrap()).await;
         it.note_answer("JSON patch", answer);
+    }
+    let second = it.send("GET", POLICY, Value::Null).await;
+    let status = |metadata, nodes| json!({"metadata": metadata, "spec": {"priority": 9}, "status": {"observedGeneration": 1, "selectedNodes": nodes}});
+    let at_second = json!({"resourceVersion": version(&second)});
+    for (nodes, metadata) in
+        (10..).zip([at_second.clone(), at_second, json!({"uid": "another"}), json!({"labels": {"a": "b"}})])
+    {
+        it.send("PATCH", &format!("{POLICY}/status"), status(metadata, nodes)).await;
     }
     it.api.pause_policy("p", true).await;
     it.send("PATCH", POLICY, json!({"spec": {"mode": "Audit"}, "status": {"selectedNodes": 7}})).await;

@@ -13,14 +13,14 @@ use crate::{
 
 pub const MAX_MIB: u64 = 512;
 
-/// A Node, a list, or something else.
+/// A Node, a list, or something else. Its parts are boxed, because a file may have millions of empty ones.
 #[derive(Deserialize)]
 struct Object {
     kind: Option<String>,
     items: Option<Vec<Object>>,
-    metadata: Option<NodeMeta>,
-    spec: Option<NodeSpec>,
-    status: Option<NodeStatus>,
+    metadata: Option<Box<NodeMeta>>,
+    spec: Option<Box<NodeSpec>>,
+    status: Option<Box<NodeStatus>>,
 }
 
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Node>> {
@@ -40,7 +40,12 @@ pub fn in_sources<'a>(sources: impl IntoIterator<Item = &'a Source>) -> anyhow::
             let typed = |item: Object| Object { kind: item.kind.or(implied.map(Into::into)), ..item };
             objects.extend(items.into_iter().flatten().map(typed));
             let Some(metadata) = metadata.filter(|_| kind.as_deref() == Some("Node")) else { continue };
-            let node = objects::Node::from(FullNode { metadata, spec, status }).node;
+            let node = objects::Node::from(FullNode {
+                metadata: *metadata,
+                spec: spec.map(|it| *it),
+                status: status.map(|it| *it),
+            })
+            .node;
             ensure!(!node.name.is_empty(), "{}: a Node has no metadata.name", source.name);
             if let Some(twice) = nodes.insert(node.name.clone(), node) {
                 bail!("{}: node {} is given twice; drop one of the two", source.name, twice.name);

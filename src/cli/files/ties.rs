@@ -19,8 +19,10 @@ use crate::{
 
 /// How many earlier policies are named for each policy. Otherwise a thousand that tie would give half a million lines.
 const MAX_TIES: usize = 3;
-/// How many values may be compared in all. It takes about 2,000 policies with patterns to use this up.
-const MAX_COMPARISONS: usize = 10_000_000;
+/// Patterns must be compared pair by pair. Each policy adds this many comparisons to what may be made, so the time
+/// stays linear, and a few costly selectors cannot keep the later policies from being checked.
+const COMPARISONS_FOR_A_POLICY: usize = 50_000;
+const FIRST_COMPARISONS: usize = 20_000_000;
 
 /// Policies by their position.
 type Set = RoaringBitmap;
@@ -58,9 +60,6 @@ impl Choices {
 impl Ties {
     /// `earlier` must be the policies that were added so far.
     pub fn add(&mut self, new: &Declared, earlier: &[Declared]) -> Vec<Fault> {
-        if self.comparisons > MAX_COMPARISONS {
-            return Vec::new();
-        }
         let (position, selector) = (earlier.len() as u32, Selector::new(&new.spec));
         let mut rivals = Set::new();
         for (entry, stance) in plan::stances(&new.policy) {
@@ -73,13 +72,14 @@ impl Ties {
 
         let mut ties = Vec::new();
         for rival in rivals.iter().map(|position| position as usize) {
-            self.comparisons += selector.size * self.selectors[rival].size;
-            if self.comparisons > MAX_COMPARISONS {
-                let cause = "too many patterns to compare, so ties are not checked from this policy on; take fewer \
-                             policies at a time";
+            let comparisons = self.comparisons + selector.size * self.selectors[rival].size;
+            if comparisons > FIRST_COMPARISONS + earlier.len() * COMPARISONS_FOR_A_POLICY {
+                let cause = "has too many patterns to compare with every other policy's, so a tie may be missed; take \
+                             fewer policies at a time";
                 ties.push(Fault { path: "spec".into(), cause: cause.into() });
                 break;
             }
+            self.comparisons = comparisons;
             if !selector.is_disjoint(&self.selectors[rival]) {
                 ties.extend(describe(new, &earlier[rival]));
             }
@@ -111,7 +111,7 @@ struct Selector {
     names: Vec<String>,
     /// The label by which one cloud names its groups, if it needs one.
     cloud: Option<&'static str>,
-    /// What it costs to compare.
+    /// What it costs to compare, in short values.
     size: usize,
 }
 
@@ -119,9 +119,10 @@ impl Selector {
     fn new(spec: &Spec) -> Self {
         let (terms, names) = (terms(spec), spec.node_names.clone());
         let needs = |key: &&str| terms.iter().any(|term| term.key == *key && !is_negation(term));
+        let values = names.iter().chain(terms.iter().flat_map(|term| &term.values));
         Self {
             cloud: [keys::EKS, keys::GKE, keys::AKS].into_iter().find(needs),
-            size: names.len() + terms.iter().map(|term| term.values.len() + 1).sum::<usize>(),
+            size: terms.len() + values.map(|value| 1 + value.len() / 16).sum::<usize>(),
             terms,
             names,
         }

@@ -14,7 +14,7 @@ use super::Source;
 const MAX_DEPTH: usize = 64;
 /// How many values aliases may expand to.
 const MAX_ALIASED: usize = 500_000;
-/// How many keys and values a file may have. Each takes about 100 bytes, however short its text is.
+/// How many keys and values a file may have. Each takes 100 bytes or more, however short its text is.
 const MAX_VALUES: usize = 2_000_000;
 /// A dump of nodes may have more, as long as it is no denser than this.
 const BYTES_FOR_A_VALUE: usize = 8;

@@ -34,7 +34,7 @@ fn in_a_process(seed: u64, no_randomness: &Path) -> Run {
     command.env("SIM_SEED", seed.to_string()).env("LD_PRELOAD", no_randomness);
     let Outcome { code, out, err } = Outcome::of(&mut command, b"");
     let summary = out.lines().find(|line| line.starts_with("seed ")).filter(|_| code == 0).map(Into::into);
-    let replay = format!("SIM_FROM={seed} cargo test --lib a_seed_repeats -- --nocapture");
+    let replay = format!("SIM_SEED={seed} cargo test --lib a_seed_repeats -- --nocapture");
     Run {
         summary: summary.ok_or_else(|| format!("{err}\nThis repeats it, and shows the log: {replay}")),
         log: out.split("test result:").next().unwrap().into(),
@@ -59,8 +59,9 @@ impl Progress {
 }
 
 #[test]
+#[ignore = "it is for long runs, as in scripts/simulate"]
 fn no_seed_breaks_a_guarantee() {
-    let (goal, mut progress) = (number("SIM_FAULTS", 50), Progress::default());
+    let (goal, mut progress) = (number("SIM_FAULTS", 1000), Progress::default());
     let journal = std::env::var_os("SIM_JOURNAL").map(|path| {
         fs::read_to_string(&path).unwrap_or_default().lines().for_each(|line| progress.add(line));
         File::options().create(true).append(true).open(path).unwrap()
@@ -92,14 +93,18 @@ fn no_seed_breaks_a_guarantee() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
+/// The first three seeds are one of each world.
 #[test]
 fn a_seed_repeats_every_change_to_the_millisecond() {
     let scratch = Scratch::default();
-    let (seed, library) = (number("SIM_FROM", 1), no_randomness(&scratch));
-    let run = || in_a_process(seed, &library);
-    let [first, second] =
-        thread::scope(|scope| [scope.spawn(run), scope.spawn(run)].map(|it| it.join().unwrap()));
-    print!("{}", first.log);
-    assert_eq!(first.summary, second.summary);
-    assert!(first.summary.is_ok() && first.log == second.log);
+    let library = no_randomness(&scratch);
+    for seed in number("SIM_SEED", 0)..=number("SIM_SEED", 2) {
+        let run = || in_a_process(seed, &library);
+        let [first, second] =
+            thread::scope(|scope| [scope.spawn(run), scope.spawn(run)].map(|it| it.join().unwrap()));
+        print!("{}", first.log);
+        assert_eq!(first.summary, second.summary);
+        assert!(first.log == second.log);
+        first.summary.unwrap_or_else(|failure| panic!("{failure}"));
+    }
 }
