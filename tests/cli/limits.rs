@@ -26,6 +26,11 @@ fn a_flat_list_is_refused_by_every_reader() {
 fn policies_that_all_tie_give_a_short_report_and_none_is_missed_among_those_that_are_apart() {
     let outcome = capped("validate -", &hostile::policies(1000, |_| "nodeNames: ['*']".into()));
     assert_eq!(outcome.out.lines().count(), 1002);
+    // The fifth policy is the first to have a fourth rival.
+    assert_eq!(
+        outcome.out.lines().position(|line| line.contains("also ties with further policies")),
+        Some(8)
+    );
     assert!(
         outcome
             .out

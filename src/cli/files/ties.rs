@@ -70,7 +70,7 @@ impl Ties {
             rivals -= self.exact.entry(key.cloned()).or_default().add(position, values);
         }
 
-        let mut ties = Vec::new();
+        let mut ties = Vec::<Fault>::new();
         for rival in rivals.iter().map(|position| position as usize) {
             let comparisons = self.comparisons + selector.size * self.selectors[rival].size;
             if comparisons > FIRST_COMPARISONS + earlier.len() * COMPARISONS_FOR_A_POLICY {
@@ -80,12 +80,14 @@ impl Ties {
                 break;
             }
             self.comparisons = comparisons;
-            if !selector.is_disjoint(&self.selectors[rival]) {
-                ties.extend(describe(new, &earlier[rival]));
+            if selector.is_disjoint(&self.selectors[rival]) {
+                continue;
             }
-            if ties.len() == MAX_TIES {
+            if let Some(last) = ties.get_mut(MAX_TIES - 1) {
+                last.cause += ". It also ties with further policies, which are not listed";
                 break;
             }
+            ties.extend(describe(new, &earlier[rival]));
         }
         self.selectors.push(selector);
         ties

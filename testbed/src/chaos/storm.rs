@@ -5,7 +5,7 @@ use std::{cell::Cell, time::Duration};
 use fastrand::Rng;
 
 use super::RECOVERY;
-use crate::{Fault, eventually_within};
+use crate::{Api, Fault, eventually_within};
 
 /// Two replicas, numbered 0 and 1, each with its own way to their API server.
 pub trait Replicas {
@@ -132,8 +132,8 @@ impl<R: Replicas> Storm<R> {
         self.replicas.heal();
     }
 
-    /// Waits until both replicas know the policies. One that saw none of them would rightly take nothing back.
-    pub async fn await_calm(&self) {
+    /// Waits until both replicas know the policies, and one of them leads.
+    pub async fn await_calm(&self, cluster: &Api) {
         for i in 0..2 {
             eventually_within(
                 RECOVERY,
@@ -143,5 +143,14 @@ impl<R: Replicas> Storm<R> {
             )
             .await;
         }
+        let leases = async || {
+            cluster
+                .list("/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3Dtaintkeeper")
+                .await
+        };
+        // A renewal may still be on its way from a replica that was killed.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let before = leases().await;
+        eventually_within(RECOVERY, "a leader", leases, |now| *now != before).await;
     }
 }

@@ -4,7 +4,7 @@ mod ceiling;
 mod checker;
 mod world;
 
-use std::cell::RefCell;
+use std::{cell::RefCell, time::Duration};
 
 use checker::Checker;
 use fastrand::Rng;
@@ -29,7 +29,10 @@ pub async fn run(cluster: &Api, storm: &mut Storm<impl Replicas>, faults: usize,
         world.thaw().await;
         world.catch_up().await;
         settle("every node to match the policies").await;
-        storm.await_calm().await;
+        // With no policy left, a replica rightly keeps what the record has of one that it never saw. So the leader must
+        // first have had its orphan grace.
+        storm.await_calm(cluster).await;
+        tokio::time::sleep(Duration::from_secs(4)).await;
         world.delete_policies().await;
         settle("every node to be as the other writers left it").await;
     };

@@ -70,7 +70,8 @@ impl Story {
                     faults += disturb(storm, &mut rng).await;
                 };
                 tokio::join!(take, disturb);
-                await_leader(cluster, storm).await;
+                // Otherwise a step that is due no change would be over before any replica had seen it.
+                storm.await_calm(cluster).await;
                 let differences = async || {
                     let found = nodes.once_quiet().await;
                     let [lacks, has] = [expected - &found, &found - expected];
@@ -103,16 +104,6 @@ async fn disturb(storm: &mut Storm<impl Replicas>, rng: &mut Rng) -> usize {
     sleep(Duration::from_millis(rng.u64(..3000))).await;
     storm.start().await;
     1
-}
-
-/// Otherwise a step that is due no change would be over before any replica had seen it.
-async fn await_leader(cluster: &Api, storm: &Storm<impl Replicas>) {
-    storm.await_calm().await;
-    let leases = async || cluster.list("/apis/coordination.k8s.io/v1/namespaces/default/leases").await;
-    // A renewal may still be on its way from a replica that was killed.
-    sleep(Duration::from_secs(1)).await;
-    let before = leases().await;
-    eventually_within(RECOVERY, "a leader", leases, |now| *now != before).await;
 }
 
 /// Runs `tell` in a new world, while every version of its nodes and pods is checked. Returns the pods drained.
