@@ -102,6 +102,8 @@ pub async fn idle(fleet: &Fleet, rounds: usize, table: &mut Table) {
         spec["taints"] = fleet::taints("a");
         fleet.cluster.declare(&format!("idle-{i}"), &spec.to_string()).await;
     };
+    // What an earlier part left in the records would be taken back in the middle of the idleness.
+    fleet.reset().await;
     for round in 0..rounds.min(3) {
         let controller = fleet.spawn_controller();
         let start = async {
@@ -113,6 +115,8 @@ pub async fn idle(fleet: &Fleet, rounds: usize, table: &mut Table) {
                 policies.iter().filter(|policy| policy["status"]["selectedNodes"] != 0).count()
             };
             eventually_within(PATIENCE, "every status", unseen, |unseen| *unseen == 0).await;
+            // A restart finds every status written, but has yet to work them out once itself.
+            controller.await_metric("policy_ready{policy=\"idle-0\"}", Some(1.0)).await;
         };
         probed(&controller, "1000 policies", table, start).await;
         let cpu = controller.process.cpu_seconds();
