@@ -71,9 +71,10 @@ async fn a_wrong_or_missing_checksum_installs_nothing() {
 }
 
 #[test]
-fn on_a_mac_the_advice_is_the_container_in_the_readme() {
+fn on_a_mac_the_advice_is_the_container_in_the_manual() {
     use testbed::programs::{IN_A_CONTAINER, unsupported};
     assert!(unsupported("macos").unwrap().contains(IN_A_CONTAINER));
-    assert!(include_str!("../../README.md").contains(IN_A_CONTAINER));
+    assert!(include_str!("../../docs/development.md").contains(IN_A_CONTAINER));
+    assert!(include_str!("../../README.md").contains("(docs/development.md#on-a-mac)"));
     assert_eq!(unsupported("linux"), None);
 }

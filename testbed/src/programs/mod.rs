@@ -20,7 +20,7 @@ const KUBERNETES: [&str; 5] = ["1.30.3", "1.31.4", "1.32.3", "1.33.4", "1.34.3"]
 
 /// The machine's architecture, as Go names it.
 pub const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-/// What to put before a cargo command to run it in a container. The README has the same.
+/// What to put before a cargo command to run it in a container. docs/development.md has the same.
 pub const IN_A_CONTAINER: &str = r#"docker run --rm -it --init -v "$PWD":/src -w /src -v taintkeeper-cache:/cache \
   -e CARGO_TARGET_DIR=/cache/target -e XDG_CACHE_HOME=/cache rust:1.95"#;
 
