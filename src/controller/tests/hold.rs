@@ -110,3 +110,36 @@ async fn a_small_change_waits_out_a_failed_list_so_that_its_pods_count_towards_t
     api.wait_until(15_000).await;
     assert_eq!([api.reason("first"), api.reason("second")], ["Synced", "RolloutRequired"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_is_not_renewed_for_a_node_whose_pods_cannot_be_listed() {
+    let window = HoldLimits::default().window;
+    let no_ledger = jiff::SignedDuration::ZERO;
+    for (when_budget_breaks, window, code) in [
+        (false, window, 500),
+        (false, no_ledger, 500),
+        (true, window, 500),
+        (true, no_ledger, 500),
+        (true, window, 403),
+    ] {
+        let api = cluster(&NODES);
+        put_a_pod_on_each_node(&api);
+        api.fail(PATCH_NODE, Fault::Answer(403));
+        api.declare("p", &format!("nodeNames: [n0], {}", no_execute("v")));
+        let limits = HoldLimits { when_budget_breaks, window, ..HoldLimits::default() };
+        let _controller = api.spawn_with("only", None, limits);
+        // The first permit goes unused, and ends while the count of the cluster is still recent.
+        api.wait_until(9000).await;
+        api.inject(move |it| {
+            (it.contains(PATCH_NODE) || it.contains("/pods")).then_some(Fault::Answer(code))
+        });
+        api.wait_until(11_000).await;
+        api.fail("/pods", Fault::Answer(code));
+        api.wait_until(60_000).await;
+        assert_eq!(api.taints("n0"), 0, "{limits:?}, {code}");
+
+        api.heal();
+        api.wait_until(180_000).await;
+        assert_eq!(api.taints("n0"), 1, "{limits:?}, {code}");
+    }
+}

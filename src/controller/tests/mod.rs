@@ -40,10 +40,14 @@ fn cluster(nodes: &[&str]) -> FakeApi {
 
 impl FakeApi {
     fn spawn(&self, name: &'static str, lease: Option<String>) -> Running {
+        self.spawn_with(name, lease, HoldLimits::default())
+    }
+
+    fn spawn_with(&self, name: &'static str, lease: Option<String>, hold: HoldLimits) -> Running {
         let options = Options {
             orphan_grace: Duration::from_secs(30),
             stuck_after: Duration::from_secs(300),
-            hold: HoldLimits::default(),
+            hold,
             namespace: "default".into(),
             serves_webhook: false,
             lease,

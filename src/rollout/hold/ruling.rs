@@ -160,13 +160,6 @@ impl Hold {
             return Some(Ok(()));
         }
         let denial = match verdict {
-            // Its pods would be missing from the ledger, and so from the count of every change after it.
-            Verdict::Go
-                if self.books.is_needed() && node.unlisted.as_ref().is_some_and(|it| !it.is_forbidden) =>
-            {
-                Denial::Unlisted
-            }
-            Verdict::Go => return Some(Ok(())),
             Verdict::AwaitLedger | Verdict::AwaitCount => return None,
             Verdict::Sweeping if is_unlisted => Denial::Unlisted,
             // A change has got a lasting hold by now, so this is no part of one.
@@ -174,10 +167,17 @@ impl Hold {
             Verdict::BreaksBudgets(broken) if broken.contains_key(&ticket.request.policy) => {
                 Denial::BreaksBudget
             }
-            Verdict::BreaksBudgets(_) => return Some(Ok(())),
+            Verdict::Go | Verdict::BreaksBudgets(_) if self.must_await_pods_of(node) => Denial::Unlisted,
+            Verdict::Go | Verdict::BreaksBudgets(_) => return Some(Ok(())),
             Verdict::CannotTell(denial) => *denial,
         };
         Some(Err(denial))
+    }
+
+    /// Pods that could not be listed are missing from the verdict, and would be from the ledger too. Without the right
+    /// to list them nodes alone count, but that cannot show that a budget holds.
+    fn must_await_pods_of(&self, node: &WaitingNode) -> bool {
+        node.unlisted.as_ref().is_some_and(|it| !it.is_forbidden || self.limits.when_budget_breaks)
     }
 
     fn verdict(&self, batch: Batch, now: Instant) -> Verdict {
