@@ -7,6 +7,7 @@ use crate::{
     k8s::{
         self, ApiClient, ApiError,
         objects::{self, StoredPolicy},
+        pages::PAGE_SIZE,
         policies::read_pause_of_all,
     },
     plan::{Missing, Node, NodePools, Policies},
@@ -20,7 +21,7 @@ pub async fn nodes(api: &ApiClient) -> Result<Vec<Node>, ApiError> {
         node.share(&mut pools);
         nodes.push(node);
     };
-    k8s::nodes::for_each(api, keep).await?;
+    k8s::nodes::for_each(api, PAGE_SIZE, keep).await?;
     nodes.sort_by(|a, b| as_people_count(&a.name, &b.name));
     Ok(nodes)
 }

@@ -9,7 +9,7 @@ use super::{
     replica::Replica,
 };
 use crate::{
-    k8s::{self, objects::Node},
+    k8s::{self, objects::Node, pages::NODES_ON_A_SMALL_PAGE},
     plan::{self, Entry},
 };
 
@@ -52,7 +52,7 @@ async fn has_conditional_taints(replica: &Replica) -> bool {
     };
     let mut unseen = Vec::new();
     let note = |Node { node, .. }: Node| unseen.extend((!is_stored(&node)).then_some(node.name));
-    if k8s::nodes::for_each(&replica.api, note).await.is_err() {
+    if k8s::nodes::for_each(&replica.api, NODES_ON_A_SMALL_PAGE, note).await.is_err() {
         return false;
     }
     // Such a node may have changed again since its page was read, or have been deleted.

@@ -29,6 +29,7 @@ use super::{
 use crate::{
     k8s::{
         ApiClient, ApiError,
+        pages::NODES_ON_A_SMALL_PAGE,
         watch::{Target, watch, watch_one},
     },
     plan::Policies,
@@ -102,8 +103,8 @@ impl Replica {
     }
 
     pub fn open_watches(&self) -> Result<BoxStream<'static, WatchEvent>, ApiError> {
-        let (nodes, annotations) =
-            (watch(&self.api, Target::all("nodes"))?, self.stores().annotations.clone());
+        let nodes = watch(&self.api, Target::all("nodes").in_pages_of(NODES_ON_A_SMALL_PAGE))?;
+        let annotations = self.stores().annotations.clone();
         annotations.set_watch(nodes.list_again);
         let nodes = nodes.events.map(move |event| match event {
             Event::Apply(node) => Event::Apply(annotations.cut_down(node)),

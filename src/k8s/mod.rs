@@ -11,6 +11,7 @@ pub mod lease;
 pub mod ledger;
 pub mod nodes;
 pub mod objects;
+pub mod pages;
 pub mod pods;
 pub mod policies;
 pub mod rate_limit;

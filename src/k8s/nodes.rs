@@ -17,7 +17,6 @@ use super::{
     ApiClient, ApiError, ErrorKind,
     objects::{Node, StoredNode},
     patch_params,
-    watch::NODES_ON_A_PAGE,
 };
 use crate::{
     clock,
@@ -143,9 +142,9 @@ fn body(node: &StoredNode, plan: &Plan) -> Value {
 }
 
 /// Calls `each` for every node, as it is now.
-pub async fn for_each(api: &ApiClient, each: impl FnMut(Node)) -> Result<(), ApiError> {
+pub async fn for_each(api: &ApiClient, page_size: u32, each: impl FnMut(Node)) -> Result<(), ApiError> {
     let result =
-        api.for_each(Api::all(api.client.clone()), ListParams::default().limit(NODES_ON_A_PAGE), each).await;
+        api.for_each(Api::all(api.client.clone()), ListParams::default().limit(page_size), each).await;
     api.log_outcome("list nodes", &result);
     result
 }

@@ -1,20 +1,12 @@
 //! Plain reads of any resource.
 
-use std::{fmt::Debug, pin::pin};
+use std::fmt::Debug;
 
-use futures::AsyncReadExt;
 use k8s_openapi::NamespaceResourceScope;
-use kube::{
-    Api, Resource,
-    api::{ListParams, ObjectList},
-    core::Request,
-};
+use kube::{Api, Resource, api::ListParams};
 use serde::de::DeserializeOwned;
 
 use super::{ApiClient, ApiError, ErrorKind};
-
-/// As for kubectl. An API server counts all that is left for each page, so smaller ones make a long list much slower.
-const PAGE_SIZE: u32 = 500;
 
 /// A type that objects can be read into.
 pub trait Object:
@@ -56,40 +48,6 @@ impl ApiClient {
         K: Object<Scope = NamespaceResourceScope>,
     {
         self.list_from(Api::namespaced(self.client.clone(), namespace), by_name(name)).await
-    }
-
-    /// Lists a page at a time, so that a caller which keeps little needs little memory.
-    pub(super) async fn for_each<K: Object>(
-        &self,
-        api: Api<K>,
-        params: ListParams,
-        mut each: impl FnMut(K),
-    ) -> Result<(), ApiError> {
-        let task = format!("list {}", K::plural(&()));
-        let mut params = ListParams { limit: params.limit.or(Some(PAGE_SIZE)), ..params };
-        loop {
-            let page = self.call(&task, self.page(&api, &params)).await?;
-            page.items.into_iter().for_each(&mut each);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
-        }
-    }
-
-    /// kube's own `list` would hold the page's text three times over.
-    async fn page<K: Object>(&self, api: &Api<K>, params: &ListParams) -> kube::Result<ObjectList<K>> {
-        let request = Request::new(api.resource_url()).list(params).map_err(kube::Error::BuildRequest)?;
-        let (mut body, mut text) = (pin!(self.client.request_stream(request).await?), String::new());
-        body.read_to_string(&mut text).await.map_err(kube::Error::ReadEvents)?;
-        serde_json::from_str(&text).map_err(kube::Error::SerdeError)
-    }
-
-    /// About how many objects of a kind there are, if the API server tells.
-    pub async fn count<K: Object>(&self) -> Option<usize> {
-        let page =
-            self.page::<K>(&Api::all(self.client.clone()), &ListParams::default().limit(1)).await.ok()?;
-        Some(page.items.len() + usize::try_from(page.metadata.remaining_item_count.unwrap_or(0)).ok()?)
     }
 
     pub(super) async fn list_from<K: Object>(

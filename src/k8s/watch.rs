@@ -15,10 +15,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{ApiClient, ApiError, ErrorKind, client::WATCH_SECONDS, read::Object};
 use crate::{backoff, telemetry::metrics::LastSeen};
 
-/// kube holds a page up to three times over while it parses it, and a Node may have 256 KiB of annotations. Streaming
-/// lists are no way out, because they need a newer etcd than many clusters have.
-pub(super) const NODES_ON_A_PAGE: u32 = 15;
-const OTHERS_ON_A_PAGE: u32 = 100;
+const PAGE_SIZE: u32 = 100;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(20);
 /// A watch that ran for this long without an error was healthy, so its back-off starts afresh.
@@ -38,7 +35,8 @@ pub struct Target<K> {
 
 impl<K: Object> Target<K> {
     pub fn all(name: &str) -> Self {
-        Self { name: name.into(), api: Box::new(Api::all), config: watcher::Config::default() }
+        let config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
+        Self { name: name.into(), api: Box::new(Api::all), config }
     }
 
     pub fn in_namespace(name: &str, namespace: &str) -> Self
@@ -47,6 +45,10 @@ impl<K: Object> Target<K> {
     {
         let namespace = namespace.to_owned();
         Self { api: Box::new(move |client| Api::namespaced(client, &namespace)), ..Self::all(name) }
+    }
+
+    pub fn in_pages_of(self, objects: u32) -> Self {
+        Self { config: self.config.page_size(objects), ..self }
     }
 
     pub fn with_labels(self, selector: &Selector) -> Self {
@@ -87,13 +89,11 @@ pub fn watch<K: Object>(api: &ApiClient, target: Target<K>) -> Result<Watch<Even
     };
     let api = api.fork(on_success)?;
     let objects = (target.api)(api.client.clone());
-    let page_size = if K::kind(&()) == "Node" { NODES_ON_A_PAGE } else { OTHERS_ON_A_PAGE };
-    let config = target.config.page_size(page_size).timeout(WATCH_SECONDS);
     let list_again = Arc::new(Notify::new());
     let watcher = Watcher {
-        events: watcher::watcher(objects.clone(), config.clone()).boxed(),
+        events: watcher::watcher(objects.clone(), target.config.clone()).boxed(),
         objects,
-        config,
+        config: target.config,
         api,
         name: target.name,
         task,

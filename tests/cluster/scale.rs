@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use testbed::{Fault, eventually, stays};
 
 use crate::*;
@@ -105,4 +106,26 @@ async fn policies_that_select_nothing_cost_far_less_while_idle_than_one_look_at_
     tokio::time::sleep(Duration::from_secs(11)).await;
     let idle = controller.process.cpu_seconds() - to_start;
     assert!(idle < to_start / 10.0, "{idle} s idle, {to_start} s to start");
+}
+
+#[tokio::test]
+async fn a_hold_counts_every_page_of_pods_once_and_no_list_that_breaks_off() {
+    let (cluster, proxy, controller) = start_proxied(&[]).await;
+    cluster.kubectl(&["create", "serviceaccount", "default"]);
+    cluster.join_many("n", 8, "").await;
+    // The first page has only pods that would stay.
+    let create = async |i: usize| {
+        let tolerations = if i < 500 { "[{operator: Exists}]" } else { "[]" };
+        let spec = format!("{{nodeName: n-{}, tolerations: {tolerations}}}", i % 8);
+        cluster.pod(&format!("pod-{i:04}"), &spec).await;
+    };
+    stream::iter(0..1100).for_each_concurrent(16, create).await;
+    proxy.inject(|it| (it.contains("/pods") && it.contains("continue=")).then_some(Fault::Answer(500)));
+    cluster.declare("all", "{nodeNames: ['*'], taints: [{key: k, effect: NoExecute}]}").await;
+    controller.await_log("an injected fault").await;
+    unwritten_for(1, &cluster).await;
+
+    proxy.heal();
+    let message = async || cluster.policy("all").await.ready("message").to_owned();
+    eventually("the count", message, |it| it.contains("would evict 600 pods on 8 nodes")).await;
 }
