@@ -7,6 +7,7 @@ use tokio::time::timeout;
 
 use super::{
     backoff::Fingerprint,
+    stores::lacks_annotations,
     term::Term,
     write_log::{self, Undone},
 };
@@ -59,7 +60,8 @@ pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError
     }
 
     // Check.
-    if !term.replica.stores().annotations.vouches_for(&plan, &node, &policies) {
+    if lacks_annotations(&plan, &node, &policies) {
+        term.replica.stores().annotations.ask_for_list();
         return Ok(Action::await_change());
     }
     let write = Fingerprint::of(&plan);

@@ -61,19 +61,20 @@ impl AnnotationFilter {
         stored
     }
 
-    /// Whether the plan has seen every annotation that it rests on. If not, the node is planned again once it can.
-    pub fn vouches_for(&self, plan: &Plan, node: &StoredNode, policies: &Policies) -> bool {
-        let Some(spared) = &node.spared_annotations else { return true };
-        let mut keys = plan.policies.keys().filter_map(|name| policies.get(name).ok()).flat_map(keys_of);
-        if keys.all(|key| spared.contains(key) || node.node.annotations.get(key).is_some()) {
-            return true;
-        }
+    /// Has the nodes listed again, once for each set of keys. Each node that was cut down is then planned again.
+    pub fn ask_for_list(&self) {
         let mut state = self.0.lock();
         if !std::mem::replace(&mut state.has_asked, true) {
             state.list_again.notify_one();
         }
-        false
     }
+}
+
+/// Whether the plan rests on an annotation that may have been cut from the node.
+pub fn lacks_annotations(plan: &Plan, node: &StoredNode, policies: &Policies) -> bool {
+    let Some(spared) = &node.spared_annotations else { return false };
+    let mut keys = plan.policies.keys().filter_map(|name| policies.get(name).ok()).flat_map(keys_of);
+    keys.any(|key| !spared.contains(key) && node.node.annotations.get(key).is_none())
 }
 
 fn keys_of(policy: &Policy) -> impl Iterator<Item = &String> {

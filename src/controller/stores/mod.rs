@@ -16,6 +16,7 @@ mod unmatched_names;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use annotations::AnnotationFilter;
+pub use annotations::lacks_annotations;
 use daemon_sets::{AgentChanges, DaemonSetReadiness};
 use jiff::Timestamp;
 use kube::{api::ObjectMeta, runtime::watcher::Event};
@@ -240,7 +241,9 @@ impl Stores {
         let inputs = self.inputs_at(now, node, RolloutPhases::default());
         let plan = plan::plan(self.current_policies(), &node.object.node, &inputs);
         // A policy that writes nothing needs its annotations too, for its status.
-        self.annotations.vouches_for(&plan, &node.object, self.current_policies());
+        if lacks_annotations(&plan, &node.object, self.current_policies()) {
+            self.annotations.ask_for_list();
+        }
         self.ceilings.set(name, &plan.conditional);
         self.nodes.summarize(name, plan, mark, self.revision, now)
     }
