@@ -96,6 +96,8 @@ impl EvictionEstimate {
 }
 
 /// One node's pods, grouped by the taints that evict them, so that a pod which two taints evict counts once.
+///
+/// There is one for each of thousands of nodes, and most have one taint and one group, so neither list keeps spare room.
 #[derive(Clone, Debug, Default)]
 pub struct NodeImpact {
     taints: Vec<NoExecuteTaint>,
@@ -114,6 +116,7 @@ pub struct PodGroup {
 impl NodeImpact {
     fn include(&mut self, taint: &NoExecuteTaint) {
         if !self.covers(taint) {
+            self.taints.reserve_exact(1);
             self.taints.push(taint.clone());
         }
     }
@@ -155,7 +158,10 @@ impl NodeImpact {
         };
         match self.groups.iter_mut().find(is_alike) {
             Some(group) => group.pods.push(id),
-            None => self.groups.push(PodGroup { evicted_by, of_daemon_set, budgets, pods: vec![id] }),
+            None => {
+                self.groups.reserve_exact(1);
+                self.groups.push(PodGroup { evicted_by, of_daemon_set, budgets, pods: vec![id] });
+            }
         }
     }
 }

@@ -138,6 +138,8 @@ impl Hold {
             node.tickets.push(Ticket::new(request.clone(), route, now));
         }
         if !node.tickets.is_empty() {
+            // Thousands of nodes may wait, nearly all with one ticket, and a `Vec` starts with room for four.
+            node.tickets.shrink_to_fit();
             self.nodes.insert(name.clone(), node);
         }
     }
