@@ -45,7 +45,7 @@ pub async fn fill(
     };
     let result: Result<(), ApiError> = read.await;
     if let Err(error) = &result {
-        let is_forbidden = error.kind == ErrorKind::Refused;
+        let is_forbidden = error.kind == ErrorKind::Forbidden;
         estimate.pods_unknown = Some(Unlisted { why: error.advice.clone(), is_forbidden });
     }
     result

@@ -24,7 +24,9 @@ pub enum ErrorKind {
     UnknownPath,
     /// The version to watch from is too old. List again.
     Expired,
-    /// The server said no, and will again until someone changes the cluster.
+    /// A right is missing, or admission forbids it.
+    Forbidden,
+    /// The server said no for another reason, and will again until someone changes the cluster.
     Refused,
     /// The credentials were not accepted. They may be about to be renewed.
     Unauthorized,
@@ -77,7 +79,7 @@ fn classify_status(task: &str, server: &http::Uri, status: &Status) -> (ErrorKin
             format!("the API server at {server} rejects the credentials; renew the kubeconfig or token"),
         ),
         403 => (
-            ErrorKind::Refused,
+            ErrorKind::Forbidden,
             format!("not allowed to {task}; grant that right, as docs/security.md lists it"),
         ),
         404 if names_an_object => {

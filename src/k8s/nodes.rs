@@ -97,7 +97,7 @@ async fn send(
             Err(match kind {
                 ErrorKind::Conflict => PatchError::Conflict,
                 ErrorKind::NotFound => PatchError::Gone,
-                ErrorKind::Refused | ErrorKind::UnknownPath | ErrorKind::Expired => {
+                ErrorKind::Forbidden | ErrorKind::Refused | ErrorKind::UnknownPath | ErrorKind::Expired => {
                     PatchError::Refused(detail)
                 }
                 ErrorKind::Unauthorized

@@ -38,7 +38,7 @@ async fn read(api: &ApiClient, workload: DrainedWorkload) -> Result<Option<(Stri
     api.log_outcome(TASK, &result);
     let scale = match result {
         // Rights that were granted by hand for an earlier release must not stop its drains.
-        Err(error) if error.kind == ErrorKind::Refused => return Ok(None),
+        Err(error) if error.kind == ErrorKind::Forbidden => return Ok(None),
         result => result?,
     };
     let wanted = scale.spec.and_then(|spec| spec.replicas).unwrap_or(0);

@@ -110,7 +110,7 @@ async fn policies_that_select_nothing_cost_far_less_while_idle_than_one_look_at_
 
 #[tokio::test]
 async fn a_hold_counts_every_page_of_pods_once_and_no_list_that_breaks_off() {
-    let (cluster, proxy, controller) = start_proxied(&[]).await;
+    let (cluster, proxy, _controller) = start_proxied(&[]).await;
     cluster.kubectl(&["create", "serviceaccount", "default"]);
     cluster.join_many("n", 8, "").await;
     // The first page has only pods that would stay.
@@ -120,10 +120,17 @@ async fn a_hold_counts_every_page_of_pods_once_and_no_list_that_breaks_off() {
         cluster.pod(&format!("pod-{i:04}"), &spec).await;
     };
     stream::iter(0..1100).for_each_concurrent(16, create).await;
-    proxy.inject(|it| (it.contains("/pods") && it.contains("continue=")).then_some(Fault::Answer(500)));
-    cluster.declare("all", "{nodeNames: ['*'], taints: [{key: k, effect: NoExecute}]}").await;
-    controller.await_log("an injected fault").await;
-    unwritten_for(1, &cluster).await;
+    let is_later_page = |request: &str| request.contains("/pods") && request.contains("continue=");
+    let lists = async || proxy.arrivals(|it| it.contains("/pods") && !is_later_page(it)).len();
+    for fault in [Fault::Cut, Fault::Answer(410), Fault::Answer(500)] {
+        proxy.inject(move |request| is_later_page(request).then_some(fault));
+        let before = lists().await;
+        cluster.declare("all", "{nodeNames: ['*'], taints: [{key: k, effect: NoExecute}]}").await;
+        eventually("a list", lists, |lists| *lists > before).await;
+        unwritten_for(1, &cluster).await;
+        cluster.await_reason("all", "RolloutRequired").await;
+        assert_contains(cluster.policy("all").await.ready("message"), "Pods cannot be listed");
+    }
 
     proxy.heal();
     let message = async || cluster.policy("all").await.ready("message").to_owned();

@@ -121,6 +121,7 @@ async fn a_permit_is_not_renewed_for_a_node_whose_pods_cannot_be_listed() {
         (true, window, 500),
         (true, no_ledger, 500),
         (true, window, 403),
+        (false, window, 400),
     ] {
         let api = cluster(&NODES);
         put_a_pod_on_each_node(&api);
@@ -142,4 +143,49 @@ async fn a_permit_is_not_renewed_for_a_node_whose_pods_cannot_be_listed() {
         api.wait_until(180_000).await;
         assert_eq!(api.taints("n0"), 1, "{limits:?}, {code}");
     }
+}
+
+fn keeping_budgets() -> HoldLimits {
+    HoldLimits { when_budget_breaks: true, ..HoldLimits::default() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_the_right_to_list_pods_a_new_node_is_taken_as_empty_unless_budgets_are_kept() {
+    for (limits, taints) in [(HoldLimits::default(), 1), (keeping_budgets(), 0)] {
+        let api = cluster(&[]);
+        api.declare("p", &no_execute("v"));
+        api.fail("/pods", Fault::Answer(403));
+        let _controller = api.spawn_with("only", None, limits);
+        api.wait_until(1000).await;
+        api.join("n0");
+        api.wait_until(5000).await;
+        assert_eq!(api.taints("n0"), taints, "{limits:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_small_change_asks_a_failing_server_for_pods_less_and_less_often() {
+    let api = cluster(&NODES);
+    let _controller = api.start().await;
+    api.fail("/pods", Fault::Answer(500));
+    api.declare("p", &format!("nodeNames: [n0], {}", no_execute("v")));
+    api.wait_until(100_000).await;
+    let arrivals = api.arrivals("/pods");
+    let seconds: Vec<u64> = arrivals.windows(2).map(|pair| (pair[1] - pair[0]) / 1000).collect();
+    assert_eq!(seconds, [1, 2, 4, 8, 16, 30, 30]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn status_blames_the_failed_list_until_the_change_is_decided_again() {
+    let api = cluster(&NODES);
+    put_a_pod_on_each_node(&api);
+    api.fail("/pods", Fault::Answer(500));
+    api.declare("p", &format!("nodeNames: [n0], {}", no_execute("v")));
+    let _controller = api.spawn_with("only", None, keeping_budgets());
+    api.wait_until(2000).await;
+    // The node's own pods can be listed again, and the count of the cluster is slow.
+    api.fail("/poddisruptionbudgets", Fault::Slow(12_000));
+    api.wait_until(12_000).await;
+    let message = api.get(POLICIES, "p").unwrap()["status"]["conditions"][0]["message"].to_string();
+    assert!(message.contains("Pods cannot be listed: the API server"), "{message}");
 }

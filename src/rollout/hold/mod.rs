@@ -55,8 +55,10 @@ pub struct Hold {
     gathering: Option<(Instant, Instant)>,
     /// When the tickets that are held for now are decided again.
     reopen_at: Option<Instant>,
-    /// How many readings in a row have failed.
+    /// How many counts of the whole cluster in a row have failed.
     failed_readings: u32,
+    /// Why pods last could not be listed. A ticket that was denied for it says so until it is decided again.
+    last_failure: String,
 }
 
 impl Hold {
@@ -77,6 +79,7 @@ impl Hold {
             gathering: None,
             reopen_at: None,
             failed_readings: 0,
+            last_failure: String::new(),
         }
     }
 

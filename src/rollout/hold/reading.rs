@@ -102,8 +102,9 @@ impl Hold {
 
     /// Takes a reading. Returns the permits that it shows to be wrong.
     pub fn on_count(&mut self, estimate: &EvictionEstimate, now: Instant) -> Vec<Ruling> {
-        if estimate.pods_unknown.is_none() {
-            self.held_unseen.clear();
+        match &estimate.pods_unknown {
+            Some(unlisted) => self.last_failure.clone_from(&unlisted.why),
+            None => self.held_unseen.clear(),
         }
         let has_failed = estimate.pods_unknown.is_some() || estimate.budgets_unknown.is_some();
         if estimate.is_of_cluster() {
@@ -129,6 +130,7 @@ impl Hold {
             }
             let lost_pods_before: Vec<bool> = node.tickets.iter().map(|it| node.loses_pods_to(it)).collect();
             (node.impact, node.unlisted) = (impact.clone(), estimate.pods_unknown.clone());
+            node.is_judged_without_pods = estimate.is_forbidden() && !self.limits.when_budget_breaks;
             let loses_pods: Vec<bool> = node.tickets.iter().map(|it| node.loses_pods_to(it)).collect();
             for (index, ticket) in node.tickets.iter_mut().enumerate().filter(|(_, it)| it.is_pending()) {
                 let has_gained_pods = loses_pods[index] && !lost_pods_before[index];

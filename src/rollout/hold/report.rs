@@ -89,10 +89,14 @@ impl Hold {
                 self.broken_budgets.get(&ticket.request.policy).cloned().map(HoldCause::BreaksBudgets)
             }
             Denial::LedgerFault => self.books.fault.clone().map(HoldCause::LedgerFault),
-            Denial::Unlisted => match &node.unlisted {
-                Some(unlisted) => Some(HoldCause::PodsUnknown(unlisted.why.clone())),
-                None => self.last_count.as_ref()?.budgets_unknown.clone().map(HoldCause::BudgetsUnknown),
-            },
+            Denial::Unlisted => {
+                let budgets_unknown = self.last_count.as_ref().and_then(|it| it.budgets_unknown.clone());
+                Some(match (&node.unlisted, budgets_unknown) {
+                    (Some(unlisted), _) => HoldCause::PodsUnknown(unlisted.why.clone()),
+                    (None, Some(why)) => HoldCause::BudgetsUnknown(why),
+                    (None, None) => HoldCause::PodsUnknown(self.last_failure.clone()),
+                })
+            }
             Denial::LastingHold | Denial::SweepingRepair | Denial::Paused => None,
         }
     }

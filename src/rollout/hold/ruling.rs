@@ -167,17 +167,14 @@ impl Hold {
             Verdict::BreaksBudgets(broken) if broken.contains_key(&ticket.request.policy) => {
                 Denial::BreaksBudget
             }
-            Verdict::Go | Verdict::BreaksBudgets(_) if self.must_await_pods_of(node) => Denial::Unlisted,
+            // Its pods are missing from the verdict. They would be from the ledger too, and so from every later count.
+            Verdict::Go | Verdict::BreaksBudgets(_) if is_unlisted && !node.is_judged_without_pods => {
+                Denial::Unlisted
+            }
             Verdict::Go | Verdict::BreaksBudgets(_) => return Some(Ok(())),
             Verdict::CannotTell(denial) => *denial,
         };
         Some(Err(denial))
-    }
-
-    /// Pods that could not be listed are missing from the verdict, and would be from the ledger too. Without the right
-    /// to list them nodes alone count, but that cannot show that a budget holds.
-    fn must_await_pods_of(&self, node: &WaitingNode) -> bool {
-        node.unlisted.as_ref().is_some_and(|it| !it.is_forbidden || self.limits.when_budget_breaks)
     }
 
     fn verdict(&self, batch: Batch, now: Instant) -> Verdict {
@@ -284,7 +281,7 @@ impl Hold {
         }
         let ticket = &mut node.tickets[index];
         ticket.stage = TicketStage::Recording { as_of, revision };
-        ticket.denial = None;
+        (ticket.denial, ticket.times_unlisted) = (None, 0);
     }
 
     fn finish_recordings(&mut self, rulings: &mut Vec<Ruling>) {
@@ -307,7 +304,9 @@ impl Hold {
         (ticket.stage, ticket.denial) = (TicketStage::Denied, Some(denial));
         let wait = match denial {
             Denial::Unlisted => {
-                backoff::exponential(self.failed_readings.max(1), Duration::from_secs(1), RECOUNT)
+                ticket.times_unlisted = ticket.times_unlisted.saturating_add(1);
+                let failures = self.failed_readings.max(ticket.times_unlisted);
+                backoff::exponential(failures, Duration::from_secs(1), RECOUNT)
             }
             _ => recount_after(self.last_count.as_ref().map_or(Duration::ZERO, |count| count.took)),
         };

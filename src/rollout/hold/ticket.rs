@@ -66,6 +66,8 @@ pub struct Ticket {
     pub since: Instant,
     /// Why it last got no permit. It stays so while it is decided again.
     pub denial: Option<Denial>,
+    /// How often it was denied because something could not be listed.
+    pub times_unlisted: u32,
     /// It had a permit, and is being decided again because that ended.
     pub is_renewal: bool,
     /// How many counts of the whole cluster it has been in since it was opened.
@@ -83,6 +85,7 @@ impl Ticket {
             route,
             since,
             denial: None,
+            times_unlisted: 0,
             is_renewal: false,
             counts: 0,
             distrusts_census: false,
@@ -90,7 +93,8 @@ impl Ticket {
     }
 
     pub fn reopen(&mut self, now: Instant) {
-        *self = Self { denial: self.denial, ..Self::new(self.request.clone(), self.route, now) };
+        let Self { denial, times_unlisted, .. } = *self;
+        *self = Self { denial, times_unlisted, ..Self::new(self.request.clone(), self.route, now) };
     }
 
     /// Whether it is held only until it is decided again.
@@ -131,17 +135,19 @@ pub struct WaitingNode {
     pub impact: NodeImpact,
     /// Why the last reading failed. The node is then taken to lose pods.
     pub unlisted: Option<Unlisted>,
+    /// The right to list pods is missing and no budget is to be kept, so nodes alone count.
+    pub is_judged_without_pods: bool,
 }
 
 impl WaitingNode {
     /// Whether the ticket's taint evicts any pod, as far as the last reading tells.
     pub fn loses_pods_to(&self, ticket: &Ticket) -> bool {
-        let Some(unlisted) = &self.unlisted else {
+        if self.unlisted.is_none() {
             return self.impact.evicted_by(&[&ticket.request.taint]) > 0;
-        };
+        }
         // Without the right to list pods a new node must be taken as empty, or a scale-up would be held.
         let is_new = matches!(ticket.route, Route::Join(until) if ticket.since < until);
-        !(unlisted.is_forbidden && is_new)
+        !(self.is_judged_without_pods && is_new)
     }
 
     pub fn taints_where(&self, counts: impl Fn(&Ticket) -> bool) -> Vec<&NoExecuteTaint> {
