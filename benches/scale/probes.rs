@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use testbed::{Replica, direct_client, hostile};
+use tokio::{runtime::Builder, task::spawn_blocking};
 
 use crate::table::Table;
 
@@ -17,12 +18,16 @@ pub async fn probed<T>(
     let admit = http::Request::post("/admit").header("content-type", "application/json");
     let admit = admit.body(hostile::review("", "", "").into()).unwrap();
     let (stop, stopped) = tokio::sync::watch::channel(false);
-    // They are tasks of their own, so that the story's parsing does not count as the controller's delay.
+    // Each has a thread of its own, so that waiting behind the story's tasks does not count as the controller's delay.
+    let start = |url, request| {
+        let probe = slowest(url, request, stopped.clone());
+        spawn_blocking(|| Builder::new_current_thread().enable_all().build().unwrap().block_on(probe))
+    };
     let probes = [
         ("/healthz", format!("http://{}", replica.address), health),
         ("webhook", format!("https://{}", replica.webhook), admit),
     ]
-    .map(|(name, url, request)| (name, tokio::spawn(slowest(url, request, stopped.clone()))));
+    .map(|(name, url, request)| (name, start(url, request)));
     let result = story.await;
     stop.send_replace(true);
     for (name, probe) in probes {
