@@ -1,6 +1,6 @@
 //! Lists a page at a time, so that a caller which keeps little needs little memory.
 
-use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, future::try_join};
+use futures::{AsyncBufRead, AsyncBufReadExt, future::try_join, io::copy_buf};
 use kube::{
     Api,
     api::{ListParams, ObjectList},
@@ -30,7 +30,7 @@ impl ApiClient {
         let ask = |continue_token| {
             self.call(&task, self.ask_for_page(&api, ListParams { continue_token, ..params.clone() }))
         };
-        let (mut page, mut text) = (ask(None).await?, String::new());
+        let (mut page, mut text) = (ask(None).await?, Vec::new());
         loop {
             let early_token = page.early_token.take();
             let read = async {
@@ -53,7 +53,7 @@ impl ApiClient {
     pub async fn count<K: Object>(&self) -> Option<usize> {
         let api = Api::<K>::all(self.client.clone());
         let page = self.ask_for_page(&api, ListParams::default().limit(1)).await.ok()?;
-        let list = page.read::<K>(&mut String::new()).await.ok()?;
+        let list = page.read::<K>(&mut Vec::new()).await.ok()?;
         Some(list.items.len() + usize::try_from(list.metadata.remaining_item_count.unwrap_or(0)).ok()?)
     }
 
@@ -74,10 +74,11 @@ struct Page {
 
 impl Page {
     /// kube's own `list` would hold the page's text three times over. Here all pages share `text`.
-    async fn read<K: Object>(mut self, text: &mut String) -> kube::Result<ObjectList<K>> {
+    async fn read<K: Object>(self, text: &mut Vec<u8>) -> kube::Result<ObjectList<K>> {
         text.clear();
-        self.body.read_to_string(text).await.map_err(kube::Error::ReadEvents)?;
-        serde_json::from_str(text).map_err(kube::Error::SerdeError)
+        // `read_to_end` would zero all the spare room again for each chunk, which costs more than the parsing.
+        copy_buf(self.body, text).await.map_err(kube::Error::ReadEvents)?;
+        serde_json::from_slice(text).map_err(kube::Error::SerdeError)
     }
 }
 
