@@ -54,9 +54,9 @@ metadata:
     app.kubernetes.io/version: 0.1.0
 type: Opaque
 ---
-# Source: taintkeeper/templates/ledger.yaml
-# The controller keeps here what NoExecute taints have evicted lately, and its settings for `taintkeeper plan`. It is
-# made here because RBAC cannot limit create to a name, and has no data, so that no upgrade or GitOps sync empties it.
+# Source: taintkeeper/templates/settings.yaml
+# The controller writes its settings here for `taintkeeper plan`. It is made here because RBAC cannot limit create to a
+# name, and has no data, so that no upgrade or GitOps sync empties it.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -1319,7 +1319,10 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [apps], resources: [replicasets/scale, statefulsets/scale], verbs: [get]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 ---
 # Source: taintkeeper/templates/admission-webhook.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1369,18 +1372,6 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [taintkeeper-webhook], verbs: [get, patch]}
 ---
-# Source: taintkeeper/templates/ledger.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: taintkeeper-ledger
-  namespace: "taintkeeper"
-  labels:
-    app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: 0.1.0
-rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [taintkeeper-ledger], verbs: [get, update]}
----
 # Source: taintkeeper/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -1406,6 +1397,18 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
+# Source: taintkeeper/templates/settings.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper-ledger
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [taintkeeper-ledger], verbs: [get, update]}
+---
 # Source: taintkeeper/templates/admission-webhook.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -1416,19 +1419,6 @@ metadata:
     app.kubernetes.io/name: taintkeeper
     app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-webhook}
-subjects:
-  - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
----
-# Source: taintkeeper/templates/ledger.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: taintkeeper-ledger
-  namespace: "taintkeeper"
-  labels:
-    app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/version: 0.1.0
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-ledger}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
 ---
@@ -1455,6 +1445,19 @@ metadata:
     app.kubernetes.io/name: taintkeeper
     app.kubernetes.io/version: 0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-events}
+subjects:
+  - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
+---
+# Source: taintkeeper/templates/settings.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintkeeper-ledger
+  namespace: "taintkeeper"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taintkeeper-ledger}
 subjects:
   - {kind: ServiceAccount, name: taintkeeper, namespace: "taintkeeper"}
 ---
@@ -1668,9 +1671,8 @@ spec:
     - expression: >-
         request.operation != 'CREATE' || !('taintkeeper.dev/applied' in variables.new) ||
         variables.new['taintkeeper.dev/applied'].matches(
-        r'^v[12](\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?( was "[-\w.]*")?)+$') &&
-        !variables.new['taintkeeper.dev/applied'].matches(r'\nstartup [^\n]*"') &&
-        variables.new['taintkeeper.dev/applied'].matches(r'^v1|\n(taint|startup|twin) (node[.]kubernetes[.]io|node[.]cloudprovider[.]kubernetes[.]io|karpenter[.]sh)/')
+        r'^v[1-4](\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?( was "[-\w.]*")?)+$') &&
+        !variables.new['taintkeeper.dev/applied'].matches(r'\nstartup [^\n]*"')
       message: a kubelet may not register with a taintkeeper.dev/applied annotation of its own
       reason: Forbidden
 ---

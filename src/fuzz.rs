@@ -4,7 +4,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
@@ -20,13 +19,12 @@ use crate::{
         grammar::{MAX_VALUE, VALUE},
         spelling,
     },
-    rollout::StoredLedger,
 };
 
 /// Gives the text to every parser, and panics if one of them is at fault.
 pub fn check(text: &str) {
     let from_users = [as_taint, as_selector, as_policies, as_node_groups, as_nodes];
-    let from_the_cluster = [as_record, as_review, as_pod, as_ledger];
+    let from_the_cluster = [as_record, as_review, as_pod];
     from_users.iter().for_each(|check| check(text));
     from_the_cluster.iter().for_each(|check| check(text));
 }
@@ -100,18 +98,9 @@ fn as_review(text: &str) {
 
 fn as_pod(text: &str) {
     if let Ok(listed) = serde_json::from_str::<Pod>(text) {
-        listed.workload_name();
-        fit::obstacles(&listed.placement(), &NODE);
+        fit::obstacles(&listed.pod.placement(), &NODE);
         let seconds = listed.pod.evicted_after(&NoExecuteTaint { key: "k".into(), value: "5".into() });
         assert!(seconds.is_none_or(|seconds| seconds >= 0));
-    }
-}
-
-fn as_ledger(text: &str) {
-    if let Ok(mut read) = serde_json::from_str::<StoredLedger>(text) {
-        assert_eq!(serde_json::from_value::<StoredLedger>(json!(read)).unwrap(), read);
-        read.evicted.expire(read.limits.map_or(SignedDuration::MAX, |it| it.window), Timestamp::UNIX_EPOCH);
-        assert_eq!(read.evicted.bounded().pod_count(), read.evicted.pod_count());
     }
 }
 
@@ -200,9 +189,8 @@ mod tests {
         fn objects(text in prop_oneof![
             mangled(include_str!("../tests/fixtures/review.json")),
             mangled(include_str!("../tests/fixtures/pod.json")),
-            mangled(include_str!("../tests/fixtures/ledger-v1.json")),
         ]) {
-            [as_review, as_pod, as_ledger].iter().for_each(|check| check(&text));
+            [as_review, as_pod].iter().for_each(|check| check(&text));
         }
 
         #[test]

@@ -42,7 +42,7 @@ async fn round(fleets @ [bare, watched, recorded, ours]: &[Fleet; 4], table: &mu
     futures::future::join_all(fleets.iter().map(Fleet::reset)).await;
     let (controller, policy) = (ours.controller().await, fleet::policy("a"));
     let patch = json!({"spec": {"taints": fleet::taints("a")}});
-    let record = json!({"taintkeeper.dev/applied": "v1\ntaint bench=a:NoSchedule by bench"});
+    let record = json!({"taintkeeper.dev/applied": "v4\ntaint bench=a:NoSchedule by bench"});
     let with_record = json!({"metadata": {"annotations": record}, "spec": patch["spec"]});
     let mut runners = [
         Runner::new(bare, std::process::id(), bare.patch_all(STRATEGIC, "", &patch)),

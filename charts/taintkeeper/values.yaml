@@ -47,19 +47,19 @@ startupTaints:
   stuckAfter: 5m
 
 rollouts:
-  # Lets taintkeeper list and evict pods in every namespace. Without that, Drain cannot work, and the hold takes
-  # every node to lose pods. See docs/rollouts.md.
+  # Lets taintkeeper list and evict pods in every namespace, and read their budgets, workloads and volumes. Without that
+  # it cannot drain, so a NoExecute for a running node is held unless its policy says Immediate. See docs/rollouts.md.
   enabled: true
 
 hold:
-  # A NoExecute without a rollout is held if it evicts pods from more than `nodes` nodes, and also from more than
-  # `percent` of the cluster's nodes or of its workload pods. See docs/rollouts.md.
+  # Policies without a rollout are held if their NoExecute taints take pods from more than `nodes` nodes, and they select
+  # more than `percent` of all nodes. See docs/rollouts.md.
   nodes: 5
   percent: 50
-  # What was evicted this recently counts too. With 0s, changes do not add up.
+  # Nodes that lost pods this recently count too. With 0s, changes do not add up.
   window: 10m
-  # Also hold one of any size that would break a disruption budget. It needs rollouts.enabled.
-  whenBudgetBreaks: false
+  # With false, a NoExecute without a rollout goes on at once unless it is held, as on EKS, whatever budgets say.
+  whenBudgetBreaks: true
 
 kubeletGuard:
   # Stops a kubelet from forging its node's record or pausing its node.
@@ -133,3 +133,6 @@ networkPolicy:
   metricsFrom: []
   # The only ports that the pods may connect to, besides DNS.
   apiServerPorts: [443, 6443]
+
+# Leave this alone. It tells these defaults from an earlier chart's, which helm upgrade --reuse-values carries over.
+valuesVersion: 2

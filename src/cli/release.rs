@@ -66,7 +66,9 @@ impl Args {
             complete: true,
             ..Policies::default()
         };
-        let (snapshot, nodes) = (Snapshot::without_pods(policies, &[]), api.list::<objects::Node>().await?);
+        let mut snapshot = Snapshot::without_pods(policies, &[]);
+        snapshot.hold_window = Some(Duration::ZERO);
+        let nodes = api.list::<objects::Node>().await?;
         let mut plans: Vec<Plan> = nodes.iter().map(|it| snapshot.plan(&it.node)).collect();
         // The policies may well exist still.
         plans.iter_mut().flat_map(|plan| &mut plan.changes).for_each(|change| change.why = Why::Released);

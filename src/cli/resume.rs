@@ -73,7 +73,6 @@ impl Args {
         for name in &names {
             if let Some(policy) = after.live.get_mut(name).map(Arc::make_mut) {
                 policy.frozen = policy.is_audit.then_some(Freeze::Audit);
-                policy.paused_while_held = false;
             }
         }
         let still_paused = if after.paused_all.is_some() {

@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use clap::ArgAction;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
@@ -11,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{connection, duration, listen::bind, liveness::LEASE};
 use crate::{
     admission, controller,
-    rollout::HoldLimits,
+    rollout::HoldSettings,
     server,
     telemetry::{self, logs},
 };
@@ -41,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = LEASE)]
     lease_name: String,
 
-    /// The namespace of the Lease, the ledger and the webhook [default: the pod's, or the context's]
+    /// The namespace of the Lease, the settings' ConfigMap and the webhook [default: the pod's, or the context's]
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<String>,
 
@@ -58,19 +59,28 @@ pub struct Args {
     stuck_after: Duration,
 
     /// A NoExecute without a rollout is never sweeping while it evicts pods from no more nodes than this
-    #[arg(long, value_name = "NUMBER", default_value_t = HoldLimits::default().nodes, help_heading = "Hold")]
+    #[arg(long, value_name = "NUMBER", default_value_t = HoldSettings::default().nodes, help_heading = "Hold")]
     hold_nodes: usize,
 
-    /// Past that, it is held if it evicts from more than this share of the nodes, or of the workload pods
-    #[arg(long, value_name = "PERCENT", default_value_t = HoldLimits::default().percent, value_parser = percent, help_heading = "Hold")]
+    /// Past that, it is held if such policies select more than this share of the nodes
+    #[arg(long, value_name = "PERCENT", default_value_t = HoldSettings::default().percent, value_parser = percent, help_heading = "Hold")]
     hold_percent: usize,
 
-    /// How long an eviction counts towards those limits; with 0s changes do not add up, and no ledger is needed
+    /// How long a node that lost pods counts towards those limits; with 0s changes do not add up
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration, help_heading = "Hold")]
     hold_window: Duration,
 
-    /// Also hold a NoExecute of any size that would break a disruption budget
-    #[arg(long, help_heading = "Hold")]
+    /// Drain for a NoExecute without a rollout; with false it goes on at once, as on EKS, unless it is held
+    #[arg(
+        long,
+        value_name = "BOOL",
+        action = ArgAction::Set,
+        num_args = 0..=1,
+        require_equals = true,
+        default_value_t = HoldSettings::default().when_budget_breaks,
+        default_missing_value = "true",
+        help_heading = "Hold"
+    )]
     hold_when_budget_breaks: bool,
 
     /// Serve the admission webhook on this address, such as [::]:9443
@@ -127,7 +137,7 @@ impl Args {
         let options = controller::Options {
             orphan_grace: self.orphan_grace,
             stuck_after: self.stuck_after,
-            hold: HoldLimits {
+            hold: HoldSettings {
                 nodes: self.hold_nodes,
                 percent: self.hold_percent,
                 window: self.hold_window.try_into()?,

@@ -8,6 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::core::Selector;
 
 use super::{cluster, output::tell};
 use crate::{
@@ -15,6 +16,7 @@ use crate::{
     plan::{
         self, Ceilings, Inputs, Name, Node, PLACE_ROUNDS, Plan, Policies, RolloutPhase, RolloutPhases,
         agent::{Agent, AgentOnNode, Readiness},
+        pods::Pod,
     },
     policy::DaemonSetRef,
 };
@@ -26,6 +28,8 @@ pub struct Snapshot {
     pub policies: Policies,
     pub ceilings: Ceilings,
     pub now: Timestamp,
+    /// Only `release` sets this. Otherwise the record's time of lost pods is left to the controller.
+    pub hold_window: Option<Duration>,
     agents: BTreeMap<DaemonSetRef, AgentPods>,
 }
 
@@ -48,7 +52,7 @@ impl Snapshot {
     /// Sees no DaemonSet, so the taints that check one stay as they are.
     pub fn without_pods(policies: Policies, nodes: &[Node]) -> Self {
         let (ceilings, agents) = (Ceilings::default(), BTreeMap::new());
-        Self { policies, ceilings, agents, now: Timestamp::now() }.with_places(nodes)
+        Self { policies, ceilings, agents, now: Timestamp::now(), hold_window: None }.with_places(nodes)
     }
 
     /// For one node, whose places under `maxNodes` depend on the others.
@@ -72,7 +76,7 @@ impl Snapshot {
             }
         }
         let (agents, ceilings) = (self.agents.clone(), Ceilings::default());
-        Some(Self { policies, agents, now: self.now, ceilings }.with_places(nodes))
+        Some(Self { policies, agents, now: self.now, ceilings, hold_window: None }.with_places(nodes))
     }
 
     pub fn agent(&self, set: &DaemonSetRef) -> Agent {
@@ -94,7 +98,14 @@ impl Snapshot {
         plan::plan(
             &self.policies,
             node,
-            &Inputs { now: self.now, agents, places, phases, ..Inputs::default() },
+            &Inputs {
+                now: self.now,
+                agents,
+                places,
+                phases,
+                hold_window: self.hold_window,
+                ..Inputs::default()
+            },
         )
     }
 
@@ -117,11 +128,11 @@ impl Snapshot {
 async fn read_agent(api: &ApiClient, set: &DaemonSetRef) -> Result<AgentPods, ApiError> {
     let agent = Agent::of(api.list_named_in::<DaemonSet>(&set.namespace, &set.name).await?.pop());
     let mut by_node = BTreeMap::<Name, Vec<Readiness>>::new();
-    let note = |pods::Pod { pod, .. }| {
+    let note = |pod: Pod| {
         if pod.belongs_to(set) {
             by_node.entry(pod.node.clone()).or_default().push(Readiness::of(&pod));
         }
     };
-    pods::for_each_in(api, &set.namespace, note).await?;
+    pods::for_each_in(api, &set.namespace, &Selector::default(), note).await?;
     Ok((agent, by_node))
 }

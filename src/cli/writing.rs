@@ -10,7 +10,7 @@ use crate::{
     k8s::{
         ApiClient,
         nodes::{self, PatchError},
-        objects::{self, StoredNode},
+        objects,
         refusals::{self, Refusal},
     },
     plan::{Entry, Name, Node, Plan},
@@ -65,7 +65,7 @@ pub async fn write_all(api: &ApiClient, due: &[&objects::Node], plan: impl Fn(&N
 }
 
 /// Writes all that the API server accepts. The node is left if it refuses anything.
-async fn write(api: &ApiClient, mut node: StoredNode, plan: impl Fn(&Node) -> Plan) -> Result<(), Left> {
+async fn write(api: &ApiClient, mut node: objects::Node, plan: impl Fn(&Node) -> Plan) -> Result<(), Left> {
     let name = node.node.name.clone();
     let left = |why: String| Left { node: name.clone(), why, is_partly_done: false };
     let mut refusals = Vec::<Refusal>::new();

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     backoff,
-    k8s::{nodes::PatchError, objects::StoredNode, refusals::Refusal},
+    k8s::{nodes::PatchError, objects::Node, refusals::Refusal},
     plan::{Entry, Name, Plan},
     policy::Reason,
 };
@@ -48,7 +48,11 @@ pub struct WriteProblem {
 
 /// The back-off of each node that was written to lately.
 #[derive(Default)]
-pub struct WriteBackoffs(Mutex<BTreeMap<Name, Box<WriteBackoff>>>);
+pub struct WriteBackoffs {
+    nodes: Mutex<BTreeMap<Name, Box<WriteBackoff>>>,
+    /// The joining nodes whose write got no answer.
+    joining: Mutex<BTreeSet<Name>>,
+}
 
 #[derive(Default)]
 struct WriteBackoff {
@@ -56,6 +60,8 @@ struct WriteBackoff {
     patched_version: Option<Box<str>>,
     failing: Option<Box<Failing>>,
     recent: Option<RecentWrites>,
+    /// Its back-off has been cut short once. If it then failed again, the fault is its own.
+    was_woken: bool,
 }
 
 struct Failing {
@@ -122,21 +128,22 @@ impl WriteBackoffs {
         self.read(node, |backoff| Some(backoff.repeated_by(write)?.repeats)) >= Some(FREE_REPEATS)
     }
 
-    pub fn is_already_patched(&self, node: &StoredNode) -> bool {
-        self.read(&node.node.name, |backoff| Some(backoff.patched_version.as_deref()? == &*node.version))
+    pub fn is_already_patched(&self, node: &Node) -> bool {
+        self.read(&node.node.name, |backoff| Some(backoff.patched_version.as_deref()? == node.version()))
             == Some(true)
     }
 
     /// Call it before the patch is sent, since the newer version may arrive before the answer does.
-    pub fn note_patch_of(&self, node: &StoredNode) {
-        self.0.lock().entry(node.node.name.clone()).or_default().patched_version = Some(node.version.clone());
+    pub fn note_patch_of(&self, node: &Node) {
+        self.nodes.lock().entry(node.node.name.clone()).or_default().patched_version =
+            Some(node.version().into());
     }
 
     /// Returns whether the node was waiting for a newer version, and now has one.
-    pub fn saw_newer_version(&self, node: &StoredNode) -> bool {
-        let mut backoffs = self.0.lock();
+    pub fn saw_newer_version(&self, node: &Node) -> bool {
+        let mut backoffs = self.nodes.lock();
         let Some(backoff) = backoffs.get_mut(&node.node.name) else { return false };
-        backoff.patched_version.take_if(|used| *used != node.version).is_some()
+        backoff.patched_version.take_if(|used| **used != *node.version()).is_some()
     }
 
     /// Notes a write that was applied, but for the entries `left_out`. Returns the node's problem, if that is new.
@@ -188,7 +195,15 @@ impl WriteBackoffs {
     }
 
     /// Notes a write that was refused or got no answer. Returns how long to wait, and the node's problem if that is new.
-    pub fn failed(&self, node: &Name, error: &PatchError) -> (Duration, Option<WriteProblem>) {
+    pub fn failed(
+        &self,
+        node: &Name,
+        error: &PatchError,
+        is_joining: bool,
+    ) -> (Duration, Option<WriteProblem>) {
+        if is_joining && matches!(error, PatchError::Failed(_)) {
+            self.joining.lock().insert(node.clone());
+        }
         let mut wait = Duration::ZERO;
         let problem = self.change(node, |backoff| {
             let old = backoff.failing.take();
@@ -211,16 +226,30 @@ impl WriteBackoffs {
         (wait, problem)
     }
 
+    /// A write has succeeded, so an outage may be over. Pods can land on a joining node, so it must not sit out its
+    /// back-off while others are written. Returns those to try again now.
+    pub fn wake_joining_nodes(&self) -> Vec<Name> {
+        let (joining, mut backoffs) = (std::mem::take(&mut *self.joining.lock()), self.nodes.lock());
+        let wake = |node: &Name| {
+            let Some(backoff) = backoffs.get_mut(node).filter(|backoff| !backoff.was_woken) else {
+                return false;
+            };
+            backoff.was_woken = true;
+            backoff.failing.as_mut().map(|failing| failing.retry_at = Instant::now()).is_some()
+        };
+        joining.into_iter().filter(wake).collect()
+    }
+
     /// The node needs no write, whoever saw to that.
     pub fn settled(&self, node: &str) {
-        if let Some(backoff) = self.0.lock().get_mut(node) {
+        if let Some(backoff) = self.nodes.lock().get_mut(node) {
             backoff.failing = None;
         }
     }
 
     /// The node is to get something else now. What failed before may not, and a repeat is no sign of a rival.
     pub fn start_over(&self, node: &str) {
-        if let Some(backoff) = self.0.lock().get_mut(node) {
+        if let Some(backoff) = self.nodes.lock().get_mut(node) {
             backoff.recent = None;
             if let Some(failing) = &mut backoff.failing {
                 failing.failures = 0;
@@ -230,24 +259,24 @@ impl WriteBackoffs {
     }
 
     pub fn forget(&self, node: &str) {
-        self.0.lock().remove(node);
+        self.nodes.lock().remove(node);
     }
 
     /// Drops the nodes of which there is nothing left to remember.
     pub fn prune(&self) {
-        self.0.lock().retain(|_, backoff| {
+        self.nodes.lock().retain(|_, backoff| {
             backoff.recent.take_if(|recent| !recent.is_current());
             backoff.patched_version.is_some() || backoff.failing.is_some() || backoff.recent.is_some()
         });
     }
 
     fn read<T>(&self, node: &str, read: impl FnOnce(&WriteBackoff) -> Option<T>) -> Option<T> {
-        read(self.0.lock().get(node)?)
+        read(self.nodes.lock().get(node)?)
     }
 
     /// Returns the node's problem, if the change has made it another.
     fn change(&self, node: &Name, change: impl FnOnce(&mut WriteBackoff)) -> Option<WriteProblem> {
-        let mut backoffs = self.0.lock();
+        let mut backoffs = self.nodes.lock();
         let backoff = backoffs.entry(node.clone()).or_default();
         let before = backoff.problem(|_| true);
         change(backoff);

@@ -15,22 +15,32 @@ use crate::{
 
 pub async fn run(replica: &Replica) {
     let mut failures = 0;
-    loop {
-        let behind = if !has_policies(replica).await {
-            "policies"
-        } else if !has_conditional_taints(replica).await {
-            "nodes"
-        } else {
-            return;
-        };
-        failures += 1;
-        if failures == FAILURES_TO_DISTRUST {
-            tracing::warn!(
-                "a live read does not confirm the cached {behind}, so nothing is written until one does"
-            );
-        }
-        sleep(retry_after(failures)).await;
+    while !has_policies(replica).await {
+        wait("policies", &mut failures).await;
     }
+    // A patch of a stale node only conflicts. But a taint that the store has missed would leave its place to another node.
+    let keys = replica.stores().policies().conditional_keys();
+    while !keys.is_empty() && !has_lines(replica, |node| conditional_lines(node, &keys)).await {
+        wait("nodes", &mut failures).await;
+    }
+}
+
+/// The same goes for a node that is closed. Only drains wait for this.
+pub async fn closed_nodes(replica: &Replica) {
+    let mut failures = 0;
+    while !has_lines(replica, |node| plan::read_record(node).0.draining).await {
+        wait("nodes", &mut failures).await;
+    }
+}
+
+async fn wait(behind: &str, failures: &mut u32) {
+    *failures += 1;
+    if *failures == FAILURES_TO_DISTRUST {
+        tracing::warn!(
+            "a live read does not confirm the cached {behind}, so nothing is written until one does"
+        );
+    }
+    sleep(retry_after(*failures)).await;
 }
 
 /// Their statuses count too, for the holds in them.
@@ -39,16 +49,11 @@ async fn has_policies(replica: &Replica) -> bool {
     live.is_ok_and(|live| replica.stores().policies().has_versions_of(&live))
 }
 
-/// A patch of a stale node only conflicts. But a taint that the store has missed would leave its place to another node.
-async fn has_conditional_taints(replica: &Replica) -> bool {
-    let keys = replica.stores().policies().conditional_keys();
-    if keys.is_empty() {
-        return true;
-    }
+/// Whether the store has these lines of every node's record.
+async fn has_lines<T: Ord>(replica: &Replica, lines: impl Fn(&plan::Node) -> BTreeSet<T>) -> bool {
     let is_stored = |live: &plan::Node| {
-        let stores = replica.stores();
-        let stored = stores.nodes.get(&live.name).map(|it| conditional_lines(&it.object.node, &keys));
-        stored.unwrap_or_default().is_superset(&conditional_lines(live, &keys))
+        let stored = replica.stores().nodes.get(&live.name).map(|it| lines(&it.object.node));
+        stored.unwrap_or_default().is_superset(&lines(live))
     };
     let mut unseen = Vec::new();
     let note = |Node { node, .. }: Node| unseen.extend((!is_stored(&node)).then_some(node.name));

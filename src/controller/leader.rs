@@ -2,6 +2,7 @@
 //! future, which ends its requests and forgets its state, so there is nothing to reset.
 
 use std::{
+    convert::Infallible,
     future::{pending, poll_fn},
     pin::pin,
     sync::Arc,
@@ -17,10 +18,13 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    catch_up, replica::Replica, rollouts::RolloutRunner, runtime, status_writer, term::Term,
+    catch_up, drains, reconcile::reconcile_all, replica::Replica, status_writer, term::Term,
     triggers::Triggers,
 };
-use crate::k8s::{events::EventRecorder, lease::Leadership};
+use crate::{
+    backoff,
+    k8s::{self, events::EventRecorder, lease::Leadership},
+};
 
 /// How long the patches under way may take to finish at shutdown, so that the log misses none.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -63,22 +67,35 @@ async fn lead(replica: &Arc<Replica>, role: Leadership, stop: &CancellationToken
         return;
     }
     let (triggers, triggered) = Triggers::new(replica.api.metrics.queue_depth.clone());
-    let (rollouts, commands) = RolloutRunner::new(replica.options.hold);
     let (events, send_events) = EventRecorder::new(replica.api.clone());
-    let term = Arc::new(Term::new(replica.clone(), triggers, rollouts, events));
+    let term = Arc::new(Term::new(replica.clone(), triggers, events));
     replica.attach(&term);
 
     let evict_until_stopped = async {
-        stop.run_until_cancelled(term.rollouts.run(&term, commands)).await;
+        stop.run_until_cancelled(drains::run(&term, role != Leadership::Unelected)).await;
         sleep(SHUTDOWN_GRACE).await;
     };
     tokio::select! {
         biased;
         () = evict_until_stopped => {}
-        () = runtime::reconcile_all(&term, triggered.take_until(stop.cancelled())) => {}
+        () = reconcile_all(&term, triggered.take_until(stop.cancelled())) => {}
         () = send_events => {}
+        never = publish_settings(replica) => match never {},
         never = status_writer::run(replica, Some(&term)) => match never {},
     }
+}
+
+/// Only `taintkeeper plan` reads them, so nothing waits for this.
+async fn publish_settings(replica: &Replica) -> Infallible {
+    let mut failures = 0u32;
+    while k8s::settings::publish(&replica.api, &replica.options.namespace, &replica.options.hold)
+        .await
+        .is_err()
+    {
+        failures = failures.saturating_add(1);
+        sleep(backoff::exponential(failures, Duration::from_secs(1), Duration::from_mins(5))).await;
+    }
+    pending().await
 }
 
 /// Polls `work` only while this replica may write. Returns `None`, having dropped it, once it may not.

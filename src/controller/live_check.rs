@@ -1,4 +1,4 @@
-//! The live read that must agree with the policy store before anything is taken back.
+//! The live read that must agree with the stores before anything is taken back or evicted.
 //!
 //! A store can lag: behind a silent watch, behind admission naming a new policy, or behind the CRD's deletion.
 
@@ -11,7 +11,11 @@ use tokio::{
 };
 
 use super::replica::Replica;
-use crate::{backoff, k8s, plan::Name};
+use crate::{
+    backoff,
+    k8s::{self, ApiError, ErrorKind, objects},
+    plan::{Name, Node},
+};
 
 /// How long one read vouches for the store. A long batch is confirmed again when half of this has passed.
 const VALID_FOR: Duration = Duration::from_secs(2);
@@ -64,8 +68,7 @@ pub async fn run(replica: Arc<Replica>) -> Infallible {
         let mut failures = 0;
         let revision = loop {
             let revision = replica.stores().revision;
-            let live = k8s::policies::read_live(&replica.api).await;
-            if live.is_ok_and(|live| replica.stores().policies().has_specs_of(&live)) {
+            if has_policies(&replica).await.unwrap_or(false) {
                 break revision;
             }
             check.state.lock().last_agreement = None;
@@ -86,6 +89,28 @@ pub async fn run(replica: Arc<Replica>) -> Infallible {
             waiting.iter().for_each(|node| term.trigger(&replica.stores(), node));
         }
     }
+}
+
+/// Fails unless the stores have the policies and this node just as they are now.
+pub async fn confirm_node(replica: &Replica, name: &str) -> Result<(), ApiError> {
+    let (has_policies, live) =
+        tokio::try_join!(has_policies(replica), replica.api.get::<objects::Node>(name))?;
+    // The store may have left others' annotations out.
+    let gist = |node: &Node| (node.is_paused(), Node { annotations: Default::default(), ..node.clone() });
+    let stored = replica.stores().nodes.get(name).map(|it| gist(&it.object.node));
+    if has_policies && stored == live.map(|it| gist(&it.node)) {
+        return Ok(());
+    }
+    Err(ApiError {
+        kind: ErrorKind::Conflict,
+        advice: "nothing is evicted until the watches have caught up".into(),
+        detail: "a live read does not confirm the policies and the node".into(),
+    })
+}
+
+async fn has_policies(replica: &Replica) -> Result<bool, ApiError> {
+    let live = k8s::policies::read_live(&replica.api).await?;
+    Ok(replica.stores().policies().has_specs_of(&live))
 }
 
 pub fn retry_after(failures: u32) -> Duration {

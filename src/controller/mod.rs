@@ -5,19 +5,18 @@
 //!                               │ the nodes that need work
 //! leader's term              triggers ─▶ kube-runtime ─▶ reconcile = gather ▶ plan ▶ check ▶ patch
 //!                               ▲                                     ▲
-//!                               └───────────── rollouts ── permits ───┘
+//!                               └────────────── drains ─── phases ────┘
 //! ```
 
 mod backoff;
 mod catch_up;
 mod check_log;
+mod drains;
 mod leader;
 mod live_check;
 mod reconcile;
 mod replica;
 mod report;
-mod rollouts;
-mod runtime;
 mod status_writer;
 mod stores;
 mod term;
@@ -38,14 +37,14 @@ use crate::{
         lease::{LeaderElector, Leadership},
     },
     plan::Policies,
-    rollout::HoldLimits,
+    rollout::HoldSettings,
 };
 
 pub struct Options {
     pub orphan_grace: Duration,
     pub stuck_after: Duration,
-    pub hold: HoldLimits,
-    /// Where the Lease and the ledger are.
+    pub hold: HoldSettings,
+    /// Where the Lease and the ConfigMap with the settings are.
     pub namespace: String,
     /// Whether this process also answers admission requests, so that joining nodes should arrive tainted.
     pub serves_webhook: bool,

@@ -1,8 +1,13 @@
 //! What happens to a node: gather, plan, check, patch, report.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use kube::runtime::controller::Action;
+use futures::{Stream, StreamExt};
+use kube::runtime::{
+    applier,
+    controller::{self, Action, Config},
+    reflector::ObjectRef,
+};
 use tokio::time::timeout;
 
 use super::{
@@ -12,24 +17,40 @@ use super::{
     write_log::{self, Undone},
 };
 use crate::{
-    k8s::{
-        self,
-        nodes::PatchError,
-        objects::{Node, StoredNode},
-        writers::Writers,
-    },
+    k8s::{self, nodes::PatchError, objects::Node, writers::Writers},
     plan::{self, Change, Entry, Inputs, Name, Policies, RolloutPhase},
-    rollout::Event,
 };
 
 /// The name is only for a message, and the node's next reconcile waits for this one.
 const WRITER_LOOKUP_DEADLINE: Duration = Duration::from_millis(500);
 
+/// Reconciles each node that is triggered or requeued, until the triggers end.
+pub async fn reconcile_all(term: &Arc<Term>, triggered: impl Stream<Item = Name>) {
+    let store = term.replica.stores().nodes.reader();
+    let requests = triggered.map(|name| Ok::<_, Infallible>(ObjectRef::<Node>::new(&name)));
+    let reconciler = |node, term| Box::pin(reconcile(node, term));
+    let mut results =
+        pin!(applier(reconciler, error_policy, term.clone(), store, requests, Config::default()));
+    while let Some(result) = results.next().await {
+        // A node that was deleted on its way in has to give its slot back.
+        if let Err(controller::Error::ObjectNotFound(node)) = result {
+            let name = node.name.into();
+            drop(term.triggers.start(&name));
+            term.trigger(&term.replica.stores(), &name);
+        }
+    }
+}
+
 /// Brings one node in line with the policies, in at most one patch.
 ///
 /// Whatever it would have to wait for triggers the node again instead, so that a patch is always from a fresh plan.
-pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError> {
-    let (name, api) = (&name, &term.replica.api);
+async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, PatchError> {
+    let (name, api) = (&node.node.name.clone(), &term.replica.api);
+    let Some(_slot) = term.triggers.start(name) else {
+        // This is a requeue, which has to wait in its lane like any other trigger.
+        term.trigger(&term.replica.stores(), name);
+        return Ok(Action::await_change());
+    };
     if api.is_throttled() {
         // The API server answered 429. Waiting here keeps the nodes behind this one from being tried in vain.
         api.wait_out_throttling().await;
@@ -73,12 +94,19 @@ pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError
     }
 
     // Patch. There has been no `await` since the stores were read, so the node still has the places that the plan used.
-    term.replica.stores().ceilings.note_write(name, &node.version);
+    term.replica.stores().ceilings.note_write(name, node.version());
+    if let Some(closing) = plan.requests.iter().find(|it| inputs.phases.of(it) == RolloutPhase::Closed) {
+        term.drains.table().note_closing(name, node.version(), &closing.policy);
+    }
     term.backoffs.note_patch_of(&node);
     let would_flap = term.backoffs.would_flap(name, &write);
     match k8s::nodes::patch(api, &node, &plan).await {
         Err(PatchError::Refused(why)) => return set_aside(&node, &policies, &inputs, why, &term).await,
         result => result?,
+    }
+
+    for joining in term.backoffs.wake_joining_nodes() {
+        term.trigger(&term.replica.stores(), &joining);
     }
 
     // Report. The writer that a repair undid is looked up only now, so that the repair does not wait for its name.
@@ -98,7 +126,7 @@ pub async fn reconcile(name: Name, term: Arc<Term>) -> Result<Action, PatchError
 
 /// Finds the entries for which a patch was refused, and has the node planned again without them.
 async fn set_aside(
-    node: &StoredNode,
+    node: &Node,
     policies: &Policies,
     inputs: &Inputs,
     why: String,
@@ -114,7 +142,7 @@ async fn set_aside(
         return Ok(Action::await_change());
     }
     let rest = plan_without(&refusals.iter().flat_map(|refusal| refusal.entries.clone()).collect());
-    term.rollouts.send(Event::WriteFailed(name.clone()));
+    term.drains.change(|table| table.revoke_permit(name));
     if let Some(problem) = term.backoffs.refused(name, refusals, &inputs.refused) {
         write_log::cannot_sync(term, node, problem);
     }
@@ -123,8 +151,7 @@ async fn set_aside(
 }
 
 /// Says when to try again after a patch that was not applied.
-pub fn error_policy(node: Arc<Node>, error: &PatchError, term: Arc<Term>) -> Action {
-    let node = StoredNode::from(Arc::unwrap_or_clone(node));
+fn error_policy(node: Arc<Node>, error: &PatchError, term: Arc<Term>) -> Action {
     let name = &node.node.name;
     let is_deleted = !term.replica.stores().nodes.has(&node);
     match error {
@@ -134,8 +161,9 @@ pub fn error_policy(node: Arc<Node>, error: &PatchError, term: Arc<Term>) -> Act
         PatchError::Conflict | PatchError::Gone => Action::await_change(),
         PatchError::Refused(_) | PatchError::Failed(_) => {
             tracing::debug!(node = &**name, detail = %error, "a write failed");
-            term.rollouts.send(Event::WriteFailed(name.clone()));
-            let (wait, problem) = term.backoffs.failed(name, error);
+            term.drains.change(|table| table.revoke_permit(name));
+            let is_joining = term.replica.stores().nodes.get(name).is_some_and(|node| node.is_joining);
+            let (wait, problem) = term.backoffs.failed(name, error, is_joining);
             if let Some(problem) = problem {
                 write_log::cannot_sync(&term, &node, problem);
             }
@@ -146,7 +174,7 @@ pub fn error_policy(node: Arc<Node>, error: &PatchError, term: Arc<Term>) -> Act
 
 /// All that a plan needs, from one moment.
 struct Gathered {
-    node: Arc<StoredNode>,
+    node: Arc<Node>,
     policies: Arc<Policies>,
     inputs: Inputs,
     /// The stores' own count of updates, at which the node or its policies last changed.
@@ -163,7 +191,7 @@ fn gather(name: &Name, term: &Term) -> Option<Gathered> {
         policies: stores.current_policies().clone(),
         inputs: Inputs {
             refused: term.backoffs.refused_entries(name),
-            ..stores.inputs(node, term.rollouts.begin_reconcile(name))
+            ..stores.inputs(node, term.drains.begin_reconcile(name, &node.summary.requests))
         },
         store_revision: node.summary.revision,
     })

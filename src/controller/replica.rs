@@ -78,7 +78,7 @@ impl Replica {
     pub fn attach(&self, term: &Arc<Term>) {
         let stores = self.stores();
         *self.term.lock() = Arc::downgrade(term);
-        term.on_changes(&stores, &stores.everything());
+        term.take_over(&stores);
     }
 
     /// Changes the stores, and plans again the nodes that this can affect. The term hears of it under the same lock,

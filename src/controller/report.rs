@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tokio::time::Instant;
+
 use super::{
     check_log::CheckLog,
     stores::{Stored, Stores, TrackedNode},
@@ -15,12 +17,11 @@ use crate::{
         agent::{self, Agent},
     },
     policy::{Reason, Status},
-    rollout::HoldReport,
-    status::{self, NodeHealth, PolicyCounts, RolloutStatus, StatusBuilder},
+    rollout::RolloutStatus,
+    status::{self, NodeHealth, PolicyCounts, StatusBuilder},
     telemetry::metrics::Metrics,
 };
 
-#[derive(PartialEq)]
 pub struct StatusUpdate {
     pub policy: Name,
     pub uid: String,
@@ -50,7 +51,8 @@ impl Reporter {
         if let Some(term) = term {
             term.backoffs.prune();
         }
-        let counts = count(stores, term);
+        let mut rollouts = term.map(|term| term.drains.table().report(Instant::now())).unwrap_or_default();
+        let counts = count(stores, term, &rollouts);
         stores.forget_deleted_policies(|name| counts.contains_key(name));
         stores.find_misses(|name| counts.get(name).is_none_or(|counts| counts.selected == 0));
         self.log_waits(stores, &counts);
@@ -62,15 +64,19 @@ impl Reporter {
         metrics.paused.set(is_all_paused.into());
         count_stuck_nodes(stores, metrics);
 
-        let mut holds = term.map(|term| term.rollouts.machine().holds()).unwrap_or_default();
-        self.log_holds(&holds);
+        self.log_holds(&rollouts);
         let (mut updates, none) = (Vec::new(), PolicyCounts::default());
         for (name, stored) in stores.policies().stored() {
-            let (counts, hold) = (counts.get(name).unwrap_or(&none), holds.remove(name));
-            let held_nodes = hold.as_ref().map_or(0, |hold| hold.waiting_nodes);
-            // A new leader leaves the last one's figures for a hold, until it has counted for itself.
-            let awaits_count = hold.as_ref().is_some_and(|hold| hold.awaits_count);
-            let status = build_status(stores, term, name, stored, counts, hold);
+            let (counts, rollout) =
+                (counts.get(name).unwrap_or(&none), rollouts.remove(name).unwrap_or_default());
+            let held_nodes = rollout.hold.as_ref().map_or(0, |hold| hold.nodes);
+            // A new leader leaves the last one's word on a hold or a drain, until it has read the pods for itself.
+            let tells_of_rollout = |status: &Status| {
+                status.observed_generation == stored.revision.generation
+                    && (status.rollout.is_some() || status.condition("Stalled").is_some())
+            };
+            let awaits_count = rollout.is_undecided && stored.status.as_ref().is_some_and(tells_of_rollout);
+            let status = build_status(stores, term, name, stored, counts, rollout);
             set_metrics(metrics, name, counts, &status, held_nodes);
             let is_frozen = stored.policy.as_ref().is_ok_and(|policy| policy.frozen.is_some());
             set_conditional_metrics(metrics, name, &status, is_frozen || is_all_paused);
@@ -90,12 +96,13 @@ impl Reporter {
         updates
     }
 
-    fn log_holds(&mut self, holds: &BTreeMap<Name, HoldReport>) {
-        for policy in self.logged_holds.extract_if(.., |policy| !holds.contains_key(policy)) {
+    fn log_holds(&mut self, rollouts: &BTreeMap<Name, RolloutStatus>) {
+        let is_held = |it: &RolloutStatus| it.hold.is_some() || it.stored_hold.is_some();
+        for policy in self.logged_holds.extract_if(.., |policy| !rollouts.get(policy).is_some_and(is_held)) {
             tracing::info!(policy = &*policy, "the hold has ended");
         }
-        for (policy, hold) in holds.iter().filter(|(_, hold)| hold.waiting_nodes > 0 && !hold.awaits_count) {
-            if self.logged_holds.insert(policy.clone()) {
+        for (policy, rollout) in rollouts.iter().filter(|(_, rollout)| !rollout.is_undecided) {
+            if let Some(hold) = rollout.hold.as_ref().filter(|_| self.logged_holds.insert(policy.clone())) {
                 tracing::warn!(
                     policy = &**policy,
                     detail = status::describe_hold(hold),
@@ -126,19 +133,23 @@ fn verdict(status: &Status) -> Option<(i64, &str)> {
 }
 
 /// The counts of every policy that any node has to do with, whether it still exists or not.
-fn count(stores: &Stores, term: Option<&Term>) -> BTreeMap<Name, PolicyCounts> {
+fn count(
+    stores: &Stores,
+    term: Option<&Term>,
+    rollouts: &BTreeMap<Name, RolloutStatus>,
+) -> BTreeMap<Name, PolicyCounts> {
     let mut counts = BTreeMap::<Name, PolicyCounts>::new();
     for node in stores.nodes.iter() {
         let paused = node.object.node.is_paused();
         for (policy, state) in &node.summary.policies {
-            let obstacle = state.awaits_permit.then(|| drain_obstacle(term, policy, node.name())).flatten();
+            let obstacle = rollouts.get(policy).and_then(|rollout| rollout.obstacles.get(node.name()));
             let health = NodeHealth {
                 paused,
                 unreadable_record: node.summary.unreadable_record.as_ref(),
                 write_problem: term
                     .and_then(|term| term.backoffs.problem(node.name(), policy))
                     .map(|it| it.reason),
-                drain_problem: obstacle.map(|(reason, _)| reason),
+                drain_problem: obstacle.map(|obstacle| obstacle.reason),
             };
             counts.entry(policy.clone()).or_default().add(node.name(), *state, health);
         }
@@ -152,14 +163,11 @@ fn build_status(
     name: &Name,
     stored: &Stored,
     counts: &PolicyCounts,
-    hold: Option<HoldReport>,
+    rollout: RolloutStatus,
 ) -> Status {
-    let mut rollout = RolloutStatus { hold, ..RolloutStatus::default() };
-    if let Some(term) = term {
-        let machine = term.rollouts.machine();
-        rollout.drain = machine.drain().progress(name);
-        rollout.drain_waits_for = machine.drain().waits_for(name);
-    }
+    let mut drained_workloads =
+        stored.status.as_ref().map(|it| it.drained_workloads.clone()).unwrap_or_default();
+    drained_workloads.retain(|note| term.is_none_or(|term| term.drains.has_note(&note.name)));
     let builder = StatusBuilder {
         generation: stored.revision.generation,
         frozen: None,
@@ -167,7 +175,8 @@ fn build_status(
         paused_all: stores.current_policies().paused_all.as_deref(),
         counts,
         problems: Vec::new(),
-        rollout,
+        rollout: &rollout,
+        drained_workloads,
         conditional_taints: Vec::new(),
         agent_faults: Vec::new(),
         unmatched_names: Vec::new(),
@@ -177,7 +186,10 @@ fn build_status(
     };
     match &stored.policy {
         Ok(policy) => {
-            let problems = counts.problems(|reason, node| describe(stores, term, policy, reason, node));
+            let problems = counts.problems(|reason, node| match rollout.obstacles.get(node) {
+                Some(obstacle) if obstacle.reason == reason => obstacle.message.clone(),
+                _ => describe(stores, term, policy, reason, node),
+            });
             let conditional_taints =
                 policy.conditional.values().map(|it| stores.ceilings.counts(it)).collect();
             let agent_faults = agent::faults(policy, |set| stores.daemon_sets.agent(set));
@@ -206,19 +218,12 @@ fn describe(stores: &Stores, term: Option<&Term>, policy: &Policy, reason: Reaso
             .and_then(|term| term.backoffs.problem(node, &policy.name))
             .map(|problem| problem.message)
             .unwrap_or_default(),
-        Reason::EvictionRefused | Reason::ReplacementPending => {
-            drain_obstacle(term, &policy.name, node).map(|(_, message)| message).unwrap_or_default()
-        }
         Reason::StartupStuck => {
             let faults = agent::faults(policy, |set| stores.daemon_sets.agent(set));
             [from_plan(RolloutPhase::Undecided)].into_iter().chain(faults).collect::<Vec<_>>().join("; ")
         }
         _ => from_plan(RolloutPhase::Permitted),
     }
-}
-
-fn drain_obstacle(term: Option<&Term>, policy: &str, node: &str) -> Option<(Reason, String)> {
-    term?.rollouts.machine().drain().obstacle(policy, node)
 }
 
 /// The node's plan with every request in one phase. Summaries have no words, so these are found this way.
@@ -249,10 +254,13 @@ fn set_metrics(metrics: &Metrics, name: &str, counts: &PolicyCounts, status: &St
     metrics.out_of_sync.get_or_create(&policy).set(counts.selected - counts.synced);
     let is_ready = status.condition("Ready").is_some_and(|ready| ready.status == "True");
     metrics.ready.get_or_create(&policy).set(is_ready.into());
+    if let Some(stalled) = status.condition("Stalled") {
+        metrics.stalled.get_or_create(&policy_and("reason", &stalled.reason)).set(1);
+    }
     for (reason, nodes) in &counts.by_reason {
         metrics.problems.get_or_create(&policy_and("reason", reason.as_str())).set(*nodes);
     }
-    if let Some(drain) = status.rollout {
+    if let Some(drain) = &status.rollout {
         let phases = [
             ("waiting", drain.waiting_nodes),
             ("draining", drain.draining_nodes),
@@ -261,6 +269,7 @@ fn set_metrics(metrics: &Metrics, name: &str, counts: &PolicyCounts, status: &St
         for (phase, nodes) in phases {
             metrics.rollout.get_or_create(&policy_and("phase", phase)).set(nodes);
         }
+        metrics.remaining_pods.get_or_create(&policy).set(drain.remaining_pods);
     }
     if held_nodes > 0 {
         metrics.rollout.get_or_create(&policy_and("phase", "held")).set(held_nodes as i64);

@@ -1,6 +1,6 @@
 //! When to work out the policies' status, and writing it. A follower only sets the metrics from it.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use futures::{StreamExt, stream};
 use tokio::{
@@ -13,7 +13,7 @@ use super::{
     report::{Reporter, StatusUpdate},
     term::Term,
 };
-use crate::{backoff, k8s, plan::Name};
+use crate::{backoff, k8s};
 
 /// Long enough for a small change to be finished, so that it costs one status write.
 const SETTLE: Duration = Duration::from_millis(150);
@@ -59,7 +59,6 @@ impl StatusTimer {
 /// With a term, it also writes each status that is out of date.
 pub async fn run(replica: &Replica, term: Option<&Term>) -> Infallible {
     let mut reporter = Reporter::default();
-    let mut written = BTreeMap::new();
     let (mut last_pass, mut failed_passes) = (Instant::now(), 0u32);
     replica.status_timer.hurry();
     loop {
@@ -67,7 +66,7 @@ pub async fn run(replica: &Replica, term: Option<&Term>) -> Infallible {
         last_pass = Instant::now();
         let updates = reporter.report(&mut replica.stores(), term, &replica.api.metrics);
         let Some(term) = term else { continue };
-        if write(term, updates, &mut written).await {
+        if write(term, updates).await {
             failed_passes = 0;
         } else {
             failed_passes = (failed_passes + 1).min(16);
@@ -77,27 +76,15 @@ pub async fn run(replica: &Replica, term: Option<&Term>) -> Infallible {
 }
 
 /// Returns whether every write succeeded.
-///
-/// `written` has the updates of the last pass. One that is still due for the same version of its policy changed
-/// nothing, as when an older CRD prunes `hold`, and is not sent again.
-async fn write(term: &Term, updates: Vec<StatusUpdate>, written: &mut BTreeMap<Name, StatusUpdate>) -> bool {
-    let last_pass = std::mem::take(written);
-    let send = async |update: StatusUpdate| {
-        if last_pass.get(&update.policy) != Some(&update) {
-            let StatusUpdate { policy, uid, resource_version, status, is_news } = &update;
-            let is_written = k8s::policies::write_status(&term.replica.api, policy, resource_version, status)
-                .await
-                .ok()?;
-            if is_written && *is_news {
-                term.events.status_changed(policy, uid, status);
-            }
+async fn write(term: &Term, updates: Vec<StatusUpdate>) -> bool {
+    let send = async |StatusUpdate { policy, uid, resource_version, status, is_news }| {
+        let is_written =
+            k8s::policies::write_status(&term.replica.api, &policy, &resource_version, &status).await;
+        if matches!(is_written, Ok(true)) && is_news {
+            term.events.status_changed(&policy, &uid, &status);
         }
-        Some(update)
+        is_written.is_ok()
     };
-    let total = updates.len();
-    let mut results = stream::iter(updates).map(send).buffer_unordered(WRITES_AT_ONCE);
-    while let Some(result) = results.next().await {
-        written.extend(result.map(|update| (update.policy.clone(), update)));
-    }
-    written.len() == total
+    let results: Vec<bool> = stream::iter(updates).map(send).buffer_unordered(WRITES_AT_ONCE).collect().await;
+    !results.contains(&false)
 }

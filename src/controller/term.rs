@@ -4,35 +4,48 @@ use std::sync::Arc;
 
 use super::{
     backoff::WriteBackoffs,
+    drains::Drains,
     replica::Replica,
-    rollouts::RolloutRunner,
     stores::{Changes, NodeChange, Stores, TrackedNode},
     triggers::{Lane, Triggers},
 };
 use crate::{
     k8s::{events::EventRecorder, rate_limit::RateLimit},
-    plan::Name,
-    rollout::{Event, PolicyState},
+    plan::{self, Name},
 };
 
 pub struct Term {
     pub replica: Arc<Replica>,
     pub triggers: Triggers,
-    pub rollouts: RolloutRunner,
+    pub drains: Drains,
     pub backoffs: WriteBackoffs,
     pub events: EventRecorder,
     pub writer_lookups: RateLimit,
 }
 
 impl Term {
-    pub fn new(
-        replica: Arc<Replica>,
-        triggers: Triggers,
-        rollouts: RolloutRunner,
-        events: EventRecorder,
-    ) -> Self {
+    pub fn new(replica: Arc<Replica>, triggers: Triggers, events: EventRecorder) -> Self {
         let (backoffs, writer_lookups) = Default::default();
-        Self { replica, triggers, rollouts, backoffs, events, writer_lookups }
+        Self {
+            drains: Drains::new(replica.options.hold),
+            replica,
+            triggers,
+            backoffs,
+            events,
+            writer_lookups,
+        }
+    }
+
+    /// Goes on from what the last leader left in the policies' status.
+    pub fn take_over(&self, stores: &Stores) {
+        for (name, stored) in stores.policies().stored() {
+            let Some(status) = &stored.status else { continue };
+            self.drains.keep_notes(&status.drained_workloads);
+            if let Some(hold) = status.hold_at(stored.revision.generation) {
+                self.drains.change(|table| table.keep_hold(name.clone(), hold.clone()));
+            }
+        }
+        self.on_changes(stores, &stores.everything());
     }
 
     /// Has the node reconciled, unless its summary shows that there is nothing to do.
@@ -43,18 +56,16 @@ impl Term {
         }
     }
 
-    /// Passes changes of the stores on to the rollouts, the back-offs and the triggers.
+    /// Passes changes of the stores on to the drains, the back-offs and the triggers.
     pub fn on_changes(&self, stores: &Stores, changes: &Changes) {
-        for name in &changes.policies {
-            let state = stores.policies().stored().get(name).map(|stored| {
-                PolicyState::new(&stored.revision, stored.policy.as_deref().ok(), stored.status.as_ref())
-            });
-            self.rollouts.send(Event::Policy(name.clone(), state));
+        for name in &changes.new_specs {
+            self.drains.change(|table| table.end_hold(name));
         }
         for (name, change) in &changes.nodes {
+            self.drains.table().saw_version(name, stores.nodes.get(name).map(|node| node.object.version()));
             match (*change, stores.nodes.get(name)) {
                 (NodeChange::Gone, _) | (_, None) => {
-                    self.rollouts.send(Event::NodeGone(name.clone()));
+                    self.drains.set_requests(name, &[], false);
                     self.backoffs.forget(name);
                 }
                 // A heartbeat matters only to a node whose last patch used up the version before it.
@@ -78,11 +89,13 @@ impl Term {
     }
 
     fn on_replanned(&self, stores: &Stores, node: &TrackedNode) {
-        let (name, requests) = (node.name(), node.summary.requests.to_vec());
+        let (name, requests) = (node.name(), &node.summary.requests);
         let is_joining = node.is_joining || requests.iter().any(|request| request.replaces_gate);
-        let joining_age = node.age().filter(|_| is_joining);
-        self.rollouts.send(Event::Requests { node: name.clone(), requests, joining_age });
-        self.rollouts.send(Event::Sidelined(name.clone(), node.summary.sidelined.to_vec()));
+        self.drains.set_requests(
+            name,
+            requests,
+            is_joining && node.age().is_some_and(|age| age < plan::NEW_NODE),
+        );
         self.backoffs.saw_newer_version(&node.object);
         if node.summary.needs_reconcile() {
             self.trigger(stores, name);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{backoff::WriteProblem, term::Term};
 use crate::{
-    k8s::{objects::StoredNode, writers::Writers},
+    k8s::{objects::Node, writers::Writers},
     plan::{Change, Name, Plan, Why},
     policy::Reason,
     status,
@@ -17,7 +17,7 @@ pub struct Undone<'a> {
     pub writers: Writers,
 }
 
-pub fn applied(term: &Term, node: &StoredNode, plan: &Plan, undone: &Undone) {
+pub fn applied(term: &Term, node: &Node, plan: &Plan, undone: &Undone) {
     let sentence = |change: &Change| sentence(change, plan, undone);
     let changes = &plan.changes;
     let before = join(changes.iter().map(|change| change.entry.describe(change.before.as_deref())));
@@ -66,7 +66,7 @@ pub fn rival(plan: &Plan, writers: &Writers) -> Option<String> {
     }
 }
 
-pub fn cannot_sync(term: &Term, node: &StoredNode, WriteProblem { reason, message }: WriteProblem) {
+pub fn cannot_sync(term: &Term, node: &Node, WriteProblem { reason, message }: WriteProblem) {
     tracing::warn!(node = &*node.node.name, reason = %reason.as_str(), detail = message, "cannot keep this node in sync");
     term.events.warn(node, reason, message);
     term.replica.status_timer.touch();

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 
 use super::{
     ApiClient,
-    objects::{Node, StoredNode},
+    objects::Node,
     rate_limit::{BURST, RateLimit},
 };
 use crate::policy::{NodeTaintPolicy, ReadyReason, Reason, Status, shorten};
@@ -50,11 +50,11 @@ impl EventRecorder {
         (recorder, send)
     }
 
-    pub fn applied(&self, node: &StoredNode, message: String) {
+    pub fn applied(&self, node: &Node, message: String) {
         self.record(&self.normal, || event(of_node(node), "Normal", "PolicyApplied", message));
     }
 
-    pub fn warn(&self, node: &StoredNode, reason: Reason, message: String) {
+    pub fn warn(&self, node: &Node, reason: Reason, message: String) {
         self.record(&self.warnings, || event(of_node(node), "Warning", reason.as_str(), message));
     }
 
@@ -78,8 +78,8 @@ impl EventRecorder {
 }
 
 /// `kubectl describe` finds Events by uid.
-fn of_node(node: &StoredNode) -> ObjectReference {
-    ObjectReference { resource_version: None, ..Node::from(node).object_ref(&()) }
+fn of_node(node: &Node) -> ObjectReference {
+    ObjectReference { resource_version: None, ..node.object_ref(&()) }
 }
 
 fn of_policy(name: &str, uid: &str) -> ObjectReference {

@@ -3,12 +3,10 @@
 //! [`nodes`] is the only module that writes Nodes, and [`evictions`] the only one that evicts pods.
 
 mod client;
-pub mod counts;
 mod error;
 pub mod events;
 pub mod evictions;
 pub mod lease;
-pub mod ledger;
 pub mod nodes;
 pub mod objects;
 pub mod pages;
@@ -17,10 +15,11 @@ pub mod policies;
 pub mod rate_limit;
 mod read;
 pub mod refusals;
+pub mod settings;
 pub mod templates;
 pub mod watch;
 pub mod webhook;
-mod workloads;
+pub mod workloads;
 pub mod writers;
 
 pub use client::ApiClient;

@@ -13,11 +13,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    ApiClient, ApiError, ErrorKind,
-    objects::{Node, StoredNode},
-    patch_params,
-};
+use super::{ApiClient, ApiError, ErrorKind, objects::Node, patch_params};
 use crate::{
     clock,
     plan::{Kind, Plan},
@@ -42,9 +38,9 @@ pub enum PatchError {
 
 /// Carries out a plan that was made for this version of the node. It is sent at once, even during a pause that the
 /// API server asked for, so a caller that wants to honour one must do so before it plans.
-pub async fn patch(api: &ApiClient, node: &StoredNode, plan: &Plan) -> Result<(), PatchError> {
+pub async fn patch(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
     let result = match send(api, node, body(node, plan), &patch_params()).await {
-        Ok(version) if version == node.version => Err(PatchError::Refused(
+        Ok(version) if *version == *node.version() => Err(PatchError::Refused(
             "the patch was accepted but changed nothing; look for a mutating webhook on Nodes".into(),
         )),
         result => result.map(drop),
@@ -61,7 +57,7 @@ pub async fn patch(api: &ApiClient, node: &StoredNode, plan: &Plan) -> Result<()
 }
 
 /// Asks whether the patch would be accepted, and changes nothing.
-pub async fn dry_run(api: &ApiClient, node: &StoredNode, plan: &Plan) -> Result<(), PatchError> {
+pub async fn dry_run(api: &ApiClient, node: &Node, plan: &Plan) -> Result<(), PatchError> {
     // With no version it cannot conflict, so a search ends even on a node that keeps changing.
     let mut patch = body(node, plan);
     if let Some(metadata) = patch["metadata"].as_object_mut() {
@@ -85,7 +81,7 @@ struct Version {
 /// Returns the node's version afterwards.
 async fn send(
     api: &ApiClient,
-    node: &StoredNode,
+    node: &Node,
     patch: Value,
     params: &PatchParams,
 ) -> Result<Box<str>, PatchError> {
@@ -121,8 +117,8 @@ fn request(node: &str, patch: Value, params: &PatchParams) -> kube::Result<http:
     Ok(request)
 }
 
-fn body(node: &StoredNode, plan: &Plan) -> Value {
-    let mut patch = json!({"metadata": {"resourceVersion": node.version}});
+fn body(node: &Node, plan: &Plan) -> Value {
+    let mut patch = json!({"metadata": {"resourceVersion": node.version()}});
     for change in &plan.changes {
         let map = match change.entry.kind {
             Kind::Taint(_) => continue,

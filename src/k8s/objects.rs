@@ -20,33 +20,13 @@ pub struct Node {
     /// Only the name, uid and version.
     pub metadata: ObjectMeta,
     pub node: plan::Node,
-}
-
-/// One version of a Node, as it is kept and patched. kube needs an `ObjectMeta`, which is too large to keep.
-#[derive(Clone, Debug)]
-pub struct StoredNode {
-    pub uid: Box<str>,
-    pub version: Box<str>,
-    pub node: plan::Node,
     /// If others' annotations were left out for their size, the keys that were spared.
     pub spared_annotations: Option<Arc<BTreeSet<String>>>,
 }
 
-impl From<Node> for StoredNode {
-    fn from(Node { metadata, node }: Node) -> Self {
-        let [uid, version] =
-            [metadata.uid, metadata.resource_version].map(|it| it.unwrap_or_default().into());
-        Self { uid, version, node, spared_annotations: None }
-    }
-}
-
-impl From<&StoredNode> for Node {
-    fn from(StoredNode { uid, version, node, .. }: &StoredNode) -> Self {
-        let [name, uid, resource_version] = [&*node.name, uid, version].map(|text| Some(text.into()));
-        Self {
-            metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() },
-            node: node.clone(),
-        }
+impl Node {
+    pub fn version(&self) -> &str {
+        self.metadata.resource_version.as_deref().unwrap_or_default()
     }
 }
 
@@ -88,6 +68,7 @@ impl From<FullNode> for Node {
                 status: status.unwrap_or_default(),
             },
             metadata: ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() },
+            spared_annotations: None,
         }
     }
 }
@@ -111,11 +92,7 @@ impl StoredPolicy {
 
     pub fn decode(&self) -> Result<Policy, String> {
         match policy::decode(&self.spec) {
-            Ok(spec) => {
-                let Revision { generation, paused, .. } = revision(&self.metadata);
-                let paused_while_held = paused && self.status().hold_at(generation).is_some();
-                Ok(Policy { paused_while_held, ..Policy::new(name(&self.metadata), &spec, paused) })
-            }
+            Ok(spec) => Ok(Policy::new(name(&self.metadata), &spec, policy::is_paused(&self.metadata))),
             Err(faults) => Err(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
         }
     }

@@ -6,52 +6,26 @@ use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{
     Api, Resource,
     api::{ListParams, ObjectMeta},
+    core::Selector,
 };
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{ApiClient, ApiError};
 use crate::plan::{
     Name,
-    pods::{self, Toleration, Workload},
+    pods::{self, Mark, Toleration, WorkloadName},
+    resources::{self, Limits},
 };
 
 const TASK: &str = "list pods";
-/// In place of a node's name, this stands for the pods that have no node yet.
-pub const NO_NODE: &str = "";
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = v1::Pod)]
 #[serde(from = "FullPod")]
 pub struct Pod {
-    /// Only the name, namespace, labels and version.
+    /// Only the name, namespace and version.
     pub metadata: ObjectMeta,
     pub pod: pods::Pod,
-    node_selector: Option<BTreeMap<String, String>>,
-    node_affinity: Option<Box<v1::NodeAffinity>>,
-}
-
-impl Pod {
-    /// Its controller as people know it, such as `Deployment shop/web`.
-    pub fn workload_name(&self) -> Option<String> {
-        let (Workload { kind, name, .. }, namespace) = (self.pod.workload.as_ref()?, &self.pod.namespace);
-        // A Deployment names its ReplicaSets after itself and this label.
-        let hash = self.metadata.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
-        Some(match hash.and_then(|hash| name.strip_suffix(&format!("-{hash}"))) {
-            Some(deployment) if kind == "ReplicaSet" => format!("Deployment {namespace}/{deployment}"),
-            _ => format!("{kind} {namespace}/{name}"),
-        })
-    }
-
-    /// As much of its spec as says which nodes it fits.
-    pub fn placement(&self) -> v1::PodSpec {
-        let node_affinity = self.node_affinity.as_deref().cloned();
-        v1::PodSpec {
-            node_selector: self.node_selector.clone(),
-            affinity: Some(v1::Affinity { node_affinity, ..v1::Affinity::default() }),
-            tolerations: Some(self.pod.tolerations.iter().map(Into::into).collect()),
-            ..v1::PodSpec::default()
-        }
-    }
 }
 
 #[derive(Deserialize)]
@@ -73,7 +47,7 @@ struct Meta {
     annotations: Annotations,
     owner_references: Vec<Owner>,
     creation_timestamp: Option<Time>,
-    deletion_timestamp: Option<String>,
+    deletion_timestamp: Option<Time>,
     managed_fields: Vec<Manager>,
 }
 
@@ -88,20 +62,45 @@ struct Annotations {
 }
 
 impl Annotations {
-    fn forbidding_eviction(&self) -> Option<&'static str> {
-        if self.do_not_disrupt.as_ref().is_some_and(|value| value != "false") {
-            return Some("karpenter.sh/do-not-disrupt");
+    fn mark(&self) -> Option<Mark> {
+        if self.safe_to_evict.as_deref() == Some("false") {
+            return Some(Mark {
+                annotation: "cluster-autoscaler.kubernetes.io/safe-to-evict=false",
+                lasts: None,
+            });
         }
-        let is_unsafe = self.safe_to_evict.as_deref() == Some("false");
-        is_unsafe.then_some("cluster-autoscaler.kubernetes.io/safe-to-evict=false")
+        // Whatever is neither `false` nor a duration was meant to protect the pod.
+        let value = self.do_not_disrupt.as_ref().filter(|value| *value != "false")?;
+        Some(Mark { annotation: "karpenter.sh/do-not-disrupt", lasts: value.parse().ok() })
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Owner {
-    #[serde(flatten)]
-    workload: Workload,
+    kind: String,
+    name: String,
     controller: Option<bool>,
+}
+
+impl Meta {
+    /// Also gives the name of the ReplicaSet, if the workload is a Deployment.
+    fn workload(&self) -> (Option<WorkloadName>, Option<String>) {
+        let Some(Owner { kind, name, .. }) =
+            self.owner_references.iter().find(|it| it.controller == Some(true))
+        else {
+            return (None, None);
+        };
+        let named = |kind: &str, name: &str| {
+            Some(WorkloadName { namespace: self.namespace.clone(), kind: kind.into(), name: name.into() })
+        };
+        // A Deployment names its ReplicaSets after itself and this label.
+        let hash = self.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
+        match hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-')) {
+            Some(deployment) if kind == "ReplicaSet" => (named("Deployment", deployment), Some(name.clone())),
+            _ => (named(kind, name), None),
+        }
+    }
 }
 
 /// The scheduler's binding leaves no trace in `managedFields`, so whoever owns `nodeName` created the pod with it.
@@ -133,6 +132,20 @@ struct Spec {
     node_selector: Option<BTreeMap<String, String>>,
     affinity: Affinity,
     volumes: Vec<Volume>,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    resources: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    limits: Limits,
 }
 
 #[derive(Default, Deserialize)]
@@ -146,12 +159,14 @@ struct Affinity {
 struct Volume {
     empty_dir: Option<IgnoredAny>,
     host_path: Option<IgnoredAny>,
+    persistent_volume_claim: Option<v1::PersistentVolumeClaimVolumeSource>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    start_time: Option<Time>,
     conditions: Vec<v1::PodCondition>,
 }
 
@@ -163,28 +178,37 @@ impl Status {
 
 impl From<FullPod> for Pod {
     fn from(FullPod { metadata, spec, status }: FullPod) -> Self {
-        let Meta { name, namespace, uid, resource_version, labels, owner_references: owners, .. } = metadata;
-        let daemon_set = owners.iter().find(|owner| owner.workload.kind == "DaemonSet");
+        let (workload, replica_set) = metadata.workload();
+        let Meta { name, namespace, uid, resource_version, labels, .. } = metadata;
         let ready = status.conditions.iter().find(|condition| condition.type_ == "Ready");
         let verdict = status.condition("PodScheduled", "False");
+        let [containers, init_containers] =
+            [&spec.containers, &spec.init_containers].map(|all| all.iter().map(|it| &it.resources.limits));
+        let claims = spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+        let started = status.start_time.as_ref().or(metadata.creation_timestamp.as_ref());
         Self {
             pod: pods::Pod {
                 namespace: namespace.clone(),
                 name: name.clone(),
                 uid,
                 node: spec.node_name,
+                labels: labels.unwrap_or_default(),
                 tolerations: spec.tolerations,
-                daemon_set: daemon_set.map(|owner| owner.workload.name.clone()),
+                node_selector: spec.node_selector,
+                node_affinity: spec.affinity.node_affinity,
+                extended_resources: resources::needed(containers, init_containers),
+                claims: claims.map(|claim| claim.claim_name.clone()).collect(),
+                workload,
+                replica_set,
                 mirror: metadata.annotations.mirror.is_some(),
                 unstarted: status.phase == "Pending",
                 finished: ["Succeeded", "Failed"].contains(&&*status.phase),
-                terminating: metadata.deletion_timestamp.is_some(),
+                deadline: metadata.deletion_timestamp.map(|time| time.0),
                 ready: ready.is_some_and(|ready| ready.status == "True"),
                 ready_changed: ready.and_then(|it| it.last_transition_time.as_ref()).map(|time| time.0),
-                created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
-                workload: owners.into_iter().find(|it| it.controller == Some(true)).map(|it| it.workload),
+                started: started.map(|time| time.0).unwrap_or_default(),
                 is_pinned: metadata.managed_fields.iter().any(|it| it.fields.spec.node_name.is_some()),
-                do_not_disrupt: metadata.annotations.forbidding_eviction(),
+                mark: metadata.annotations.mark(),
                 has_local_data: spec
                     .volumes
                     .iter()
@@ -194,47 +218,52 @@ impl From<FullPod> for Pod {
             metadata: ObjectMeta {
                 name: Some(name),
                 namespace: Some(namespace),
-                labels,
                 resource_version,
                 ..ObjectMeta::default()
             },
-            node_selector: spec.node_selector,
-            node_affinity: spec.affinity.node_affinity,
         }
     }
 }
 
-/// Calls `each` for every pod on these nodes, as they are now. To pick one node's pods, an older API server reads all
-/// from etcd, so this is for a few nodes.
-pub async fn for_each_on(api: &ApiClient, nodes: &[Name], mut each: impl FnMut(Pod)) -> Result<(), ApiError> {
-    for node in nodes {
-        for_each_with(api, &format!("spec.nodeName={node}"), &mut each).await?;
-    }
-    Ok(())
+/// One node's pods, as they are now. To pick them, an API server before 1.31 reads all pods from etcd, so this is for a
+/// few nodes.
+pub async fn list_on(api: &ApiClient, node: &str) -> Result<Vec<pods::Pod>, ApiError> {
+    let mut pods = Vec::new();
+    for_each_with(api, &format!("spec.nodeName={node}"), |pod| pods.push(pod)).await?;
+    Ok(pods)
 }
 
 /// Calls `each` for every pod that has a node.
-pub async fn for_each_placed(api: &ApiClient, each: impl FnMut(Pod)) -> Result<(), ApiError> {
+pub async fn for_each_placed(api: &ApiClient, each: impl FnMut(pods::Pod)) -> Result<(), ApiError> {
     for_each_with(api, "spec.nodeName!=", each).await
 }
 
-async fn for_each_with(api: &ApiClient, fields: &str, each: impl FnMut(Pod)) -> Result<(), ApiError> {
-    let result = api.for_each(Api::all(api.client.clone()), ListParams::default().fields(fields), each).await;
+async fn for_each_with(api: &ApiClient, fields: &str, each: impl FnMut(pods::Pod)) -> Result<(), ApiError> {
+    let result = for_each(api, None, ListParams::default().fields(fields), each).await;
     api.log_outcome(TASK, &result);
     result
+}
+
+async fn for_each(
+    api: &ApiClient,
+    namespace: Option<&str>,
+    params: ListParams,
+    mut each: impl FnMut(pods::Pod),
+) -> Result<(), ApiError> {
+    let pods = match namespace {
+        Some(namespace) => Api::namespaced(api.client.clone(), namespace),
+        None => Api::all(api.client.clone()),
+    };
+    api.for_each(pods, params, |listed: Pod| each(listed.pod)).await
 }
 
 /// Calls `each` for every pod that has no node, in one namespace or in all.
 pub async fn for_each_unplaced(
     api: &ApiClient,
     namespace: Option<&str>,
-    each: impl FnMut(Pod),
+    each: impl FnMut(pods::Pod),
 ) -> Result<(), ApiError> {
-    let pods = match namespace {
-        Some(namespace) => Api::namespaced(api.client.clone(), namespace),
-        None => Api::all(api.client.clone()),
-    };
-    api.for_each(pods, ListParams::default().fields("spec.nodeName="), each).await
+    for_each(api, namespace, ListParams::default().fields("spec.nodeName="), each).await
 }
 
 /// The Events about pods of this name. They outlive a pod, by an hour as a rule.
@@ -243,13 +272,19 @@ pub async fn events(api: &ApiClient, namespace: &str, name: &str) -> Result<Vec<
     api.list_from(Api::namespaced(api.client.clone(), namespace), params).await
 }
 
-pub async fn for_each_in(api: &ApiClient, namespace: &str, each: impl FnMut(Pod)) -> Result<(), ApiError> {
-    api.for_each(Api::namespaced(api.client.clone(), namespace), ListParams::default(), each).await
+/// Calls `each` for every pod in the namespace that the selector matches, as they are now.
+pub async fn for_each_in(
+    api: &ApiClient,
+    namespace: &str,
+    selector: &Selector,
+    each: impl FnMut(pods::Pod),
+) -> Result<(), ApiError> {
+    for_each(api, Some(namespace), ListParams::default().labels_from(selector), each).await
 }
 
 /// One node's pods from the API server's cache. That is indexed by node and so cheap, but may be a moment behind.
-pub async fn list_cached(api: &ApiClient, node: &str) -> Result<Vec<Pod>, ApiError> {
+pub async fn list_cached(api: &ApiClient, node: &str) -> Result<Vec<pods::Pod>, ApiError> {
     let params = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
     let list = api.call_and_log(TASK, Api::<Pod>::all(api.client.clone()).list(&params)).await?;
-    Ok(list.items)
+    Ok(list.items.into_iter().map(|listed| listed.pod).collect())
 }

@@ -29,9 +29,16 @@ pub struct LivePolicies {
     pub policies: BTreeMap<Name, ObjectMeta>,
 }
 
+/// A policy that only a finalizer keeps in being counts as deleted.
+async fn list_undeleted(api: &ApiClient) -> Result<Vec<StoredPolicy>, ApiError> {
+    let mut policies: Vec<StoredPolicy> = api.list().await?;
+    policies.retain(|policy| policy.metadata.deletion_timestamp.is_none());
+    Ok(policies)
+}
+
 /// Every policy. It is an error if the CRD is not installed.
 pub async fn list(api: &ApiClient) -> Result<Vec<StoredPolicy>, ApiError> {
-    let result = api.list().await;
+    let result = list_undeleted(api).await;
     if result.as_ref().is_err_and(|error| error.kind == ErrorKind::UnknownPath) {
         // A wrong address gives the same 404, and needs other advice.
         is_installed(api).await?;
@@ -41,7 +48,7 @@ pub async fn list(api: &ApiClient) -> Result<Vec<StoredPolicy>, ApiError> {
 
 /// Every policy, or none if the CRD is not installed: a preview is most useful before anything is.
 pub async fn list_if_installed(api: &ApiClient) -> Result<Vec<StoredPolicy>, ApiError> {
-    match api.list().await {
+    match list_undeleted(api).await {
         Err(error) if error.kind == ErrorKind::UnknownPath && !is_installed(api).await? => Ok(Vec::new()),
         result => result,
     }
@@ -72,7 +79,10 @@ pub async fn read_live(api: &ApiClient) -> Result<LivePolicies, ApiError> {
         Ok(LivePolicies {
             is_all_paused: crd.as_ref().is_some_and(|crd| policy::is_paused(&crd.metadata)),
             crd: crd.and_then(|crd| objects::lasting_uid(crd.metadata)),
-            policies: list.into_iter().map(|item| (objects::name(&item.metadata), item.metadata)).collect(),
+            policies: (list.into_iter().map(|item| item.metadata))
+                .filter(|metadata| metadata.deletion_timestamp.is_none())
+                .map(|metadata| (objects::name(&metadata), metadata))
+                .collect(),
         })
     };
     let result = read.await;
@@ -88,13 +98,14 @@ pub async fn write_status(
     status: &Status,
 ) -> Result<bool, ApiError> {
     const TASK: &str = "patch nodetaintpolicies/status";
-    // A merge patch keeps what it does not name, so the optional fields are cleared unless they are set.
-    let mut fields =
-        json!({"problems": null, "selectedNodes": null, "syncedNodes": null, "rollout": null, "hold": null});
-    for (key, value) in json!(status).as_object().into_iter().flatten() {
-        fields[key] = value.clone();
-    }
-    let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": fields}));
+    // A merge patch would keep every field that the new status lacks. The version makes a stale write conflict.
+    let replace = |path: &[&str], value| {
+        PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
+    };
+    let patch = Patch::<()>::Json(json_patch::Patch(vec![
+        replace(&["metadata", "resourceVersion"], json!(version)),
+        replace(&["status"], json!(status)),
+    ]));
     let policies = Api::<StoredPolicy>::all(api.client.clone());
     let result = api.call(TASK, policies.patch_status(name, &patch_params(), &patch)).await;
     let is_obsolete =

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     ApiClient,
     nodes::{self, PatchError},
-    objects::StoredNode,
+    objects::Node,
 };
 use crate::plan::{Entry, Name, Part, Plan};
 
@@ -39,7 +39,7 @@ impl Refusal {
 /// the answer again if the plan has just those parts.
 pub async fn find(
     api: &ApiClient,
-    node: &StoredNode,
+    node: &Node,
     why: String,
     known: Vec<Refusal>,
     plan_without: impl Fn(&BTreeSet<Entry>) -> Plan,

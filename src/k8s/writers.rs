@@ -15,7 +15,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{ApiClient, FIELD_MANAGER, objects::StoredNode, read::by_name};
+use super::{ApiClient, FIELD_MANAGER, objects::Node, read::by_name};
 use crate::plan::{Entry, Kind};
 
 #[derive(Clone, Debug, Serialize)]
@@ -40,8 +40,8 @@ impl Writers {
 
     /// Those of this very version of a node, even after a patch has taken their fields over. etcd keeps an old version
     /// for some minutes.
-    pub async fn of_version(api: &ApiClient, node: &StoredNode) -> Self {
-        Self::read(api, by_name(&node.node.name).at(&node.version).matching(VersionMatch::Exact)).await
+    pub async fn of_version(api: &ApiClient, node: &Node) -> Self {
+        Self::read(api, by_name(&node.node.name).at(node.version()).matching(VersionMatch::Exact)).await
     }
 
     async fn read(api: &ApiClient, params: ListParams) -> Self {

@@ -76,7 +76,7 @@ pub struct Readiness {
 impl Readiness {
     pub fn of(pod: &Pod) -> Self {
         // A pod that is being deleted may be marked Ready still, and the time that it has is then of becoming so.
-        let is_leaving = pod.ready && pod.terminating;
+        let is_leaving = pod.ready && pod.is_terminating();
         Self { is_ready: pod.ready && !is_leaving, since: pod.ready_changed.filter(|_| !is_leaving) }
     }
 

@@ -12,7 +12,6 @@ use super::{
     record::{Claim, Record},
     wishes::Wishes,
 };
-use crate::policy::Strategy;
 
 /// One entry as it is found, and all that bears on it.
 pub struct EntryInput<'a> {
@@ -338,7 +337,7 @@ impl<'a> EntryInput<'a> {
         }
     }
 
-    /// Pausing or renaming a policy during its drain or hold must not hand the taint to another policy, which might
+    /// Pausing or renaming a policy during its drain must not hand the taint to another policy, which might
     /// put it on at once.
     fn wait_for_inactive_rollout(&self, contenders: &[Contender], decision: &mut Decision) {
         let Some(best) = contenders.first().filter(|_| self.puts_no_execute_on(decision)) else { return };
@@ -366,8 +365,7 @@ impl<'a> EntryInput<'a> {
         })
     }
 
-    /// The inactive policy that would outrank the taint, hold it back or drain for it. A hold leaves no twin to go by,
-    /// and a drain may not have written its own yet.
+    /// The inactive policy that would outrank the taint or drain for it. Its drain may not have written a twin yet.
     fn inactive_requester(&self, best: &Contender, decision: &Decision) -> Option<&'a Name> {
         // These are urgent, since pods could land meanwhile, and few can have landed yet.
         if self.inputs.is_joining || matches!(decision.cause, Some((_, Why::Drift))) {
@@ -379,8 +377,7 @@ impl<'a> EntryInput<'a> {
             if !desired.agrees(&best.desired) {
                 return policy.rank() < best.rank && !matches!(desired, Desired::Startup { .. });
             }
-            let would_wait = policy.strategy() == Some(Strategy::Drain) || policy.paused_while_held;
-            would_wait && policy.rollout_rank() < requester.rollout_rank()
+            policy.drain().is_some() && policy.rollout_rank() < requester.rollout_rank()
         };
         Some(&self.inactive.iter().filter(would_request).min_by_key(|policy| policy.rank())?.name)
     }

@@ -49,8 +49,8 @@ impl<'a> Draft<'a> {
             decided: BTreeMap::new(),
             changed: BTreeSet::new(),
             opening: Opening::default(),
-            new_record: Record::default(),
-            plan: Plan { paused: node.is_paused(), ..Plan::default() },
+            new_record: Record { lost_pods: record.lost_pods.clone(), ..Record::default() },
+            plan: Plan { paused: node.is_paused(), lost_pods: record.lost_pods.clone(), ..Plan::default() },
         }
     }
 

@@ -1,8 +1,9 @@
-//! Whether a node's taints and labels let a pod be scheduled there. Resources, volumes and the rest are not judged.
+//! Whether a node's taints, labels and extended resources let a pod be scheduled there. Free CPU and memory, the pods that
+//! are there already, and the rest are not judged.
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use k8s_openapi::api::core::v1::{Container, NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 
-use super::{Node, NodeTaint, pods::Toleration};
+use super::{Node, NodeTaint, pods::Toleration, resources};
 use crate::policy::grammar::is_system_taint;
 
 /// One reason why a pod cannot go on a node.
@@ -16,6 +17,8 @@ pub enum Obstacle<'a> {
     },
     /// What fails in the term of the required node affinity that comes closest.
     Affinity(String),
+    /// The node has less of this extended resource than the pod needs.
+    Resource(String, u64),
 }
 
 impl Obstacle<'_> {
@@ -31,6 +34,7 @@ impl std::fmt::Display for Obstacle<'_> {
             Self::Taint(taint) => write!(f, "it does not tolerate {taint}"),
             Self::Label { key, value } => write!(f, "its nodeSelector needs {key}={value}"),
             Self::Affinity(test) => write!(f, "its node affinity needs {test}"),
+            Self::Resource(name, amount) => write!(f, "it needs {amount} of {name}"),
         }
     }
 }
@@ -42,11 +46,37 @@ pub fn obstacles<'a>(pod: &'a PodSpec, node: &'a Node) -> Vec<Obstacle<'a>> {
         .filter(|taint| taint.repels() && !tolerates(pod, &taint.key, &taint.value, &taint.effect));
     let labels =
         pod.node_selector.iter().flatten().filter(|(key, value)| node.labels.get(key) != Some(value));
-    let closest = required_terms(pod).iter().map(|term| failing(term, node)).min_by_key(Vec::len);
+    let needed = resources::needed(
+        limits(&pod.containers),
+        limits(pod.init_containers.as_deref().unwrap_or_default()),
+    );
+    let lacking = needed.into_iter().filter(|(name, amount)| node.status.allocatable(name) < *amount);
     (taints.map(Obstacle::Taint))
         .chain(labels.map(|(key, value)| Obstacle::Label { key, value }))
-        .chain(closest.into_iter().flatten().map(Obstacle::Affinity))
+        .chain(unmet(required_terms(pod), node).into_iter().map(Obstacle::Affinity))
+        .chain(lacking.map(|(name, amount)| Obstacle::Resource(name, amount)))
         .collect()
+}
+
+/// As much of a template's spec as is judged here.
+pub fn placement(pod: PodSpec) -> PodSpec {
+    let PodSpec { node_selector, affinity, tolerations, containers, init_containers, .. } = pod;
+    let resources_only = |all: Vec<Container>| {
+        all.into_iter()
+            .map(|Container { resources, .. }| Container { resources, ..Container::default() })
+            .collect()
+    };
+    let (containers, init_containers) = (resources_only(containers), init_containers.map(resources_only));
+    PodSpec { node_selector, affinity, tolerations, containers, init_containers, ..PodSpec::default() }
+}
+
+fn limits(containers: &[Container]) -> impl Iterator<Item = &resources::Limits> {
+    containers.iter().filter_map(|container| container.resources.as_ref()?.limits.as_ref())
+}
+
+/// What fails in the term that comes closest. It is empty if one of them holds, or if there are none.
+pub fn unmet(terms: &[NodeSelectorTerm], node: &Node) -> Vec<String> {
+    terms.iter().map(|term| failing(term, node)).min_by_key(Vec::len).unwrap_or_default()
 }
 
 /// The obstacles that last. A node's system taints pass, and the DaemonSet controller tolerates them.

@@ -42,6 +42,7 @@ pub fn lift(lifted: &[Name], policies: &Policies, node: &Node) -> Plan {
     let mut new = old.clone();
     new.twins.retain(|_, twin| !lifted.contains(&twin.policy));
     new.draining.retain(|policy| !lifted.contains(policy));
+    new.first_closed.take_if(|_| new.twins.is_empty() && new.draining.is_empty());
     for (entry, policy) in taints.into_iter().filter(|(entry, _)| matches!(entry.kind, Kind::Taint(_))) {
         let (entry, policy) = (entry.clone(), policy.clone());
         let claim = old.claims.get(&entry).filter(|claim| node.value(&entry) == Some(&claim.value));

@@ -14,6 +14,7 @@ mod check;
 mod conditional;
 mod decide;
 mod draft;
+mod drain_times;
 mod entry;
 pub mod fit;
 mod found_right;
@@ -32,6 +33,7 @@ pub mod pods;
 mod policies;
 mod pool;
 pub mod record;
+pub mod resources;
 mod select;
 #[cfg(test)]
 pub mod tests;
@@ -60,7 +62,7 @@ pub use outcome::{Change, Finding, Note, Plan, PolicyNodeState, Why};
 pub use owner::{Owner, Tie, owner_of, setter_of, stances, tie_between};
 pub use pairs::{Pairs, Texts};
 pub use parts::Part;
-pub use phase::{PendingNoExecute, RolloutPhase, RolloutPhases, SidelinedTaint};
+pub use phase::{DrainRules, PendingNoExecute, Protects, RolloutPhase, RolloutPhases};
 pub use policies::{Desired, Freeze, Missing, Policies, Policy, Startup};
 pub use pool::Pool;
 use record::{Record, Unreadable};
@@ -89,6 +91,8 @@ pub struct Inputs {
     pub places: Vec<CeilingId>,
     /// How far each `NoExecute` taint that the node lacks has got.
     pub phases: RolloutPhases,
+    /// For how long the record says that the node lost pods. Without it, that line stays as it is.
+    pub hold_window: Option<Duration>,
     /// The node has only just registered, and has not been right since.
     pub is_joining: bool,
     /// It is joining, and less than [`NEW_NODE`] old.
@@ -136,7 +140,6 @@ pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
             draft.keep_back_all_but_joining();
         }
     }
-    draft.note_sidelined();
     draft.note_waiting_for_places();
     draft.note_waits();
     draft.finish().without(node, &inputs.refused)

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Count, Desired, Entry, Finding, Kind, Missing, Name, PendingNoExecute, RolloutPhase, SidelinedTaint,
-    Verdict, Why, decide::Decision, draft::Draft, pods::NoExecuteTaint, record::Twin,
+    Count, Desired, DrainRules, Entry, Finding, Kind, Missing, Name, PendingNoExecute, Policy, Protects,
+    RolloutPhase, Verdict, Why, decide::Decision, draft::Draft, pods::NoExecuteTaint, record::Twin,
 };
-use crate::policy::{Effect, Rollout, SEAL};
+use crate::policy::{Effect, SEAL};
 
 /// The twins that the node should have, each with the reason for putting it on.
 type WantedTwins = BTreeMap<Entry, (Twin, Why)>;
@@ -45,7 +45,7 @@ impl Draft<'_> {
                     }
                 }
             }
-            if matches!(phase, RolloutPhase::Closed | RolloutPhase::Sealed) {
+            if phase == RolloutPhase::Closed {
                 self.new_record.draining.insert(request.policy.clone());
             }
             twins.extend(twins_for(&request, phase));
@@ -58,35 +58,12 @@ impl Draft<'_> {
             self.postpone_take_backs(&undecided);
         }
         self.place(twins);
+        self.note_times();
         self.plan.deferred = !undecided.is_empty() && self.can_all_changes_wait(&undecided);
-    }
-
-    /// Only a policy without a `rollout` can be held, and a frozen one keeps its hold anyway.
-    pub fn note_sidelined(&mut self) {
-        for policy in self.selected.iter().filter(|it| it.strategy().is_none() && it.frozen.is_none()) {
-            for (entry, desired) in &policy.desired {
-                let (Kind::Taint(Effect::NoExecute), Desired::Set(value)) = (entry.kind, desired) else {
-                    continue;
-                };
-                let taint = NoExecuteTaint { key: entry.key.clone(), value: value.clone() };
-                let is_requested =
-                    self.plan.requests.iter().any(|it| it.policy == policy.name && it.taint == taint);
-                if !is_requested && self.node.value(entry) != Some(value) {
-                    self.plan.sidelined.push(SidelinedTaint { policy: policy.name.clone(), taint });
-                }
-            }
-        }
     }
 
     /// A request for each decision that would put on a `NoExecute` taint, or change the value of one.
     fn requests(&self) -> Vec<(Entry, PendingNoExecute)> {
-        let protects_pods = (self.selected.iter().filter(|policy| !policy.is_audit))
-            .any(|policy| policy.drain().is_some_and(Rollout::protects_pods));
-        let waits_for_replacements = |name: &Name| {
-            self.policies
-                .get(name)
-                .is_ok_and(|policy| policy.drain().is_some_and(Rollout::waits_for_replacements))
-        };
         let mut requests = Vec::new();
         for (entry, decision) in &self.decided {
             let Some(value) = &decision.value else { continue };
@@ -94,24 +71,18 @@ impl Draft<'_> {
                 continue;
             }
             let Some(policy) = self.policies.requester(&decision.serves) else { continue };
-            let node_is_closed = self.record.draining.contains(&policy.name);
             let is_all_paused = self.policies.paused_all.is_some();
             let must_not_evict = is_all_paused && self.is_part_of_joining(entry);
-            let is_drain = policy.drain().is_some();
             let is_conditional =
                 |name: &Name| self.policies.get(name).is_ok_and(|it| it.conditional.contains_key(entry));
+            let is_repair = matches!(decision.cause, Some((_, Why::Drift)));
             let request = PendingNoExecute {
                 policy: policy.name.clone(),
                 strategy: policy.strategy().filter(|_| !must_not_evict),
                 taint: NoExecuteTaint { key: entry.key.clone(), value: value.clone() },
-                protects_pods: is_drain && protects_pods,
-                waits_for_replacements: decision.serves.iter().any(waits_for_replacements),
-                is_repair: matches!(decision.cause, Some((_, Why::Drift))),
-                is_from_check: decision.serves.iter().all(is_conditional),
-                node_is_closed,
-                node_lacks_twin: node_is_closed
-                    && self.node.value(&Entry::new(Kind::Taint(Effect::NoSchedule), &entry.key)).is_none(),
-                node_is_sealed: node_is_closed && self.node.value(&seal()).is_some(),
+                rules: self.rules_for(policy, &decision.serves),
+                is_urgent: is_repair || decision.serves.iter().all(is_conditional),
+                node_is_closed: self.record.draining.contains(&policy.name),
                 node_is_paused: self.plan.paused || is_all_paused && !must_not_evict,
                 must_not_evict,
                 replaces_gate: self.opening.part_of_joining.contains(entry),
@@ -119,6 +90,19 @@ impl Draft<'_> {
             requests.push((entry.clone(), request));
         }
         requests
+    }
+
+    /// Each policy that shares the taint and says `Drain` has a say. `protectPods: true` speaks for the node, so it holds
+    /// from any policy that selects it.
+    fn rules_for(&self, requester: &Policy, sharing: &[Name]) -> DrainRules {
+        let sharing = sharing.iter().filter_map(|name| self.policies.get(name).ok());
+        let draining = sharing.filter(|policy| policy.strategy() == requester.strategy());
+        let mut rules = draining.map(Policy::drain_rules).fold(requester.drain_rules(), DrainRules::and);
+        let mut enforcing = self.selected.iter().filter(|policy| !policy.is_audit);
+        if enforcing.any(|policy| policy.drain_rules().protects == Protects::MarkedAndBarePods) {
+            rules.protects = Protects::MarkedAndBarePods;
+        }
+        rules
     }
 
     /// The key and the policy of each `NoExecute` taint that cannot even be requested until another policy is resumed,
@@ -289,24 +273,15 @@ impl Draft<'_> {
 }
 
 fn twins_for(request: &PendingNoExecute, phase: RolloutPhase) -> WantedTwins {
-    let (effects, why): (&[Effect], Why) = match phase {
-        RolloutPhase::Waiting => (&[Effect::PreferNoSchedule], Why::Waiting),
-        // The first twin stays, for pods that tolerate the second.
-        RolloutPhase::Closed | RolloutPhase::Sealed => {
-            (&[Effect::PreferNoSchedule, Effect::NoSchedule], Why::Closed)
-        }
-        RolloutPhase::Undecided | RolloutPhase::Held | RolloutPhase::Permitted => return WantedTwins::new(),
+    let twin = |effect, key: &str, value: &str, why| {
+        let twin = Twin { value: value.into(), policy: request.policy.clone() };
+        (Entry::new(Kind::Taint(effect), key), (twin, why))
     };
-    let twin = Twin { value: request.taint.value.clone(), policy: request.policy.clone() };
-    let entry = |effect: &Effect| Entry::new(Kind::Taint(*effect), &request.taint.key);
-    let mut twins: WantedTwins = effects.iter().map(|effect| (entry(effect), (twin.clone(), why))).collect();
-    // The seal may be from an earlier leader or another policy, and evictions may already rest on it.
-    if phase == RolloutPhase::Sealed || phase == RolloutPhase::Closed && request.node_is_sealed {
-        twins.insert(seal(), (Twin { value: String::new(), ..twin }, why));
+    let steer = |why| twin(Effect::PreferNoSchedule, &request.taint.key, &request.taint.value, why);
+    match phase {
+        RolloutPhase::Waiting => [steer(Why::Waiting)].into(),
+        // The first twin stays, since it alone shows which taint the node is closed for.
+        RolloutPhase::Closed => [steer(Why::Closed), twin(Effect::NoSchedule, SEAL, "", Why::Closed)].into(),
+        RolloutPhase::Undecided | RolloutPhase::Held | RolloutPhase::Permitted => WantedTwins::new(),
     }
-    twins
-}
-
-fn seal() -> Entry {
-    Entry::new(Kind::Taint(Effect::NoSchedule), SEAL)
 }

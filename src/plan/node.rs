@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Entry, Kind, NodeStatus, Pairs, Plan, Pool, Texts, pods::NoExecuteTaint};
-use crate::policy::{Effect, PAUSED, RECORD, means_paused};
+use crate::policy::{Effect, PAUSED, RECORD, SEAL, means_paused};
 
 /// Two equal values get the same plan, so nothing that a heartbeat changes belongs here.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -88,6 +88,10 @@ impl Node {
 
     pub fn is_paused(&self) -> bool {
         self.annotations.get(PAUSED).is_some_and(means_paused)
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.taints.iter().any(|taint| taint.is(SEAL, Effect::NoSchedule))
     }
 
     /// The node once the plan is carried out.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Pairs, Pool, Texts};
+use super::{Pairs, Pool, Texts, resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "FullStatus")]
@@ -15,8 +15,8 @@ pub struct NodeStatus {
     conditions: Pairs,
     /// The last transition of each, in the same order.
     transitions: Box<[Option<Timestamp>]>,
-    /// The resources of which more than zero is allocatable, as keys. Amounts are left out, so that a new one causes no
-    /// planning.
+    /// The resources of which more than zero is allocatable. Only extended ones have their amount, so that a new figure
+    /// for memory causes no planning.
     allocatable: Pairs,
     pub kubelet: Option<Version>,
 }
@@ -35,6 +35,11 @@ impl NodeStatus {
 
     pub fn condition_types(&self) -> impl Iterator<Item = &str> {
         self.conditions.iter().map(|(type_, _)| type_)
+    }
+
+    /// How much of an extended resource its pods may have in all.
+    pub fn allocatable(&self, resource: &str) -> u64 {
+        self.allocatable.get(resource).map_or(0, resources::amount)
     }
 
     /// Gives nothing if the node has yet to report its resources.
@@ -88,9 +93,19 @@ impl From<FullStatus> for NodeStatus {
         Self {
             conditions: by_type.iter().map(|(type_, condition)| (type_, &condition.status)).collect(),
             transitions: by_type.values().map(transition).collect(),
-            allocatable: present.map(|(resource, _)| (resource, "")).collect(),
+            allocatable: present
+                .map(|(resource, amount)| (resource, kept_amount(resource, amount)))
+                .collect(),
             kubelet: node_info.and_then(|info| Version::parse(&info.kubelet_version?)),
         }
+    }
+}
+
+fn kept_amount(resource: &str, amount: &Value) -> String {
+    match amount {
+        _ if !resources::is_extended(resource) => String::new(),
+        Value::String(text) => text.clone(),
+        number => number.to_string(),
     }
 }
 

@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
+
 use super::{
-    ConditionalState, Entry, FirstSeen, FoundRight, Name, PendingNoExecute, SidelinedTaint, StartupWait,
-    record::Unreadable,
+    ConditionalState, Entry, FirstSeen, FoundRight, Name, PendingNoExecute, StartupWait, record::Unreadable,
 };
 use crate::policy::Check;
 
@@ -32,7 +33,8 @@ pub struct Plan {
     pub notes: Vec<Note>,
     /// The `NoExecute` taints that the node lacks, whether `changes` has them or they are kept back.
     pub requests: Vec<PendingNoExecute>,
-    pub sidelined: Vec<SidelinedTaint>,
+    /// When the record says that the node last lost pods to a policy without a `rollout`, and to which.
+    pub lost_pods: Option<(Timestamp, Name)>,
     /// The policies that want a change besides the one that it names.
     pub also_wanted_by: Vec<(Entry, Name)>,
     /// The gates that `changes` lift, and the taints that take their place.

@@ -43,6 +43,9 @@ impl Plan {
             new.twins.remove(entry);
             new.twins.extend(old.twins.get(entry).map(|twin| (entry.clone(), twin.clone())));
         }
+        if new.draining == old.draining && !self.changes.iter().any(|change| change.entry.evicts()) {
+            (new.first_closed, new.lost_pods) = (old.first_closed, old.lost_pods.clone());
+        }
         self.record = (new != old).then(|| record::format(&new));
         self
     }

@@ -3,9 +3,9 @@
 //! Entries are decided as usual, so that status can say what differs. Then all is kept back but joining: a node that
 //! came up bare, or kept its startup taint, would make the incident worse.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Entry, Finding, Note, Why, draft::Draft};
+use super::{Entry, Finding, Note, Why, draft::Draft, record::Record};
 
 impl Draft<'_> {
     pub fn keep_back_all_but_joining(&mut self) {
@@ -26,8 +26,7 @@ impl Draft<'_> {
             decision.claim = self.record.claims.get(entry).cloned();
             decision.needs_live_check = false;
         }
-        self.new_record.twins = self.record.twins.clone();
-        self.new_record.draining = self.record.draining.clone();
+        self.new_record = Record { claims: BTreeMap::new(), ..self.record.clone() };
         self.plan.needs_live_check = false;
         self.plan.policies.values_mut().for_each(|state| state.pending = false);
     }

@@ -3,6 +3,8 @@
 //! Whether one may go on depends on the whole cluster, so a plan cannot decide it. The plan returns a request for each
 //! that the node lacks, and the next plan is told what phase that request is in.
 
+use std::time::Duration;
+
 use super::{Name, pods::NoExecuteTaint};
 use crate::policy::Strategy;
 
@@ -12,20 +14,12 @@ pub struct PendingNoExecute {
     pub policy: Name,
     pub strategy: Option<Strategy>,
     pub taint: NoExecuteTaint,
-    /// Any policy that selects the node has `protectPods`.
-    pub protects_pods: bool,
-    /// Any `Drain` policy that shares the taint waits for replacements.
-    pub waits_for_replacements: bool,
-    /// The taint was on the node before, and someone took it off or changed it.
-    pub is_repair: bool,
-    /// Only a check asks for it, and no policy wants it on every node.
-    pub is_from_check: bool,
+    pub rules: DrainRules,
+    /// The taint was on the node before and someone took it off, or only a check asks for it. Pods must not land
+    /// meanwhile, so the node is closed at once.
+    pub is_urgent: bool,
     /// The record says that the node is draining for this policy.
     pub node_is_closed: bool,
-    /// It is closed, but someone has taken the `NoSchedule` twin off, and that has yet to be repaired.
-    pub node_lacks_twin: bool,
-    /// It is closed, and has the seal.
-    pub node_is_sealed: bool,
     /// The node is paused, or every policy is.
     pub node_is_paused: bool,
     /// Every policy is paused, but the node is new. It may have the taint if that evicts nothing.
@@ -34,13 +28,38 @@ pub struct PendingNoExecute {
     pub replaces_gate: bool,
 }
 
-/// A `NoExecute` taint that a policy declares and the node lacks, but that is no request of that policy just now. Another
-/// policy outranks it, rolls out the same taint, or may yet return. It can become a request with no edit of its own, so
-/// the node still counts as waiting for it, and a hold goes on.
-#[derive(Clone, Debug, PartialEq)]
-pub struct SidelinedTaint {
-    pub policy: Name,
-    pub taint: NoExecuteTaint,
+impl PendingNoExecute {
+    /// Whether the hold counts it, and may keep it back.
+    pub fn may_be_held(&self) -> bool {
+        self.strategy.is_none() && !self.is_urgent
+    }
+}
+
+/// What a drain waits for, from the `rollout` of the policies that have a say.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DrainRules {
+    pub protects: Protects,
+    pub waits_for_replacements: bool,
+    pub wait_for_jobs: Duration,
+}
+
+/// The three meanings of `protectPods`: false, not set, and true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Protects {
+    Nothing,
+    MarkedPods,
+    MarkedAndBarePods,
+}
+
+impl DrainRules {
+    /// Where policies drain one node together, the more careful setting holds.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            protects: self.protects.max(other.protects),
+            waits_for_replacements: self.waits_for_replacements || other.waits_for_replacements,
+            wait_for_jobs: self.wait_for_jobs.max(other.wait_for_jobs),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -52,10 +71,8 @@ pub enum RolloutPhase {
     Held,
     /// The node waits for its turn to drain, and the `PreferNoSchedule` twin steers new pods away.
     Waiting,
-    /// The node is draining, and the `NoSchedule` twin keeps new pods off.
+    /// The node is draining, and the seal keeps new pods off.
     Closed,
-    /// The same, and the seal keeps off the pods that tolerate the twin.
-    Sealed,
     /// The taint goes on.
     Permitted,
 }
@@ -65,12 +82,14 @@ pub enum RolloutPhase {
 pub struct RolloutPhases {
     listed: Vec<(Name, NoExecuteTaint, RolloutPhase)>,
     otherwise: RolloutPhase,
+    /// A permitted taint deletes pods that no drain has moved, as it may where `hold.whenBudgetBreaks` is false.
+    pub deletes_pods: bool,
 }
 
 impl RolloutPhases {
     /// Every request is in this phase, unless it is [set](Self::set) to another.
     pub fn all(phase: RolloutPhase) -> Self {
-        Self { listed: Vec::new(), otherwise: phase }
+        Self { otherwise: phase, ..Self::default() }
     }
 
     pub fn set(&mut self, request: &PendingNoExecute, phase: RolloutPhase) {

@@ -1,13 +1,13 @@
 //! Which pods a taint keeps off a node or evicts, by Kubernetes' own rules.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{api::core::v1, apimachinery::pkg::api::resource::Quantity};
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Kind, Name};
-use crate::policy::{DaemonSetRef, Effect, SEAL};
+use crate::policy::{DaemonSetRef, Effect};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -56,18 +56,14 @@ impl Toleration {
     /// An empty key or effect matches any.
     pub fn matches(&self, key: &str, value: &str, effect: &str) -> bool {
         let numbers = || decimal(value).zip(decimal(&self.value));
-        self.is_for(key, effect)
+        (self.effect.is_empty() || self.effect == effect)
+            && (self.key.is_empty() || self.key == key)
             && match &*self.operator {
                 "" | "Equal" => self.value == value,
                 "Gt" => numbers().is_some_and(|(taint, bound)| taint > bound),
                 "Lt" => numbers().is_some_and(|(taint, bound)| taint < bound),
                 operator => operator == "Exists",
             }
-    }
-
-    /// Whether it matches a taint with this key and effect, given the right value.
-    fn is_for(&self, key: &str, effect: &str) -> bool {
-        (self.effect.is_empty() || self.effect == effect) && (self.key.is_empty() || self.key == key)
     }
 }
 
@@ -82,37 +78,71 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     pub node: Name,
+    pub labels: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
-    /// The name of the DaemonSet that owns it.
-    pub daemon_set: Option<String>,
+    pub node_selector: Option<BTreeMap<String, String>>,
+    pub node_affinity: Option<Box<v1::NodeAffinity>>,
+    /// How much it needs of each extended resource, such as `nvidia.com/gpu`.
+    pub extended_resources: BTreeMap<String, u64>,
+    /// The names of its PersistentVolumeClaims.
+    pub claims: Vec<String>,
+    /// What makes its replacement: its controller, or the Deployment above that.
+    pub workload: Option<WorkloadName>,
+    /// The name of the ReplicaSet between it and its Deployment.
+    pub replica_set: Option<String>,
     /// It stands for a static pod, which the kubelet keeps running whatever happens to this object.
     pub mirror: bool,
     /// Its phase is still `Pending`, so no disruption budget protects it.
     pub unstarted: bool,
     pub finished: bool,
-    pub terminating: bool,
+    /// It has been told to stop, and has until this time.
+    pub deadline: Option<Timestamp>,
     pub ready: bool,
     /// When its Ready condition last changed.
     pub ready_changed: Option<Timestamp>,
-    pub created: Timestamp,
-    /// Its controller, which makes its replacement.
-    pub workload: Option<Workload>,
+    /// When it was started or, before that, created.
+    pub started: Timestamp,
     /// It was created with its node's name, and so did not go through the scheduler.
     pub is_pinned: bool,
-    /// The annotation by which it asks not to be evicted.
-    pub do_not_disrupt: Option<&'static str>,
+    pub mark: Option<Mark>,
     /// It has an `emptyDir` or a `hostPath` volume.
     pub has_local_data: bool,
     /// Why the scheduler has not placed it, once that has tried.
     pub unschedulable: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Workload {
+/// An annotation by which a pod asks not to be evicted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mark {
+    pub annotation: &'static str,
+    /// For how long after the pod's start, if not for good.
+    pub lasts: Option<SignedDuration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkloadName {
+    pub namespace: String,
     pub kind: String,
     pub name: String,
-    pub uid: String,
+}
+
+impl WorkloadName {
+    /// As status has it, such as `shop/Deployment/web`.
+    pub fn path(&self) -> String {
+        format!("{}/{}/{}", self.namespace, self.kind, self.name)
+    }
+
+    pub fn from_path(path: &str) -> Option<Self> {
+        let [namespace, kind, name] = path.splitn(3, '/').collect::<Vec<_>>()[..] else { return None };
+        Some(Self { namespace: namespace.into(), kind: kind.into(), name: name.into() })
+    }
+}
+
+/// As people know it, such as `Deployment shop/web`.
+impl fmt::Display for WorkloadName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
 }
 
 /// A `NoExecute` taint.
@@ -129,40 +159,52 @@ impl fmt::Display for NoExecuteTaint {
 }
 
 impl Pod {
+    pub fn is_of_kind(&self, kind: &str) -> bool {
+        self.workload.as_ref().is_some_and(|workload| workload.kind == kind)
+    }
+
+    /// A pod of a Deployment is also one of its ReplicaSet.
+    pub fn is_of(&self, workload: &WorkloadName) -> bool {
+        let is_its_replica_set = workload.kind == "ReplicaSet"
+            && workload.namespace == self.namespace
+            && self.replica_set.as_ref() == Some(&workload.name);
+        is_its_replica_set || self.workload.as_ref() == Some(workload)
+    }
+
     pub fn belongs_to(&self, set: &DaemonSetRef) -> bool {
-        self.daemon_set.as_ref() == Some(&set.name)
+        self.workload
+            .as_ref()
+            .is_some_and(|workload| workload.kind == "DaemonSet" && workload.name == set.name)
     }
 
-    /// Whether it is one of the pods of which the hold lets only a share be evicted.
-    pub fn is_running_workload(&self) -> bool {
-        let is_running = !self.node.is_empty() && !self.finished && !self.terminating;
-        is_running && !self.mirror && self.daemon_set.is_none()
+    pub fn is_terminating(&self) -> bool {
+        self.deadline.is_some()
     }
 
-    /// Why `protectPods` would keep it from being evicted.
-    pub fn protection(&self) -> Option<&'static str> {
-        self.do_not_disrupt.or(self.workload.is_none().then_some("no controller"))
+    /// A pod past its deadline counts as gone. Only a kubelet could confirm that, and its node may be dead.
+    pub fn is_gone(&self, now: Timestamp) -> bool {
+        self.finished || self.deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    /// Whether its replacement might get past the `NoSchedule` twins of these taints. Values are left aside, since a
-    /// twin's place may be taken by a taint that has another.
-    pub fn may_pass_twins(&self, taints: &[NoExecuteTaint]) -> bool {
-        let may_tolerate = |taint: &NoExecuteTaint| {
-            self.tolerations.iter().any(|it| it.is_for(&taint.key, Effect::NoSchedule.as_str()))
-        };
-        self.workload.is_some() && taints.iter().all(may_tolerate)
+    /// The annotation that asks not to evict it now, if it has one.
+    pub fn mark_at(&self, now: Timestamp) -> Option<&'static str> {
+        let is_in_force =
+            |mark: &Mark| mark.lasts.is_none_or(|lasts| now.duration_since(self.started) < lasts);
+        self.mark.filter(is_in_force).map(|mark| mark.annotation)
     }
 
-    /// Why no taint can keep its replacement off its node, if none can.
-    pub fn passes_any_closing(&self, taints: &[NoExecuteTaint]) -> Option<&'static str> {
-        let tolerates_seal =
-            self.tolerations.iter().any(|it| it.matches(SEAL, "", Effect::NoSchedule.as_str()));
-        if self.workload.is_some() && self.is_pinned {
-            Some("its template has a nodeName")
-        } else if tolerates_seal && self.may_pass_twins(taints) {
-            Some("it tolerates every NoSchedule taint")
-        } else {
-            None
+    /// As much of its spec as says which nodes it fits.
+    pub fn placement(&self) -> v1::PodSpec {
+        let node_affinity = self.node_affinity.as_deref().cloned();
+        let amounts =
+            self.extended_resources.iter().map(|(name, it)| (name.clone(), Quantity(it.to_string())));
+        let resources = v1::ResourceRequirements { limits: Some(amounts.collect()), ..Default::default() };
+        v1::PodSpec {
+            node_selector: self.node_selector.clone(),
+            affinity: Some(v1::Affinity { node_affinity, ..v1::Affinity::default() }),
+            tolerations: Some(self.tolerations.iter().map(Into::into).collect()),
+            containers: vec![v1::Container { resources: Some(resources), ..v1::Container::default() }],
+            ..v1::PodSpec::default()
         }
     }
 
@@ -180,7 +222,11 @@ impl Pod {
     /// Whether `Drain` must see it off first. A DaemonSet would put its pod back, so that is left to the real
     /// taint, and serves the node's other pods to their end.
     pub fn is_drained_by(&self, taints: &[NoExecuteTaint]) -> bool {
-        self.daemon_set.is_none() && taints.iter().any(|taint| self.evicted_after(taint).is_some())
+        !self.is_of_kind("DaemonSet") && self.is_evicted_by(taints)
+    }
+
+    pub fn is_evicted_by(&self, taints: &[NoExecuteTaint]) -> bool {
+        taints.iter().any(|taint| self.evicted_after(taint).is_some())
     }
 }
 

@@ -2,8 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Conditional, Entry, Kind, Name, select::Selector};
+use super::{Conditional, DrainRules, Entry, Kind, Name, Protects, select::Selector};
 use crate::policy::{Check, DaemonSetRef, DeletionPolicy, Mode, Rollout, Spec, Strategy};
+
+static DEFAULT_ROLLOUT: Rollout = Rollout::new(Strategy::Drain);
+const DEFAULT_WAIT_FOR_JOBS: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
@@ -17,8 +20,6 @@ pub struct Policy {
     pub frozen: Option<Freeze>,
     /// Its mode is `Audit`, whether it is also paused or not.
     pub is_audit: bool,
-    /// It is paused, and its status has a hold.
-    pub paused_while_held: bool,
     pub retain: bool,
     pub adopts: bool,
     pub rollout: Option<Rollout>,
@@ -176,7 +177,6 @@ impl Policy {
                 (spec.mode == Mode::Audit).then_some(Freeze::Audit)
             },
             is_audit: spec.mode == Mode::Audit,
-            paused_while_held: false,
             retain: spec.deletion_policy == DeletionPolicy::Retain,
             adopts: spec.adopt,
             rollout: spec.rollout.clone(),
@@ -201,9 +201,22 @@ impl Policy {
         self.rollout.as_ref().map(|rollout| rollout.strategy)
     }
 
-    /// Its `rollout`, if that is a `Drain`.
+    /// The settings of its drain. Only a policy that says `Immediate` has none.
     pub fn drain(&self) -> Option<&Rollout> {
-        self.rollout.as_ref().filter(|rollout| rollout.strategy == Strategy::Drain)
+        Some(self.rollout.as_ref().unwrap_or(&DEFAULT_ROLLOUT)).filter(|it| it.strategy == Strategy::Drain)
+    }
+
+    pub fn drain_rules(&self) -> DrainRules {
+        let rollout = self.rollout.as_ref().unwrap_or(&DEFAULT_ROLLOUT);
+        DrainRules {
+            protects: match rollout.protect_pods {
+                Some(false) => Protects::Nothing,
+                None => Protects::MarkedPods,
+                Some(true) => Protects::MarkedAndBarePods,
+            },
+            waits_for_replacements: rollout.wait_for_replacements.unwrap_or(true),
+            wait_for_jobs: duration(&rollout.wait_for_jobs).unwrap_or(DEFAULT_WAIT_FOR_JOBS),
+        }
     }
 
     /// Each taint that has a check, with its value and that check.

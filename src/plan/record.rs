@@ -1,33 +1,34 @@
 //! The record: what taintkeeper did to a node, kept in one annotation on it.
 //!
 //! ```text
-//! v3
+//! v4
 //! taint dedicated=app:NoSchedule by app
 //! startup example.com/agent-not-ready:NoSchedule by agent
 //! label tier=web by app,web(retain) was "db"
 //! label team=shop by app adopted
 //! annotation example.com/owner="team a" by app
-//! twin gpu:NoSchedule by gpu
+//! twin gpu:PreferNoSchedule by gpu
 //! draining by gpu
+//! first closed at 2030-01-01T12:00:00Z
+//! lost pods at 2030-01-01T12:00:00Z by gpu
 //! ```
 //!
 //! It is plain lines so that CEL can append to it at admission. CEL cannot look for an earlier line about the same
 //! entry, so the last one counts. A new kind of line or word needs a new version: an older release must leave
-//! such a node alone, not take its record for a damaged one. So that a rollback loses as little as it can, a record
-//! has the lowest version that can hold its lines.
+//! such a node alone, not take its record for a damaged one. Each version only adds lines to the one before.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Write,
 };
 
+use jiff::Timestamp;
+
 use super::{Desired, Entry, Kind, Name, Startup, entry::quote};
 use crate::policy::{Effect, grammar};
 
-const NEWEST_VERSION: u64 = 3;
-/// Version 2 adds the taints under these prefixes. The chart's admission policy and kubelet guard have the same list.
-const VERSION_2_PREFIXES: [&str; 3] =
-    ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/"];
+/// The chart's admission policy and kubelet guard have the same number.
+const VERSION: u64 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
@@ -35,26 +36,21 @@ pub struct Record {
     pub twins: BTreeMap<Entry, Twin>,
     /// The policies for whose `Drain` the node is closed. A twin cannot tell, since it may be someone else's.
     pub draining: BTreeSet<Name>,
+    /// When a drain that is not over first closed the node. `waitForJobs` counts from then.
+    pub first_closed: Option<Timestamp>,
+    /// When the node last lost pods to a policy without a `rollout`, and to which. The hold counts it for a while.
+    pub lost_pods: Option<(Timestamp, Name)>,
 }
 
 impl Record {
-    /// Every policy that it names, some more than once.
+    /// Every policy that has something on the node, some more than once.
     pub fn policies(&self) -> impl Iterator<Item = &Name> {
         let holders = self.claims.values().flat_map(|claim| claim.holders.keys());
         holders.chain(self.twins.values().map(|twin| &twin.policy)).chain(&self.draining)
     }
-
-    fn version(&self) -> u64 {
-        if self.claims.values().any(|claim| claim.adopted) {
-            return 3;
-        }
-        let mut taints = self.claims.keys().chain(self.twins.keys()).filter(|entry| entry.is_taint());
-        let is_new = |entry: &Entry| VERSION_2_PREFIXES.iter().any(|prefix| entry.key.starts_with(prefix));
-        if taints.any(is_new) { 2 } else { 1 }
-    }
 }
 
-/// A taint that `Drain` put on in place of a `NoExecute` one.
+/// A taint that a drain put on until the `NoExecute` one can be: its `PreferNoSchedule` twin, or the seal.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Twin {
     pub value: String,
@@ -98,11 +94,10 @@ pub fn parse(text: &str) -> Result<Record, Unreadable> {
     let mut lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
     let Some((header, line)) = lines.next() else { return Ok(Record::default()) };
     match header.strip_prefix('v').and_then(|number| number.parse().ok()) {
-        // In the middle of an upgrade, the older admission policy puts version 2's lines under version 1.
-        Some(1..=NEWEST_VERSION) => lines.try_fold(Record::default(), |record, (text, line)| {
+        Some(1..=VERSION) => lines.try_fold(Record::default(), |record, (text, line)| {
             add_line(record, text).ok_or(Unreadable::Damaged { line })
         }),
-        Some(version) if version > NEWEST_VERSION => Err(Unreadable::Newer { version }),
+        Some(version) if version > VERSION => Err(Unreadable::Newer { version }),
         _ => Err(Unreadable::Damaged { line }),
     }
 }
@@ -112,7 +107,7 @@ pub fn format(record: &Record) -> Option<String> {
     if *record == Record::default() {
         return None;
     }
-    let mut text = format!("v{}", record.version());
+    let mut text = format!("v{VERSION}");
     for (entry, claim) in &record.claims {
         let word = if claim.startup { "startup" } else { entry.kind.noun() };
         let holder =
@@ -133,12 +128,23 @@ pub fn format(record: &Record) -> Option<String> {
     for policy in &record.draining {
         let _ = write!(text, "\ndraining by {policy}");
     }
+    if let Some(at) = record.first_closed {
+        let _ = write!(text, "\nfirst closed at {at}");
+    }
+    if let Some((at, policy)) = &record.lost_pods {
+        let _ = write!(text, "\nlost pods at {at} by {policy}");
+    }
     Some(text)
 }
 
 fn add_line(mut record: Record, line: &str) -> Option<Record> {
     match line.split_once(' ')? {
         ("draining", rest) => drop(record.draining.insert(parse_holder(rest.strip_prefix("by ")?)?.0)),
+        ("first", rest) => record.first_closed = Some(rest.strip_prefix("closed at ")?.parse().ok()?),
+        ("lost", rest) => {
+            let (at, policy) = rest.strip_prefix("pods at ")?.split_once(" by ")?;
+            record.lost_pods = Some((at.parse().ok()?, parse_holder(policy)?.0));
+        }
         ("twin", rest) => {
             let (entry, Claim { value, holders, .. }) = parse_claim("taint", rest)?;
             let policy = holders.into_keys().next().filter(|_| !entry.evicts())?;

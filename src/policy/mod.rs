@@ -34,9 +34,9 @@ pub const RECORD: &str = "taintkeeper.dev/applied";
 pub const PAUSED: &str = "taintkeeper.dev/paused";
 /// The annotation beside it that says why.
 pub const PAUSE_REASON: &str = "taintkeeper.dev/pause-reason";
-/// The key of the `NoSchedule` taint that closes a draining node to pods that tolerate the twin. It is not under
-/// `taintkeeper.dev/`, because the first release takes a record that names such a key for a damaged one.
-pub const SEAL: &str = "drain.taintkeeper.dev/closed";
+/// The key of the `NoSchedule` taint that closes a draining node. Cluster Autoscaler copies a running node's taints into
+/// its template for new ones, but leaves out those with this prefix, so a closed node cannot stop its group from growing.
+pub const SEAL: &str = "status-taint.cluster-autoscaler.kubernetes.io/taintkeeper-closed";
 
 /// What identifies the content of a stored policy. Pausing is an annotation, which no generation counts.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,10 +4,10 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::rules;
+use super::{rules, spec::DurationText};
 
-/// How NoExecute taints reach running nodes. Without it they go on at once, unless that would be sweeping: by
-/// default, evicting from more than 5 nodes and more than half of the cluster's nodes or pods within 10 minutes.
+/// How NoExecute taints reach running nodes. Without it they are drained for with Drain's defaults, unless the change is
+/// sweeping: by default, more than 5 nodes with pods to lose, under policies that select more than half of all nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = rules::rollout()))]
@@ -23,14 +23,20 @@ pub struct Rollout {
     #[schemars(extend("x-kubernetes-validations" = rules::node_limit()))]
     pub max_unavailable: Option<IntOrString>,
 
-    /// Drain leaves a node alone while it has a pod to evict that has no controller, or is annotated
-    /// karpenter.sh/do-not-disrupt or cluster-autoscaler.kubernetes.io/safe-to-evict: "false". The default is false.
+    /// Unless this is false, a node waits for its pods that are annotated karpenter.sh/do-not-disrupt or
+    /// cluster-autoscaler.kubernetes.io/safe-to-evict: "false". With true it also waits for pods that have no controller.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protect_pods: Option<bool>,
 
-    /// Drain waits while the scheduler cannot place the replacement of a pod that it evicted. The default is true.
+    /// Drain evicts no pod that no node would take, and stops while a replacement cannot be placed or created. The
+    /// default is true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for_replacements: Option<bool>,
+
+    /// How long a node waits for the running pods of Jobs, from when it was first closed. The default is 1h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "DurationText")]
+    pub wait_for_jobs: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -40,16 +46,14 @@ pub enum Strategy {
 }
 
 impl Rollout {
-    pub fn new(strategy: Strategy) -> Self {
-        Self { strategy, max_unavailable: None, protect_pods: None, wait_for_replacements: None }
-    }
-
-    pub fn protects_pods(&self) -> bool {
-        self.protect_pods.unwrap_or(false)
-    }
-
-    pub fn waits_for_replacements(&self) -> bool {
-        self.wait_for_replacements.unwrap_or(true)
+    pub const fn new(strategy: Strategy) -> Self {
+        Self {
+            strategy,
+            max_unavailable: None,
+            protect_pods: None,
+            wait_for_replacements: None,
+            wait_for_jobs: None,
+        }
     }
 
     /// How many of this many selected nodes may be draining at once.

@@ -129,7 +129,7 @@ pub fn rollout() -> Value {
     let needs_drain = |field| {
         at(&format!(".{field}"), &format!("self.strategy == 'Drain' || !has(self.{field})"), ONLY_WITH_DRAIN)
     };
-    json!(["maxUnavailable", "protectPods", "waitForReplacements"].map(needs_drain))
+    json!(["maxUnavailable", "protectPods", "waitForReplacements", "waitForJobs"].map(needs_drain))
 }
 
 /// A number or a string has no `maxLength`, so matching a pattern in each item of a list would pass the cost limit.

@@ -33,7 +33,7 @@ pub struct Status {
     #[schemars(length(max = super::grammar::MAX_CONDITIONAL_TAINTS))]
     pub conditional_taints: Vec<ConditionalCounts>,
 
-    /// The workloads whose pods Drain has evicted, or is about to. It waits while one has a pod that cannot be placed.
+    /// The workloads that have lost a pod to this policy's drain, or are about to, until their replacements are Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = Status::MAX_WORKLOADS))]
     pub drained_workloads: Vec<DrainedWorkload>,
@@ -49,8 +49,8 @@ pub struct Status {
     pub conditions: Vec<Condition>,
 }
 
-/// The nodes that a Drain has yet to taint. It is present only while there are any.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// The nodes that a drain has yet to taint. It is present only while there are any.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
     /// Nodes that wait for their turn.
@@ -59,8 +59,16 @@ pub struct Progress {
     /// Nodes that are closed, and whose pods are being evicted.
     pub draining_nodes: i64,
 
-    /// Nodes on which every eviction was refused. They are tried again.
+    /// Nodes on which something is in the way. They are tried again.
     pub blocked_nodes: i64,
+
+    /// The pods that have yet to leave all of these nodes, as last counted.
+    #[serde(default)]
+    pub remaining_pods: i64,
+
+    /// Since when something has been in the way. After 15 minutes the policy is Stalled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_since: Option<Time>,
 }
 
 /// How many of the selected nodes have a conditional taint, and how many are to get it.
@@ -104,30 +112,26 @@ pub struct StoredHold {
     #[serde(default)]
     #[schemars(length(max = 64), inner(length(max = 400)))]
     pub taints: Vec<String>,
-
-    /// The hold comes from a repair, a check, a disruption budget, or something that cannot be read, and is decided
-    /// again from time to time. Otherwise it lasts until the spec changes or no node waits.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub temporary: bool,
 }
 
-/// The controller of some pods, such as a ReplicaSet.
+/// A workload as it was before a drain took a pod from it. What it lacks beyond that is the drain's doing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainedWorkload {
-    /// Its namespace, kind and name, such as shop/ReplicaSet/web-6f7c9.
+    /// Its namespace, kind and name, such as shop/Deployment/web.
     pub name: String,
 
-    /// Its uid.
-    pub uid: String,
-
-    /// Set if it had pods without a node even before the drain. Only those created after this time are waited for.
+    /// How many of its pods had a node. Without this, all of its replicas are taken to have had one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub created_after: Option<Time>,
+    pub placed_pods: Option<u32>,
 
-    /// How many of its replicas did not exist even before the drain.
+    /// How many of its pods were Ready. Without this, all of its replicas are taken to have been.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub already_missing: Option<i32>,
+    pub ready_pods: Option<u32>,
+
+    /// When the drain last asked to evict one of its pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evicted_at: Option<Time>,
 }
 
 /// Something about one node that needs attention.
@@ -150,6 +154,7 @@ pub struct Problem {
 pub enum Reason {
     Conflict,
     NewerRecord,
+    WouldStrand,
     Refused,
     WriteFailed,
     Contested,
@@ -174,6 +179,7 @@ impl Reason {
         match self {
             Self::Conflict => "Conflict",
             Self::NewerRecord => "NewerRecord",
+            Self::WouldStrand => "WouldStrand",
             Self::Refused => "Refused",
             Self::WriteFailed => "WriteFailed",
             Self::Contested => "Contested",
@@ -198,6 +204,7 @@ impl Reason {
             Self::Refused
                 | Self::WriteFailed
                 | Self::Contested
+                | Self::WouldStrand
                 | Self::EvictionRefused
                 | Self::ReplacementPending
                 | Self::StartupStuck
@@ -268,17 +275,8 @@ impl Status {
     }
 
     /// The hold on this generation, if there is one.
-    pub fn hold_at(&self, generation: i64) -> Option<StoredHold> {
-        if let Some(hold) = self.hold.as_ref().filter(|hold| hold.generation == generation) {
-            return Some(hold.clone());
-        }
-        // The first release stored a hold only as this condition, and its CRD prunes `hold`. Its message had these words
-        // while pods could not be listed.
-        let stalled = self.condition("Stalled")?;
-        let is_held = stalled.reason == ReadyReason::RolloutRequired.as_str()
-            && stalled.observed_generation == Some(generation);
-        let temporary = stalled.message.contains("may evict pods");
-        is_held.then(|| StoredHold { generation, taints: Vec::new(), temporary })
+    pub fn hold_at(&self, generation: i64) -> Option<&StoredHold> {
+        self.hold.as_ref().filter(|hold| hold.generation == generation)
     }
 }
 

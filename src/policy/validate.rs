@@ -132,10 +132,12 @@ impl Faults {
 
     fn rollout(&mut self, rollout: &Rollout) {
         self.node_limit("spec.rollout.maxUnavailable", rollout.max_unavailable.as_ref());
+        self.duration("spec.rollout.waitForJobs", rollout.wait_for_jobs.as_deref());
         for (path, is_set) in [
             ("spec.rollout.maxUnavailable", rollout.max_unavailable.is_some()),
             ("spec.rollout.protectPods", rollout.protect_pods.is_some()),
             ("spec.rollout.waitForReplacements", rollout.wait_for_replacements.is_some()),
+            ("spec.rollout.waitForJobs", rollout.wait_for_jobs.is_some()),
         ] {
             self.require(!is_set || rollout.strategy == Strategy::Drain, path, ONLY_WITH_DRAIN);
         }

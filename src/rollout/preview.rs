@@ -1,4 +1,4 @@
-//! What the hold would make of a change, for `taintkeeper plan`. It runs the controller's own machine, once.
+//! The table as the controller would have it once all pods are read, for `taintkeeper plan`.
 
 use std::collections::BTreeMap;
 
@@ -6,78 +6,53 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Event, EvictionEstimate, HoldReport, PolicyState, Rollouts, Scope, StoredLedger, Unlisted,
-    hold::{FEW_NODES, GATHER_AT_MOST},
+    found::Findings,
+    hold::{HoldSettings, NodeFacts},
+    report::HoldReport,
+    table::{GATHER, Table},
 };
-use crate::plan::{Name, Plan, RolloutPhase, RolloutPhases};
+use crate::{
+    plan::{Name, Node, PendingNoExecute, Plan, RolloutPhase, RolloutPhases},
+    policy::StoredHold,
+};
 
-pub struct HoldPreview {
-    rollouts: Rollouts,
-    cluster_nodes: usize,
-    pods_forbidden: bool,
-    now: Instant,
-    /// Whether there is so much to evict that the hold's verdict depends on the whole cluster's pods.
-    pub may_hold: bool,
-}
-
-impl HoldPreview {
-    /// `nodes` must have every node of the cluster, each with its plan. Also returns the reading of pods to make, which
-    /// covers every node that has a request.
-    pub fn new<'a>(
-        stored: StoredLedger,
-        policies: impl IntoIterator<Item = (Name, PolicyState)>,
-        nodes: &[(&'a Name, &'a Plan)],
-        (start, wall_clock): (Instant, Timestamp),
-    ) -> (Self, EvictionEstimate) {
-        let now = start + GATHER_AT_MOST;
-        let mut rollouts = Rollouts::new(stored.limits.unwrap_or_default(), (now, wall_clock));
-        let pods_forbidden = stored.pods_forbidden;
-        rollouts.handle(Event::LedgerLoaded(Ok(stored)), now);
-        for (name, state) in policies {
-            rollouts.handle(Event::Policy(name, Some(state)), start);
-        }
+impl Table {
+    /// `nodes` must have every node of the cluster, and `findings` those of each that has a request.
+    pub fn preview(
+        settings: HoldSettings,
+        holds: &[(Name, StoredHold)],
+        nodes: &[(&Node, &Plan)],
+        mut findings: BTreeMap<Name, Findings>,
+        wall_clock: Timestamp,
+    ) -> Self {
+        let (mut table, now) = (Self::new(settings), Instant::now());
+        holds.iter().for_each(|(policy, hold)| table.keep_hold(policy.clone(), hold.clone()));
         for (node, plan) in nodes {
-            let node = (*node).clone();
-            let requests =
-                plan.requests.iter().filter(|request| request.strategy.is_none()).cloned().collect();
-            rollouts.handle(Event::Requests { node: node.clone(), requests, joining_age: None }, start);
-            rollouts.handle(Event::Sidelined(node, plan.sidelined.clone()), start);
-        }
-        rollouts.hold.decide(nodes.len(), now);
-
-        let mut estimate = rollouts.hold.preview_count(now);
-        let may_hold = estimate.is_of_cluster();
-        for (node, plan) in nodes {
-            for request in plan.requests.iter().filter(|request| !request.node_is_paused) {
-                estimate.include(node, &request.taint);
+            table.set_requests(&node.name, &plan.requests, false, now);
+            if let Some(row) = table.rows.get_mut(&node.name) {
+                row.findings = findings.remove(&node.name).map(|findings| (findings, now));
             }
         }
-        if !may_hold && estimate.nodes.len() > FEW_NODES {
-            estimate.scope = Scope::ManyNodes;
-        }
-        (Self { rollouts, cluster_nodes: nodes.len(), pods_forbidden, now, may_hold }, estimate)
+        let states: Vec<Vec<_>> =
+            nodes.iter().map(|(_, plan)| plan.policies.clone().into_iter().collect()).collect();
+        let facts: Vec<NodeFacts> = (nodes.iter().zip(&states))
+            .map(|((node, plan), policies)| NodeFacts { node, policies, lost_pods: plan.lost_pods.as_ref() })
+            .collect();
+        table.judge_health(&facts, wall_clock);
+        table.decide_holds(&facts, |_| false, (now + GATHER, wall_clock));
+        table
     }
 
-    /// Takes the finished reading. Returns the policies that would be held.
-    pub fn finish(&mut self, mut estimate: EvictionEstimate) -> BTreeMap<Name, HoldReport> {
-        if self.pods_forbidden {
-            let why = "the chart has rollouts.enabled=false".into();
-            estimate.pods_unknown = Some(Unlisted { why, is_forbidden: true });
-        }
-        self.rollouts.handle(Event::PodsCounted(estimate), self.now);
-        self.rollouts.hold.decide(self.cluster_nodes, self.now);
-        self.rollouts.holds()
+    pub fn held_policies(&self) -> impl Iterator<Item = (Name, HoldReport)> {
+        self.report(Instant::now()).into_iter().filter_map(|(policy, status)| Some((policy, status.hold?)))
     }
 
     /// Each request's phase once every drain is through: held, or else permitted.
     pub fn final_phases(&self, node: &str) -> RolloutPhases {
-        let current = self.rollouts.phases(node, self.now);
         let mut phases = RolloutPhases::all(RolloutPhase::Permitted);
-        for request in self.rollouts.permits.requests(node) {
-            if current.of(request) == RolloutPhase::Held {
-                phases.set(request, RolloutPhase::Held);
-            }
-        }
+        let Some(row) = self.rows.get(node) else { return phases };
+        let is_held = |it: &&PendingNoExecute| self.phase(row, it, Instant::now()) == RolloutPhase::Held;
+        row.requests.iter().filter(is_held).for_each(|request| phases.set(request, RolloutPhase::Held));
         phases
     }
 }

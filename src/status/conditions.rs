@@ -1,26 +1,23 @@
 //! From a policy's counts and problems to its conditions, by the kstatus conventions.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::{
     PolicyCounts, describe_counts, describe_hold, describe_pause_of_all, describe_unmatched_names,
-    messages::with_reason,
+    messages::{count, with_reason},
 };
 use crate::{
     plan::Freeze,
-    policy::{ConditionalCounts, Problem, Progress, ReadyReason, Reason, Status, shorten},
-    rollout::HoldReport,
+    policy::{
+        ConditionalCounts, DrainedWorkload, Problem, Progress, ReadyReason, Reason, Status, StoredHold,
+        shorten,
+    },
+    rollout::RolloutStatus,
 };
 
-/// Where a policy's `NoExecute` taints stand.
-#[derive(Default)]
-pub struct RolloutStatus {
-    pub hold: Option<HoldReport>,
-    pub drain: Option<Progress>,
-    /// What one of the draining nodes waits for.
-    pub drain_waits_for: Option<String>,
-}
+/// A drain that has been blocked for this long is likely to need a person.
+const STALLED_AFTER: SignedDuration = SignedDuration::from_mins(15);
 
 /// All that one policy's status is made from.
 pub struct StatusBuilder<'a> {
@@ -32,7 +29,8 @@ pub struct StatusBuilder<'a> {
     pub counts: &'a PolicyCounts,
     /// Gravest first.
     pub problems: Vec<Problem>,
-    pub rollout: RolloutStatus,
+    pub rollout: &'a RolloutStatus,
+    pub drained_workloads: Vec<DrainedWorkload>,
     pub conditional_taints: Vec<ConditionalCounts>,
     /// What is wrong with the DaemonSets that its checks name.
     pub agent_faults: Vec<String>,
@@ -59,10 +57,10 @@ impl StatusBuilder<'_> {
             observed_generation: self.generation,
             selected_nodes: Some(self.counts.selected),
             synced_nodes: Some(self.counts.synced),
-            rollout: self.rollout.drain,
+            rollout: self.drain(),
             conditions: self.conditions(reason, self.message(reason)),
-            hold: self.rollout.hold.map(|hold| hold.stored),
-            drained_workloads: self.previous.map(|it| it.drained_workloads.clone()).unwrap_or_default(),
+            hold: self.stored_hold(),
+            drained_workloads: self.drained_workloads,
             conditional_taints: self.conditional_taints,
             problems: self.problems,
         }
@@ -75,9 +73,38 @@ impl StatusBuilder<'_> {
         Status {
             observed_generation: self.generation,
             conditions: self.conditions(ReadyReason::Invalid, message),
-            hold: self.rollout.hold.map(|hold| hold.stored),
-            drained_workloads: self.previous.map(|it| it.drained_workloads.clone()).unwrap_or_default(),
+            hold: self.stored_hold(),
+            drained_workloads: self.drained_workloads,
             ..Status::default()
+        }
+    }
+
+    fn stored_hold(&self) -> Option<StoredHold> {
+        self.rollout.stored_hold.clone().map(|hold| StoredHold { generation: self.generation, ..hold })
+    }
+
+    /// A drain that is tried again, as by a new leader, is no less blocked until a pod has left.
+    fn drain(&self) -> Option<Progress> {
+        let drain = self.rollout.drain.clone()?;
+        let current = self.previous.filter(|status| status.observed_generation == self.generation);
+        let before = current.and_then(|status| status.rollout.clone()).unwrap_or_default();
+        let blocked_since = if drain.blocked_nodes > 0 {
+            before.blocked_since.or(Some(Time(self.now)))
+        } else {
+            before.blocked_since.filter(|_| drain.remaining_pods >= before.remaining_pods)
+        };
+        Some(Progress { blocked_since, ..drain })
+    }
+
+    fn health(&self, reason: ReadyReason) -> Health {
+        let blocked_since = self.drain().and_then(|drain| drain.blocked_since);
+        let is_long_blocked =
+            blocked_since.is_some_and(|since| self.now.duration_since(since.0) >= STALLED_AFTER);
+        match reason {
+            ReadyReason::Problem(Reason::EvictionRefused | Reason::ReplacementPending) if is_long_blocked => {
+                Health::Stalled
+            }
+            reason => health_of(reason),
         }
     }
 
@@ -86,7 +113,7 @@ impl StatusBuilder<'_> {
         if self.paused_all.is_some() {
             return ReadyReason::Paused;
         }
-        if self.rollout.hold.as_ref().is_some_and(|hold| hold.waiting_nodes > 0) {
+        if self.rollout.hold.is_some() {
             return ReadyReason::RolloutRequired;
         }
         match self.frozen {
@@ -138,7 +165,7 @@ impl StatusBuilder<'_> {
             // The counts below say more than one node could.
             ReadyReason::Problem(Reason::AtLimit) => None,
             ReadyReason::Problem(_) => self.problems.first().map(at_node),
-            ReadyReason::Draining => self.rollout.drain_waits_for.clone(),
+            ReadyReason::Draining => self.rollout.waits_for.clone(),
             ReadyReason::Progressing => Some(format!("{} still to change", self.counts.unfinished)),
             ReadyReason::NoNodesSelected => {
                 let own_labels = self.problems.iter().find(|problem| problem.reason == Reason::OwnLabelsOnly);
@@ -161,8 +188,11 @@ impl StatusBuilder<'_> {
     fn progress(&self) -> String {
         let mut text =
             format!("{} of {} selected nodes are in sync", self.counts.synced, self.counts.selected);
-        if let Some(Progress { waiting_nodes, draining_nodes, blocked_nodes }) = self.rollout.drain {
+        if let Some(Progress { waiting_nodes, draining_nodes, blocked_nodes, remaining_pods, .. }) =
+            &self.rollout.drain
+        {
             text += &format!(", {draining_nodes} draining, {waiting_nodes} waiting, {blocked_nodes} blocked");
+            text += &format!(", {} to go", count(*remaining_pods as usize, "pod"));
         }
         text
     }
@@ -189,7 +219,7 @@ impl StatusBuilder<'_> {
                     .map_or(Time(self.now), |old| old.last_transition_time.clone()),
             }
         };
-        match health_of(reason) {
+        match self.health(reason) {
             Health::Ready => vec![condition("Ready", "True")],
             Health::Reconciling => vec![condition("Ready", "False"), condition("Reconciling", "True")],
             Health::Stalled => vec![condition("Ready", "False"), condition("Stalled", "True")],
@@ -201,7 +231,7 @@ fn health_of(reason: ReadyReason) -> Health {
     use Reason::*;
     match reason {
         ReadyReason::RolloutRequired | ReadyReason::Invalid => Health::Stalled,
-        ReadyReason::Problem(Conflict | NewerRecord) => Health::Stalled,
+        ReadyReason::Problem(Conflict | NewerRecord | WouldStrand) => Health::Stalled,
         ReadyReason::Progressing | ReadyReason::Draining | ReadyReason::DaemonSetUnusable => {
             Health::Reconciling
         }

@@ -14,7 +14,7 @@ pub struct NodeHealth<'a> {
     pub unreadable_record: Option<&'a Unreadable>,
     /// Why writes to the node are slowed: `Refused`, `WriteFailed` or `Contested`.
     pub write_problem: Option<Reason>,
-    /// What keeps the policy from draining it: `EvictionRefused` or `ReplacementPending`.
+    /// What keeps the policy from draining it: `WouldStrand`, `EvictionRefused` or `ReplacementPending`.
     pub drain_problem: Option<Reason>,
 }
 
@@ -78,6 +78,7 @@ pub(super) fn problems_at(state: PolicyNodeState, health: NodeHealth) -> Vec<Rea
     let all = [
         (Reason::Conflict, state.conflict),
         (Reason::NewerRecord, state.selected && is_newer),
+        (Reason::WouldStrand, health.drain_problem == Some(Reason::WouldStrand)),
         (Reason::Refused, needs_write && writes_are(Reason::Refused)),
         (Reason::WriteFailed, needs_write && writes_are(Reason::WriteFailed)),
         (Reason::Contested, state.selected && writes_are(Reason::Contested)),

@@ -11,7 +11,7 @@ mod tests;
 pub use checks::{
     describe_counts, describe_outlook, describe_reading, describe_rule, describe_verdict, describe_wait,
 };
-pub use conditions::{RolloutStatus, StatusBuilder};
+pub use conditions::StatusBuilder;
 pub use counts::{NodeHealth, PolicyCounts};
 pub use hold::describe_hold;
 pub use messages::{

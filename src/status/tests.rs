@@ -2,6 +2,7 @@ use super::*;
 use crate::{
     plan::PolicyNodeState,
     policy::{Reason, Status},
+    rollout::RolloutStatus,
 };
 
 fn status(generation: i64, previous: Option<&Status>, pending: bool, second: i64) -> Status {
@@ -15,7 +16,8 @@ fn status(generation: i64, previous: Option<&Status>, pending: bool, second: i64
         frozen: None,
         counts: &counts,
         problems: Vec::new(),
-        rollout: RolloutStatus::default(),
+        rollout: &RolloutStatus::default(),
+        drained_workloads: Vec::new(),
         conditional_taints: Vec::new(),
         agent_faults: Vec::new(),
         unmatched_names: Vec::new(),

@@ -30,7 +30,9 @@ pub struct Metrics {
     pub startup_stuck: Labelled<Gauge, 3>,
     pub conditional: Labelled<Gauge, 4>,
     pub conditional_limit: Labelled<Gauge, 2>,
+    pub stalled: Labelled<Gauge, 2>,
     pub rollout: Labelled<Gauge, 2>,
+    pub remaining_pods: Labelled<Gauge, 1>,
     pub evictions: Labelled<Counter>,
     pub writes: Labelled<Counter>,
     pub drift_repairs: Counter,
@@ -95,6 +97,12 @@ impl Metrics {
                 "Nodes that have a conditional taint or are to get it, by state",
             ),
             conditional_limit: add(r, "conditional_max_nodes", "How many nodes may have a conditional taint"),
+            stalled: add(r, "policy_stalled", "1 while a policy waits for a person, by reason"),
+            remaining_pods: add(
+                r,
+                "rollout_remaining_pods",
+                "Pods that a drain has yet to move, as last counted",
+            ),
             rollout: add(r, "rollout_nodes", "Nodes that a NoExecute taint has yet to reach, by phase"),
             evictions: add(r, "evictions", "Evictions that Drain asked for, by result"),
             writes: add(r, "node_writes", "Patches sent for Nodes, by result"),
@@ -136,7 +144,9 @@ impl Metrics {
     pub fn clear_policies(&self) {
         [&self.selected, &self.out_of_sync, &self.ready].into_iter().for_each(Family::clear);
         self.problems.clear();
+        self.stalled.clear();
         self.rollout.clear();
+        self.remaining_pods.clear();
         self.startup_stuck.clear();
         self.conditional.clear();
         self.conditional_limit.clear();

@@ -48,6 +48,10 @@ impl ApiServer {
         *self.process.lock().unwrap() = Some(process);
     }
 
+    pub(crate) fn is_running(&self) -> bool {
+        self.process.lock().unwrap().is_some()
+    }
+
     pub fn kill(&self) {
         *self.process.lock().unwrap() = None;
     }

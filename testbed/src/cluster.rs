@@ -33,7 +33,7 @@ plugins:
             - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical, system-node-critical]}
 ";
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Options {
     /// Also run kube-scheduler and kube-controller-manager, which place and evict pods.
     pub workloads: bool,
@@ -53,6 +53,7 @@ pub struct Api {
 pub struct Cluster {
     api: Api,
     pub api_server: ApiServer,
+    pub(crate) etcd_url: String,
     flags: Vec<String>,
     secret: String,
     others: Vec<Process>,
@@ -127,11 +128,16 @@ impl Cluster {
         let api_server =
             ApiServer::start(&scratch, &[flags.clone(), audit].concat(), &format!("{secret}-admin")).await;
         let api = Api { client: api_server.client.clone() };
-        let mut cluster = Self { api, api_server, flags, secret, others: vec![etcd], scratch };
+        let mut cluster = Self { api, api_server, etcd_url, flags, secret, others: vec![etcd], scratch };
         if options.workloads {
             cluster.start_workload_controllers().await;
         }
         cluster
+    }
+
+    pub(crate) async fn reconnect(&mut self) {
+        self.api_server.client = client(self.kubeconfig()).await;
+        self.api.client = self.api_server.client.clone();
     }
 
     /// Another API server on the same etcd, as in a highly available control plane. It keeps no audit log.

@@ -5,6 +5,9 @@ use serde_json::{Map, Value, json};
 
 use crate::{Api, clock, eventually};
 
+/// The taint that closes a draining node.
+pub const SEAL: &str = "status-taint.cluster-autoscaler.kubernetes.io/taintkeeper-closed:NoSchedule";
+
 /// A Ready node with room for pods. `labels` is spelt `a=b,c=d`.
 pub fn node_json(name: &str, labels: &str) -> Value {
     let labels: Map<_, _> = labels

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use crate::{Api, clock, eventually, objects::yaml};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 
 /// One version of an object.
 pub struct Version {
@@ -21,23 +22,48 @@ pub fn is_ready(pod: &Value) -> bool {
     pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
+/// `resources` among the pod's fields goes to its container.
+fn workload_spec(name: &str, replicas: usize, pod: &str) -> Value {
+    let (mut pod, labels) = (yaml(pod), json!({"app": name}));
+    let resources = pod.as_object_mut().unwrap().remove("resources").unwrap_or(json!({}));
+    pod["containers"] = json!([{"name": "app", "image": "app", "resources": resources}]);
+    let template = json!({"metadata": {"labels": labels}, "spec": pod});
+    json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template})
+}
+
 impl Api {
     pub async fn await_ready_pods(&self, count: usize) {
         let ready = async || self.list(PODS).await.iter().filter(|pod| is_ready(pod)).count();
         eventually("the pods to be Ready", ready, |ready| *ready == count).await;
     }
 
-    /// Creates a Deployment in `default` whose pods have the label `app: name` and these extra `spec` fields.
+    /// Creates a Deployment in `default` whose pods have the label `app: name` and these extra `spec` fields. A rolling
+    /// deploy makes none of them unavailable.
     pub async fn deployment(&self, name: &str, replicas: usize, pod: &str) {
-        let (mut pod, labels) = (yaml(pod), json!({"app": name}));
-        pod["containers"] = json!([{"name": "app", "image": "app"}]);
-        let template = json!({"metadata": {"labels": labels}, "spec": pod});
-        let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
-        self.create(
-            "/apis/apps/v1/namespaces/default/deployments",
-            &json!({"metadata": {"name": name}, "spec": spec}),
-        )
-        .await;
+        let mut spec = workload_spec(name, replicas, pod);
+        spec["strategy"] = json!({"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});
+        self.create(DEPLOYMENTS, &json!({"metadata": {"name": name}, "spec": spec})).await;
+    }
+
+    /// Begins a rolling deploy, as `kubectl rollout restart` does.
+    pub async fn redeploy(&self, name: &str) {
+        let template = json!({"metadata": {"annotations": {"deployed": clock::now().to_string()}}});
+        self.patch(&format!("{DEPLOYMENTS}/{name}"), &json!({"spec": {"template": template}})).await;
+    }
+
+    pub async fn stateful_set(&self, name: &str, replicas: usize, pod: &str) {
+        let mut spec = workload_spec(name, replicas, pod);
+        spec["serviceName"] = json!(name);
+        let set = json!({"metadata": {"name": name}, "spec": spec});
+        self.create("/apis/apps/v1/namespaces/default/statefulsets", &set).await;
+    }
+
+    /// A Job with one pod, which runs until the test ends it.
+    pub async fn job(&self, name: &str, pod: &str) {
+        let mut template = workload_spec(name, 1, pod)["template"].take();
+        template["spec"]["restartPolicy"] = json!("Never");
+        let job = json!({"metadata": {"name": name}, "spec": {"template": template}});
+        self.create("/apis/batch/v1/namespaces/default/jobs", &job).await;
     }
 
     /// Creates or replaces a DaemonSet whose pods have the label `agent: name` and these extra `spec` fields.

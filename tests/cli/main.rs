@@ -176,7 +176,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
         POLICIES.replace('\n', "  # é\n\n").into(),
         anchored.into(),
         format!("---\n---\n# nothing\n---\n{POLICIES}...\n---\n").into(),
-        format!("apiVersion: v1\nkind: ConfigMap\ndata: {{a: .inf}}\n---\n{POLICIES}").into(),
+        format!("apiVersion: v4\nkind: ConfigMap\ndata: {{a: .inf}}\n---\n{POLICIES}").into(),
         format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": documents}))
             .replace("  ", "\t")
             .into(),
@@ -208,7 +208,7 @@ fn validate_takes_files_as_plan_does_too() {
 #[test]
 fn a_no_break_space_is_named() {
     for line in ["validate -", "import -", "plan -f policies.yaml --nodes -"] {
-        let said = feed(line, "apiVersion:\u{a0}v1\nkind: List\n").to_string();
+        let said = feed(line, "apiVersion:\u{a0}v4\nkind: List\n").to_string();
         assert!(said.contains("line 1 has a no-break space"), "{said}");
     }
 }

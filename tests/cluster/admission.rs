@@ -11,7 +11,7 @@ use testbed::{Balancer, NodeView, Replica, eventually, node_json};
 use crate::*;
 
 /// A cluster whose admission works. In `policy` mode that takes no replica.
-pub async fn admitting(options: Options, values: &[&str]) -> (Cluster, Option<(Replica, Balancer)>) {
+pub async fn admitting(options: Options, values: &[&str]) -> (SharedCluster, Option<(Replica, Balancer)>) {
     let cluster = with_chart(options, values).await;
     let webhook = cluster.webhook_service(&[]).await;
     assert_eq!(webhook.is_none(), options.mutating_policies);
@@ -96,7 +96,7 @@ async fn a_node_always_gets_in() {
         cluster.declare("one", spec).await;
         cluster.await_admission("", 2).await;
         let bare = cluster.try_register(&json!({"metadata": {"name": "bare"}})).await.unwrap();
-        let record = "v1\ntaint a=ours:NoSchedule by one(retain)\nstartup s:NoExecute by one(retain)";
+        let record = "v4\ntaint a=ours:NoSchedule by one(retain)\nstartup s:NoExecute by one(retain)";
         assert_eq!((bare.record(), bare.0["metadata"].get("labels")), (Some(record), None));
 
         cluster.declare("same", &spec.replace("key: s,", "key: t,")).await;
@@ -121,13 +121,13 @@ async fn a_node_always_gets_in() {
             assert_eq!((born.taints().len(), born.record().is_some()), (3, has_record));
         }
 
-        const ADOPTED: &str = "v3\nlabel a=b by p adopted";
+        const ADOPTED: &str = "v4\nlabel a=b by p adopted";
         // An administrator may restore a Node with annotations that a kubelet may not have.
         for (key, value, taints) in [
             (PAUSED, "true", 0),
             (PAUSED, "Yes", 0),
             (PAUSED, "false", 3),
-            (RECORD, "v4\nnew", 0),
+            (RECORD, "v5\nnew", 0),
             (RECORD, "damaged", 3),
             (RECORD, ADOPTED, 3),
         ] {
@@ -136,7 +136,7 @@ async fn a_node_always_gets_in() {
             assert_eq!(restored.taints().len(), taints, "{value}");
             if value == ADOPTED {
                 let record = restored.record().unwrap();
-                assert!(record.starts_with("v3\n") && record.contains(&ADOPTED[2..]), "{record}");
+                assert!(record.starts_with("v4\n") && record.contains(&ADOPTED[2..]), "{record}");
             }
         }
 
@@ -163,14 +163,14 @@ async fn a_node_that_registers_with_an_old_value_is_born_with_the_declared_one()
         node["spec"]["taints"] = json!([{"key": "web", "value": "old", "effect": "NoSchedule"}]);
         let born = cluster.try_register(&node).await.unwrap();
         assert_eq!(born.taints(), [WEB_TAINT]);
-        assert_eq!(born.record(), Some("v1\ntaint web=a:NoSchedule by web was \"old\""));
+        assert_eq!(born.record(), Some("v4\ntaint web=a:NoSchedule by web was \"old\""));
         cluster.pod("new", "tolerations: [{key: web, value: a}]").await;
         cluster.await_pod("new", "n1").await;
         testbed::stays(1, "the pods", async || cluster.placed_pods().await).await;
         assert_eq!(cluster.placed_pods().await, 1);
 
         // A value that has a line is the controller's to change, as on a Node that is restored.
-        node["metadata"]["annotations"][RECORD] = json!("v1\ntaint web=old:NoSchedule by web");
+        node["metadata"]["annotations"][RECORD] = json!("v4\ntaint web=old:NoSchedule by web");
         node["metadata"]["name"] = json!("restored");
         assert_eq!(cluster.rehearse(&node).await.unwrap().taints(), ["web=old:NoSchedule"]);
     }

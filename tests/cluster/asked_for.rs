@@ -117,7 +117,7 @@ async fn a_rebooted_node_is_closed_until_its_agent_is_ready(cluster: &Cluster) {
     cluster.await_admission("story=reboot", 1).await;
     assert_eq!(
         cluster.join("reboot", "story=reboot").await.record(),
-        Some("v1\nstartup no-agent:NoSchedule by reboot")
+        Some("v4\nstartup no-agent:NoSchedule by reboot")
     );
     let pod = agent_pod_on(cluster, "reboot").await;
     cluster.set_ready(AGENTS, &pod, true).await;
@@ -125,7 +125,7 @@ async fn a_rebooted_node_is_closed_until_its_agent_is_ready(cluster: &Cluster) {
 
     cluster.set_ready(AGENTS, &pod, false).await;
     let closed = cluster.await_taints("reboot", &["no-agent:NoSchedule"]).await;
-    assert_eq!(closed.record(), Some("v1\ntaint no-agent:NoSchedule by reboot"));
+    assert_eq!(closed.record(), Some("v4\ntaint no-agent:NoSchedule by reboot"));
     cluster.pod("after-reboot", "nodeSelector: {story: reboot}").await;
     cluster.await_pod("after-reboot", "Unschedulable").await;
     cluster.set_ready(AGENTS, &pod, true).await;

@@ -25,8 +25,8 @@ async fn entries_are_never_lost_or_revived_and_pass_no_ceiling() {
 }
 
 #[tokio::test]
-async fn evictions_break_no_budget_and_do_not_get_past_the_hold() {
-    let values = ["orphanGrace=2s", "admission.mode=off", "hold.window=60s"];
+async fn drains_keep_their_promises_and_do_not_get_past_the_hold() {
+    let values = ["orphanGrace=2s", "admission.mode=off"];
     let cluster =
         with_chart(Options { workloads: true, unaudited: true, ..Options::default() }, &values).await;
     let (mut storm, faults, rng) = storm(&cluster).await;

@@ -114,7 +114,7 @@ fn each_admission_mode_brings_only_its_own_objects_and_rights() {
 #[tokio::test]
 async fn upgrade_updates_the_crd_and_uninstall_keeps_it_and_changes_no_node() {
     for helm in ["helm", "helm4"] {
-        let cluster = Cluster::start_with(best_admission()).await;
+        let cluster = SharedCluster::take(best_admission()).await;
         // The release before this one, whose CRD lacks a column.
         let old = cluster.scratch.join("old");
         assert!(
@@ -235,7 +235,7 @@ async fn the_service_account_has_exactly_the_rights_that_the_controller_uses() {
 
 #[tokio::test]
 async fn the_plain_manifests_and_every_option_are_accepted() {
-    let cluster = Cluster::start().await;
+    let cluster = SharedCluster::take(Options::default()).await;
     cluster.kubectl(&[
         "apply",
         "--warnings-as-errors",
@@ -264,7 +264,7 @@ async fn the_plain_manifests_and_every_option_are_accepted() {
 
 #[tokio::test]
 async fn its_pods_are_restricted_run_on_tainted_nodes_spread_and_leave_a_dead_node() {
-    let cluster = Cluster::start_with(Options { workloads: true, ..Options::default() }).await;
+    let cluster = SharedCluster::take(Options { workloads: true, ..Options::default() }).await;
     cluster.apply(&read("deploy/namespace.yaml"));
     for name in ["a", "b", "c"] {
         cluster.join(name, &format!("kubernetes.io/os=linux,kubernetes.io/hostname={name}")).await;

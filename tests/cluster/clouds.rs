@@ -50,7 +50,7 @@ async fn the_default_install_starts_its_pods_on_gke_and_keeps_them_off_virtual_n
 /// An EKS group update cordons a node and evicts its pods, and fails if they come back.
 #[tokio::test]
 async fn with_its_own_tolerations_an_evicted_pod_does_not_return_to_a_cordoned_node() {
-    let cluster = Cluster::start_with(Options { workloads: true, ..Options::default() }).await;
+    let cluster = SharedCluster::take(Options { workloads: true, ..Options::default() }).await;
     cluster.join("old", "kubernetes.io/os=linux").await;
     cluster.install_chart("helm", &["replicas=1", "tolerations[0].key=CriticalAddonsOnly"]).await;
     eventually("the pod", async || places(&cluster).await, |all| *all == ["old"]).await;
@@ -125,7 +125,7 @@ async fn a_users_own_key_under_karpenters_or_kubernetes_prefix_is_kept_in_a_vers
         let _replica = cluster.replica(BINARY, &[]).await;
         cluster.declare("a", &spec("plain")).await;
         cluster.declare("c", &spec("plain")).await;
-        let record = Some("v1\ntaint plain:NoSchedule by a,b,c");
+        let record = Some("v4\ntaint plain:NoSchedule by a,b,c");
         let node = cluster.await_node("n1", "a version 1 record", |node| node.record() == record).await;
         assert_eq!(node.taints(), ["plain:NoSchedule"]);
     }

@@ -143,7 +143,7 @@ async fn plan_names_exactly_the_writes_and_evictions_that_then_happen() {
 
 #[tokio::test]
 async fn plan_foresees_a_hold_and_a_drain_and_needs_only_read_rights() {
-    let cluster = Cluster::start().await;
+    let cluster = SharedCluster::take(Options::default()).await;
     cluster.kubectl(&["create", "serviceaccount", "default"]);
     for node in cluster.join_many("n", 6, "").await {
         cluster.pod(node.name(), &format!("nodeName: {}", node.name())).await;

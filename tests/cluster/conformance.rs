@@ -269,7 +269,7 @@ async fn versions_conflicts_pages_and_watches_are_alike() {
 
 #[tokio::test]
 async fn scheduling_budgets_evictions_and_the_taint_manager_are_alike() {
-    let cluster = Cluster::start_with(Options { workloads: true, ..Options::default() }).await;
+    let cluster = SharedCluster::take(Options { workloads: true, ..Options::default() }).await;
     let server = Server::start(simulated::Options { workloads: true, admission: false }).await;
     compare(&cluster, &server.api(), pods).await;
 }

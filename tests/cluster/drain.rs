@@ -25,7 +25,7 @@ pub fn drain(max_unavailable: &str) -> String {
     )
 }
 
-pub async fn with_workloads(old: usize, new: usize) -> Cluster {
+pub async fn with_workloads(old: usize, new: usize) -> SharedCluster {
     let cluster = with_crd(Options { workloads: true, ..Options::default() }).await;
     for name in (0..old).map(|i| format!("old-{i}")).chain((0..new).map(|i| format!("new-{i}"))) {
         cluster.join(&name, &format!("kubernetes.io/hostname={name}")).await;
@@ -96,7 +96,7 @@ affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{no
     assert!(kills.get() >= 3 && (37..40).contains(&fewest_ready.get()), "{kills:?} {fewest_ready:?}");
     assert!(most_closed.get() == 2 && most_losing_pods.get() <= 2, "{most_closed:?} {most_losing_pods:?}");
     for node in cluster.nodes().await.iter().filter(|node| node.name().starts_with("old")) {
-        assert_eq!(node.record(), Some("v1\ntaint k=v:NoExecute by p"));
+        assert_eq!(node.record(), Some("v4\ntaint k=v:NoExecute by p"));
         assert_eq!(node.taints(), [REAL]);
     }
     let pods = cluster.list(PODS).await;

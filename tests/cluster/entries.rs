@@ -114,7 +114,7 @@ async fn a_node_is_kept_right_as_it_drifts_is_recreated_and_is_relabelled() {
     cluster.join("n1", "group=web").await;
     assert_eq!(
         cluster.await_taints("n1", &[WEB_TAINT]).await.record(),
-        Some("v1\ntaint web=a:NoSchedule by web")
+        Some("v4\ntaint web=a:NoSchedule by web")
     );
 
     cluster.label("n1", "group", Some("db")).await;
@@ -150,7 +150,7 @@ async fn a_rename_that_prunes_first_leaves_no_version_of_the_node_without_its_ta
     unwritten_for(6, &cluster).await;
     let versions = history(&cluster, &before).await;
     assert_eq!(versions.iter().map(NodeView::taints).collect::<Vec<_>>(), [[WEB_TAINT]]);
-    assert_eq!(versions[0].record(), Some("v1\ntaint web=a:NoSchedule by renamed"));
+    assert_eq!(versions[0].record(), Some("v4\ntaint web=a:NoSchedule by renamed"));
 }
 
 #[tokio::test]
@@ -272,7 +272,7 @@ async fn a_taint_that_was_taken_off_before_its_policy_came_goes_with_that_policy
     cluster.declare("new", "{nodeNames: [n1], taints: [{key: k, effect: NoExecute}]}").await;
     assert_eq!(
         cluster.await_taints("n1", &["k:NoExecute"]).await.record(),
-        Some("v1\ntaint k:NoExecute by new")
+        Some("v4\ntaint k:NoExecute by new")
     );
     cluster.delete_policy("new").await;
     cluster.await_taints("n1", &[]).await;

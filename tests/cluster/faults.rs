@@ -8,7 +8,7 @@ use crate::*;
 
 #[tokio::test]
 async fn a_missing_crd_missing_rights_and_an_unreachable_server_each_get_one_message_and_heal() {
-    let cluster = Cluster::start().await;
+    let cluster = SharedCluster::take(Options::default()).await;
     let mut controller = cluster.spawn_controller(BINARY, &cluster.kubeconfig_of("nobody"), &[]);
     let once = async |message: &str| {
         controller.await_log(message).await;

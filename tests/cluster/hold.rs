@@ -12,7 +12,7 @@ fn no_execute(names: &str, key: &str, rest: &str) -> String {
 }
 
 /// Nodes `a-0` to `a-3` and `b-0` to `b-3`, with one pod on each.
-async fn eight_nodes(options: Options) -> Cluster {
+async fn eight_nodes(options: Options) -> SharedCluster {
     let cluster = with_crd(options).await;
     if !options.workloads {
         cluster.kubectl(&["create", "serviceaccount", "default"]);

@@ -115,16 +115,16 @@ async fn an_imported_taint_leaves_the_older_nodes_only_if_it_was_adopted(cluster
             true,
             gpu,
             &["gpu:NoSchedule"][..],
-            Some("v3\ntaint gpu:NoSchedule by gpu adopted\nlabel team=ml by gpu adopted"),
+            Some("v4\ntaint gpu:NoSchedule by gpu adopted\nlabel team=ml by gpu adopted"),
         ),
         (false, "", &["gpu:NoSchedule"], None),
         (
             true,
             gpu,
             &["gpu:NoSchedule"],
-            Some("v3\ntaint gpu:NoSchedule by gpu adopted\nlabel team=ml by gpu adopted"),
+            Some("v4\ntaint gpu:NoSchedule by gpu adopted\nlabel team=ml by gpu adopted"),
         ),
-        (true, "", &[], Some("v3\nlabel team=ml by gpu adopted")),
+        (true, "", &[], Some("v4\nlabel team=ml by gpu adopted")),
     ] {
         cluster.declare("gpu", &spec(adopt, taints)).await;
         cluster

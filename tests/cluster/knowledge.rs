@@ -140,7 +140,7 @@ async fn a_stale_cache_does_not_strip_a_joining_node_of_a_taint_that_used_to_be_
     // This is what admission makes of a node under the new spec.
     let mut node = testbed::node_json("n1", "group=web");
     node["spec"]["taints"] = serde_json::json!([{"key": "web", "value": "a", "effect": "NoSchedule"}]);
-    node["metadata"]["annotations"][RECORD] = "v1\ntaint web=a:NoSchedule by web".into();
+    node["metadata"]["annotations"][RECORD] = "v4\ntaint web=a:NoSchedule by web".into();
     cluster.create("/api/v1/nodes", &node).await;
     unwritten_for(2, &cluster).await;
     assert_eq!(cluster.node("n1").await.taints(), [WEB_TAINT]);

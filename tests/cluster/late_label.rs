@@ -11,7 +11,7 @@ const POOL: &str = "kops.k8s.io/instancegroup";
 const GATE: &str = "example.com/pool-unknown:NoSchedule";
 
 /// A cluster with the example's policies, and a running controller.
-async fn gated(options: Options, values: &[&str]) -> (Cluster, impl Sized) {
+async fn gated(options: Options, values: &[&str]) -> (SharedCluster, impl Sized) {
     let (cluster, webhook) = admitting(Options { workloads: true, ..options }, values).await;
     let replica = if webhook.is_none() { Some(cluster.replica(BINARY, &[]).await) } else { None };
     cluster.apply(&read("examples/late-label.yaml"));

@@ -1,4 +1,4 @@
-//! The real binary against real control planes. Each test starts its own.
+//! The real binary against real control planes. Each test has one to itself while it runs.
 
 mod adding_up;
 mod admission;
@@ -35,7 +35,7 @@ mod webhook;
 
 use std::path::{Path, PathBuf};
 
-use testbed::{Cluster, Controller, Options, Proxy};
+use testbed::{Cluster, Controller, Options, Proxy, SharedCluster};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_taintkeeper");
 const PAUSED: &str = "taintkeeper.dev/paused";
@@ -68,8 +68,8 @@ fn assert_generated(path: &str, expected: &str) {
     );
 }
 
-async fn with_crd(options: Options) -> Cluster {
-    let cluster = Cluster::start_with(options).await;
+async fn with_crd(options: Options) -> SharedCluster {
+    let cluster = SharedCluster::take(options).await;
     cluster.install_crd().await;
     cluster
 }
@@ -85,14 +85,14 @@ async fn proxied_controller(cluster: &Cluster) -> (Proxy, Controller) {
 }
 
 /// An API server and the controller.
-async fn start() -> (Cluster, Controller) {
+async fn start() -> (SharedCluster, Controller) {
     let cluster = with_crd(Options::default()).await;
     let controller = controller(&cluster, &[]).await;
     (cluster, controller)
 }
 
 /// The same, with a proxy between them.
-async fn start_proxied(args: &[&str]) -> (Cluster, Proxy, Controller) {
+async fn start_proxied(args: &[&str]) -> (SharedCluster, Proxy, Controller) {
     let cluster = with_crd(Options::default()).await;
     let proxy = Proxy::start(&cluster, &cluster.kubeconfig_of("taintkeeper")).await;
     let controller = cluster.spawn_controller(BINARY, &proxy.kubeconfig, args).ready().await;
@@ -104,8 +104,8 @@ fn watches_policies(request: &str) -> bool {
 }
 
 /// A cluster with the chart installed, and none of its pods running.
-async fn with_chart(options: Options, values: &[&str]) -> Cluster {
-    let cluster = Cluster::start_with(options).await;
+async fn with_chart(options: Options, values: &[&str]) -> SharedCluster {
+    let cluster = SharedCluster::take(options).await;
     cluster.install_chart("helm", values).await;
     cluster
 }

@@ -53,7 +53,7 @@ async fn a_pools_taint_that_aks_keeps_holds_up_no_other_entry_and_only_its_polic
     );
     assert_eq!(
         node.record(),
-        Some("v1\ntaint web=a:NoSchedule by web\ntaint out:NoExecute by evicting\nlabel own=a by remover")
+        Some("v4\ntaint web=a:NoSchedule by web\ntaint out:NoExecute by evicting\nlabel own=a by remover")
     );
 
     cluster.taint("n1", "web:NoSchedule-").await;

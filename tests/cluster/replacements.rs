@@ -125,7 +125,7 @@ async fn tightening_to_no_execute_opens_no_node_and_evicts_no_pod_twice() {
     let node = cluster.node("old-0").await;
     assert_eq!(
         (node.taints(), node.record()),
-        (vec!["k=v:NoExecute".into()], Some("v1\ntaint k=v:NoExecute by p"))
+        (vec!["k=v:NoExecute".into()], Some("v4\ntaint k=v:NoExecute by p"))
     );
 }
 

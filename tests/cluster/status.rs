@@ -116,7 +116,7 @@ async fn a_scale_up_does_not_flip_ready_but_an_edit_does() {
 #[tokio::test]
 async fn a_newer_record_stops_its_node_and_a_damaged_one_does_not() {
     let (cluster, controller) = start().await;
-    for (node, record) in [("newer", "v4\nwho knows"), ("damaged", "v1\nlabel group=web by gone\nnonsense")] {
+    for (node, record) in [("newer", "v5\nwho knows"), ("damaged", "v4\nlabel group=web by gone\nnonsense")] {
         cluster.join(node, "group=web").await;
         cluster.annotate(node, RECORD, Some(record)).await;
     }
@@ -125,7 +125,7 @@ async fn a_newer_record_stops_its_node_and_a_damaged_one_does_not() {
     assert_eq!(cluster.await_taints("damaged", &[WEB_TAINT]).await.label("group"), Some("web"));
     assert_contains(
         &cluster.await_reason("web", "NewerRecord").await.problems(),
-        "newer NewerRecord: taintkeeper.dev/applied is version 4",
+        "newer NewerRecord: taintkeeper.dev/applied is version 5",
     );
     assert!(cluster.writes().iter().all(|request| request.name != "newer"));
 }

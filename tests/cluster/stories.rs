@@ -4,7 +4,7 @@ use testbed::stays;
 
 use crate::*;
 
-async fn start() -> (Cluster, Controller) {
+async fn start() -> (SharedCluster, Controller) {
     let cluster = with_crd(Options { workloads: true, ..Options::default() }).await;
     let controller = controller(&cluster, &[]).await;
     (cluster, controller)

@@ -10,7 +10,7 @@ const POLICIES: &str = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
 
 /// Stores the policies, statuses and nodes of the fixture, and a pod on each node that has not been drained. There are
 /// no kubelets, so an evicted pod stays until the test deletes it.
-async fn as_the_first_release_left_it() -> Cluster {
+async fn as_the_first_release_left_it() -> SharedCluster {
     let cluster = with_crd(Options::default()).await;
     cluster.kubectl(&["create", "serviceaccount", "default"]);
     let stored: Value = serde_json::from_str(&read("tests/fixtures/cluster-first-release.json")).unwrap();

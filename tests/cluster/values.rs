@@ -49,7 +49,7 @@ async fn what_a_company_requires_reaches_the_objects_and_the_api_server_takes_th
     );
     assert_eq!(by_service["spec"]["endpoints"][0]["scrapeTimeout"], "5s");
 
-    let cluster = Cluster::start().await;
+    let cluster = SharedCluster::take(Options::default()).await;
     cluster.apply(&read("deploy/namespace.yaml").replace("restricted", "privileged"));
     let built_in = all.iter().filter(|object| object["apiVersion"] != "monitoring.coreos.com/v1");
     cluster.apply(&built_in.map(Value::to_string).collect::<Vec<_>>().join("\n---\n"));
@@ -136,7 +136,7 @@ async fn a_release_carries_policies_from_its_first_install_through_an_edit_and_a
     for (helm, name, extra) in
         [("helm", "taintkeeper", None), ("helm4", "platform", Some("--take-ownership"))]
     {
-        let cluster = Cluster::start().await;
+        let cluster = SharedCluster::take(Options::default()).await;
         let chart = repository("charts/taintkeeper");
         let upgrade = |policies: &str, flags: &[&str]| {
             let values = cluster

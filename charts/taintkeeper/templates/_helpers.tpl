@@ -69,11 +69,6 @@ spec:
   validationActions: [Deny]
 {{- end }}
 
-{{/* Matches a line that makes a record version 2, as src/plan/record.rs has it. */}}
-{{- define "taintkeeper.version2Line" -}}
-\n(taint|startup|twin) (node[.]kubernetes[.]io|node[.]cloudprovider[.]kubernetes[.]io|karpenter[.]sh)/
-{{- end }}
-
 {{/* What a ServiceMonitor or a PodMonitor scrapes. Takes its values. */}}
 {{- define "taintkeeper.endpoint" -}}
 {{- $endpoint := dict "port" "metrics" "path" "/metrics" }}

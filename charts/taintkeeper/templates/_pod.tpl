@@ -1,7 +1,4 @@
-{{/*
-Parts of the pod. helm upgrade --reuse-values gives none of the values that an earlier chart lacked, so a missing one
-means its default here.
-*/}}
+{{/* Parts of the pod. */}}
 
 {{- define "taintkeeper.image" -}}
 {{- $repository := .Values.image.repository }}

@@ -24,7 +24,7 @@ spec:
           !(o.metadata.?annotations[?'taintkeeper.dev/paused'].orValue('').lowerAscii() in ['true', 'yes', 'on', '1']))
     - name: no-newer-record
       expression: >-
-        !object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^\s*v([4-9]|[1-9]\d+)\s*(\n|$)')
+        !object.metadata.?annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^\s*v([5-9]|[1-9]\d+)\s*(\n|$)')
     # This only spares most policies the rest. The variable `named` has the last word.
     - name: selects-by-name
       expression: >-
@@ -76,8 +76,8 @@ spec:
       expression: object.metadata.?annotations.orValue({})
     - name: record
       expression: >-
-        variables.annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^v[123]\n') ?
-        variables.annotations['taintkeeper.dev/applied'] : 'v1'
+        variables.annotations[?'taintkeeper.dev/applied'].orValue('').matches(r'^v[1-4]\n') ?
+        variables.annotations['taintkeeper.dev/applied'] : 'v4'
     # The value of each taint that the node has, in the order of `present`.
     - name: values
       expression: object.?spec.?taints.orValue([]).map(t, t.?value.orValue(''))
@@ -95,10 +95,6 @@ spec:
         (t.key + ':' + t.effect in variables.present ?
         ' was "' + variables.values[variables.present.indexOf(t.key + ':' + t.effect)] + '"' : '')
         ).join()).join()
-    - name: version
-      expression: >-
-        variables.record.startsWith('v3') ? 'v3' :
-        (variables.record + variables.lines).matches(r'{{ include "taintkeeper.version2Line" . }}') ? 'v2' : 'v1'
     # The API server refuses a Node whose annotations have more than 256 KiB.
     - name: fits
       expression: >-
@@ -117,7 +113,7 @@ spec:
           (variables.taints + variables.startup).map(t, JSONPatch{op: 'add', path: '/spec/taints/-',
           value: {'key': string(t.key), 'value': string(t.?value.orValue('')), 'effect': string(t.effect)}}) +
           (variables.fits ? [JSONPatch{op: 'add', path: '/metadata/annotations/taintkeeper.dev~1applied',
-          value: variables.version + variables.record.substring(2) + variables.lines}] : [])
+          value: 'v4' + variables.record.substring(2) + variables.lines}] : [])
 ---
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicyBinding

@@ -61,18 +61,14 @@ spec:
             - --log-format={{ .Values.logFormat }}
             - --orphan-grace={{ .Values.orphanGrace }}
             - --stuck-after={{ .Values.startupTaints.stuckAfter }}
-            {{- /* helm upgrade --reuse-values gives none of the values that an earlier chart lacked. */}}
-            {{- $hold := .Values.hold | default dict }}
-            {{- range $name := list "nodes" "percent" }}
-            {{- if hasKey $hold $name }}
-            - --hold-{{ $name }}={{ get $hold $name | int }}
+            - --hold-nodes={{ .Values.hold.nodes | int }}
+            - --hold-percent={{ .Values.hold.percent | int }}
+            - --hold-window={{ .Values.hold.window }}
+            {{- if not .Values.hold.whenBudgetBreaks }}
+            {{- if not .Values.valuesVersion }}
+            {{- fail "hold.whenBudgetBreaks=false now lets a NoExecute ignore disruption budgets, and --reuse-values has carried it over from the earlier chart's defaults. Upgrade with --reset-then-reuse-values instead, or add --set hold.whenBudgetBreaks=true" }}
             {{- end }}
-            {{- end }}
-            {{- with $hold.window }}
-            - --hold-window={{ . }}
-            {{- end }}
-            {{- if $hold.whenBudgetBreaks }}
-            - --hold-when-budget-breaks
+            - --hold-when-budget-breaks=false
             {{- end }}
             {{- if $webhook }}
             - --webhook-listen={{ $host }}:{{ .Values.admission.port }}

@@ -1,5 +1,4 @@
-{{- /* helm upgrade --reuse-values gives none of the values that an earlier chart lacked. */ -}}
-{{- if has (.Values.editGuard).action (list "Warn" "Deny") -}}
+{{- if has .Values.editGuard.action (list "Warn" "Deny") -}}
 # Objects to a hand edit that the controller would undo, since pods can land before the repair. It is against
 # mistakes and not against intent: whoever also takes the line out of the record passes.
 apiVersion: admissionregistration.k8s.io/v1

@@ -33,9 +33,8 @@ spec:
     - expression: >-
         request.operation != 'CREATE' || !('taintkeeper.dev/applied' in variables.new) ||
         variables.new['taintkeeper.dev/applied'].matches(
-        r'^v[12](\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?( was "[-\w.]*")?)+$') &&
-        !variables.new['taintkeeper.dev/applied'].matches(r'\nstartup [^\n]*"') &&
-        variables.new['taintkeeper.dev/applied'].matches(r'^v1|{{ include "taintkeeper.version2Line" . }}')
+        r'^v[1-4](\n(taint|startup) [-\w./]+(=[-\w.]+)?:(NoSchedule|PreferNoSchedule|NoExecute) by [-a-z0-9.]+(\(retain\))?( was "[-\w.]*")?)+$') &&
+        !variables.new['taintkeeper.dev/applied'].matches(r'\nstartup [^\n]*"')
       message: a kubelet may not register with a taintkeeper.dev/applied annotation of its own
       reason: Forbidden
 {{ include "taintkeeper.enforce" (list . "taintkeeper-kubelet-guard") }}

@@ -1,5 +1,5 @@
 {{- $isCritical := has .Values.priorityClassName (list "system-cluster-critical" "system-node-critical") }}
-{{- if and $isCritical (ne .Release.Namespace "kube-system") (ne (toString (.Values.resourceQuota).enabled) "false") -}}
+{{- if and $isCritical (ne .Release.Namespace "kube-system") .Values.resourceQuota.enabled -}}
 # GKE admits a critical pod outside kube-system only if a quota covers its class. This one is too large to limit anything.
 apiVersion: v1
 kind: ResourceQuota

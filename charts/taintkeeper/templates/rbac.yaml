@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: ServiceAccount
 {{ include "taintkeeper.metadata" (list . "taintkeeper" .Release.Namespace) }}
-  {{- with (.Values.serviceAccount).annotations }}
+  {{- with .Values.serviceAccount.annotations }}
   annotations: {{ toJson . }}
   {{- end }}
 {{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper" "rules" `
@@ -26,15 +26,10 @@ kind: ServiceAccount
 {{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-rollouts" "rules" `
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-- {apiGroups: [apps], resources: [replicasets/scale, statefulsets/scale], verbs: [get]}
-`) }}
-{{- end }}
-{{- if (.Values.hold).whenBudgetBreaks }}
-{{- if not .Values.rollouts.enabled }}
-{{- fail "hold.whenBudgetBreaks needs to list pods; set rollouts.enabled=true, or turn it off" }}
-{{- end }}
-{{ include "taintkeeper.grant" (dict "root" . "name" "taintkeeper-budgets" "rules" `
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 `) }}
 {{- end }}
 {{- range .Values.startupTaints.daemonSetNamespaces }}

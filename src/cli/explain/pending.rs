@@ -17,7 +17,8 @@ use crate::{
     status,
 };
 
-pub const NOT_JUDGED: &str = "resources, volumes, ports, pod affinity, topology spread and scheduling gates";
+pub const NOT_JUDGED: &str =
+    "free resources, volumes, ports, pod affinity, topology spread and scheduling gates";
 /// How many obstacles a cause names.
 const NAMED: usize = 3;
 

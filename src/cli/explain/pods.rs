@@ -9,6 +9,7 @@ use super::pending::{Diagnosis, NOT_JUDGED, Nodes};
 use crate::{
     cli::output::{self, Format, Outcome, PLAIN, Page, as_people_count, count},
     k8s::{self, ApiClient},
+    plan::pods::Pod,
 };
 
 /// How many workloads each cause names.
@@ -45,17 +46,17 @@ pub async fn run(api: &ApiClient, namespace: Option<&str>, format: Format) -> an
     // Pods that ask the same of a node have the same cause, and most pods share their spec with many.
     let mut diagnoses = BTreeMap::<String, Diagnosis>::new();
     let mut causes = BTreeMap::new();
-    let note = |listed: k8s::pods::Pod| {
-        if listed.pod.finished || listed.pod.terminating {
+    let note = |pod: Pod| {
+        if pod.finished || pod.is_terminating() {
             return;
         }
-        let (placement, workload) = (listed.placement(), listed.workload_name());
+        let (placement, workload) = (pod.placement(), pod.workload.as_ref().map(ToString::to_string));
         let diagnose = || Diagnosis { groups: Vec::new(), ..nodes.diagnose(&placement) };
         let Diagnosis { cause, fits_somewhere, advice, .. } =
             diagnoses.entry(json!(placement).to_string()).or_insert_with(diagnose);
-        let scheduler = listed.pod.unschedulable.filter(|_| *fits_somewhere);
+        let scheduler = pod.unschedulable.filter(|_| *fits_somewhere);
         let pods: &mut Vec<_> = causes.entry((cause.clone(), scheduler, advice.clone())).or_default();
-        pods.push(PendingPod { namespace: listed.pod.namespace, name: listed.pod.name, workload });
+        pods.push(PendingPod { namespace: pod.namespace, name: pod.name, workload });
     };
     k8s::pods::for_each_unplaced(api, namespace, note).await?;
 

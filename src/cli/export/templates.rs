@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     cli::{keys, output::tell},
     plan::{Entry, Kind},
-    policy::{Effect, SEAL, Spec, StartupTaint, Strategy, Taint},
+    policy::{Effect, Spec, StartupTaint, Taint},
 };
 
 /// AWS's limits on an Auto Scaling group's tags.
@@ -23,11 +23,6 @@ pub fn cluster_autoscaler(spec: &Spec) -> Value {
         tell(format!("note: a conditional taint is no tag; give the autoscaler --status-taint={key}"));
     }
     tell_of_roles(spec);
-    if spec.rollout.as_ref().is_some_and(|rollout| rollout.strategy == Strategy::Drain) {
-        tell(format!(
-            "note: a draining node may be copied as the template; give the autoscaler --status-taint={SEAL}"
-        ));
-    }
     if names_single_nodes(spec) {
         tell(
             "note: the policy names single nodes, so new nodes will not have its entries, and no tag is right",

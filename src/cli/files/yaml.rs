@@ -7,7 +7,7 @@ use serde::{
     de::{MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
-use serde_saphyr::{Location, Spanned};
+use serde_saphyr::{Error, Location, Spanned};
 
 use super::Source;
 
@@ -68,7 +68,7 @@ impl Source {
         serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
             let place = self.place(error.location().unwrap_or(Location::UNKNOWN));
             let text = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let is_too_large = ["limit", "budget", "too large or too complex"].iter().any(|word| text.contains(word));
+            let is_too_large = passes_a_limit(&error);
             let cause = if is_too_large {
                 format!(
                     "has more than {max_values} keys and values, nests deeper than {MAX_DEPTH} levels, or has aliases \
@@ -76,13 +76,24 @@ impl Source {
                 )
             } else if let Some(line) = self.no_break_space_near(place.line) {
                 format!("cannot be read as YAML: line {line} has a no-break space (U+00A0); type a plain space instead")
-            } else if self.begins_another_object(place.line) && text.contains("duplicate") {
+            } else if self.begins_another_object(place.line) && matches!(error, Error::DuplicateMappingKey { .. }) {
                 "a second object begins here, and kubectl would keep only the last; put a line of --- before each".into()
             } else {
                 format!("cannot be read as YAML: {}", text.split(" at line ").next().unwrap_or_default())
             };
             Unparsed { place, cause, is_too_large }
         })
+    }
+}
+
+fn passes_a_limit(error: &Error) -> bool {
+    match error {
+        Error::AliasError { error, .. } => passes_a_limit(error),
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasExpansionLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => true,
+        _ => false,
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Preview;
 use crate::{
     cli::output,
-    k8s::{ApiClient, ledger, objects::StoredPolicy},
+    k8s::{ApiClient, objects::StoredPolicy, settings},
     plan::{
         Name, Node, Policy,
         agent::{self, Agent},
@@ -18,7 +18,10 @@ pub async fn warnings(api: Option<&ApiClient>, preview: &Preview, stored: &[Stor
     let declared = preview.declared.iter().filter_map(|name| preview.after.policies.get(name).ok());
     let policies: Vec<&Policy> = declared.filter(|policy| policy.daemon_sets().next().is_some()).collect();
     let granted = match api {
-        Some(api) if !policies.is_empty() => ledger::daemon_set_namespaces(api).await,
+        Some(api) if !policies.is_empty() => match &settings::find_all(api).await.unwrap_or_default()[..] {
+            [only] => only.daemon_set_namespaces.clone(),
+            _ => None,
+        },
         _ => None,
     };
     let mut warnings = Vec::new();

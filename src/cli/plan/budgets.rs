@@ -24,8 +24,7 @@ pub fn weigh(budgets: &[Budget], forecast: &mut Forecast, warnings: &mut Vec<Str
     let mut covering = BTreeMap::<(&str, &str), Vec<&Name>>::new();
     for (budget, covered) in budgets.iter().zip(covered_by(budgets, &forecast.evictions)) {
         let (name, allowed) = (&budget.name, budget.disruptions_allowed);
-        let evicted =
-            covered.iter().filter(|it| it.ready && matches!(it.how, How::Taint | How::Held)).count();
+        let evicted = covered.iter().filter(|it| it.ready && it.how == How::Taint).count();
         if evicted > allowed {
             let (namespace, name) = name.split_once('/').unwrap_or_default();
             forecast.broken_budgets.push(BrokenBudget {
@@ -77,17 +76,9 @@ pub fn weigh(budgets: &[Budget], forecast: &mut Forecast, warnings: &mut Vec<Str
 
 /// For each budget in turn, the evictions that it covers.
 fn covered_by<'a>(budgets: &[Budget], evictions: &'a [Eviction]) -> Vec<Vec<&'a Eviction>> {
-    let mut by_namespace = BTreeMap::<&str, Vec<usize>>::new();
-    for (index, budget) in budgets.iter().enumerate() {
-        by_namespace.entry(&budget.namespace).or_default().push(index);
-    }
     let mut covered = vec![Vec::new(); budgets.len()];
     for eviction in evictions {
-        let Some(nearby) = by_namespace.get(&*eviction.namespace) else { continue };
-        let labels = eviction.labels.iter().map(|(key, value)| (key.into(), value.into())).collect();
-        for &index in nearby.iter().filter(|index| budgets[**index].covers(&eviction.namespace, &labels)) {
-            covered[index].push(eviction);
-        }
+        eviction.budgets.iter().for_each(|position| covered[*position].push(eviction));
     }
     covered
 }

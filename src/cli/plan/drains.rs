@@ -1,17 +1,23 @@
-//! How each `Drain` would go: how many nodes at a time, which nodes would wait, and where replacements could land.
+//! How each drain would go: how many nodes at a time, which nodes would wait, and for what. The verdicts are the
+//! controller's own.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::{StreamExt, stream};
+use jiff::SignedDuration;
 use serde::Serialize;
-use serde_json::json;
 
 use super::Preview;
 use crate::{
-    k8s::pods::Pod,
-    plan::{Name, Node, Plan, fit, pods::NoExecuteTaint},
-    policy::{Rollout, Strategy},
-    rollout::drain_obstacle,
+    k8s::{self, ApiClient, ApiError},
+    plan::{
+        DrainRules, Name, Node, PendingNoExecute, RolloutPhase,
+        pods::{Pod, WorkloadName},
+    },
+    rollout::{Findings, Health, HoldSettings, Obstacle, Replacement, Table, Workload},
 };
+
+const READS_AT_ONCE: usize = 8;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,135 +27,250 @@ pub struct Drained {
     pub max_unavailable: usize,
     /// The other draining policies whose closed nodes would count against it.
     pub shares_with: Vec<Name>,
+    pub nodes_with_jobs: usize,
+    /// The longest that all of those can take together.
+    pub longest_wait_for_jobs: SignedDuration,
+    /// The nodes whose pods are evicted with no care but for budgets, and those that wait until they are Ready or dead.
+    pub dead_nodes: Vec<Name>,
+    pub passed_over_nodes: Vec<Name>,
 }
 
 #[derive(Default)]
 pub struct DrainForecast {
-    /// Each policy and node at which the drain could not even begin.
-    pub blocked: BTreeSet<(Name, Name)>,
+    /// The nodes at which the drain could not even begin.
+    pub blocked: BTreeSet<Name>,
     /// A replacement could land on a node that has yet to be drained, and be evicted in its turn.
     pub may_evict_twice: bool,
-    /// The workloads whose replacements would fit no node.
-    pub stranded: BTreeSet<String>,
+    /// The workloads of which no node would take a pod, each with why.
+    pub stranded: BTreeMap<String, String>,
 }
 
-pub fn drains(preview: &Preview) -> Vec<Drained> {
-    let work =
-        |policy: &Name| preview.plans.iter().filter(|plan| !taints_of(plan, policy).is_empty()).count();
-    let draining: Vec<(&Name, &Rollout)> = rollouts(preview).filter(|(policy, _)| work(policy) > 0).collect();
-    let drain = |(policy, rollout): &(&Name, &Rollout)| {
-        let overlaps = |other: &&Name| {
-            other != policy
-                && preview.plans.iter().any(|it| it.selects(policy) && !taints_of(it, other).is_empty())
-        };
-        let limit = |(name, rollout): (&Name, &Rollout)| rollout.limit(preview.selected(name).count());
-        // Where another policy has work on all of these nodes too, its limit holds as well.
-        let shares_nodes = |(other, _): &(&Name, &Rollout)| {
-            let mut due = preview.plans.iter().filter(|plan| !taints_of(plan, policy).is_empty());
-            due.all(|plan| plan.policies.get(*other).is_some_and(|it| it.selected && it.pending))
-        };
-        Drained {
-            policy: (*policy).clone(),
-            nodes: work(policy),
-            max_unavailable: rollouts(preview)
-                .filter(shares_nodes)
-                .map(limit)
-                .fold(limit((policy, rollout)), usize::min),
-            shares_with: draining.iter().map(|(other, _)| *other).filter(overlaps).cloned().collect(),
-        }
-    };
-    draining.iter().map(drain).collect()
+/// Pods whose replacements ask the same of a node.
+struct Alike {
+    /// It is nothing for a DaemonSet, of which only the template counts.
+    pod: Option<Pod>,
+    nodes: BTreeSet<Name>,
 }
 
-/// Is shown each pod that the change would evict, and keeps only what it has found.
+/// Is shown every pod, and keeps only what bears on a drain.
 pub struct DrainSurvey<'a> {
     preview: &'a Preview,
-    plans: BTreeMap<&'a Name, &'a Plan>,
-    /// The nodes once every plan is carried out. They are made when they are first needed.
-    final_nodes: Option<Vec<Node>>,
-    /// Each policy, with the uid of each workload that it has been judged for.
-    judged: BTreeSet<(Name, String)>,
-    /// Whether pods with each placement would fit a node in the end. Many workloads ask the same.
-    fits_in_the_end: BTreeMap<String, bool>,
-    /// By policy.
-    warnings: BTreeMap<Name, Vec<String>>,
-    forecast: DrainForecast,
+    /// By node, the requests that it would be drained for.
+    requests: BTreeMap<&'a Name, Vec<&'a PendingNoExecute>>,
+    /// The nodes that would lose a pod, and those among them that have a Job's, each with the policy.
+    losing: BTreeSet<(&'a Name, Name)>,
+    with_jobs: BTreeSet<(&'a Name, Name)>,
+    obstacles: BTreeMap<Name, Obstacle>,
+    /// By workload, and by claims, which tie single pods to nodes.
+    workloads: BTreeMap<WorkloadName, BTreeMap<Vec<String>, Alike>>,
 }
 
 impl<'a> DrainSurvey<'a> {
-    pub fn new(preview: &'a Preview) -> Self {
-        Self {
-            preview,
-            plans: preview.each().map(|(node, plan)| (&node.name, plan)).collect(),
-            final_nodes: None,
-            judged: BTreeSet::new(),
-            fits_in_the_end: BTreeMap::new(),
-            warnings: BTreeMap::new(),
-            forecast: DrainForecast::default(),
+    pub fn new(preview: &'a Preview, settings: HoldSettings) -> Self {
+        let draining = |all: &'a [PendingNoExecute]| -> Vec<_> {
+            all.iter().filter(|it| settings.drains(it) && !it.node_is_paused && !it.must_not_evict).collect()
+        };
+        let requests = preview.each().map(|(node, plan)| (&node.name, draining(&plan.requests)));
+        let (losing, with_jobs, obstacles, workloads) = Default::default();
+        let requests = requests.filter(|(_, all)| !all.is_empty()).collect();
+        Self { preview, requests, losing, with_jobs, obstacles, workloads }
+    }
+
+    pub fn see(&mut self, pod: &Pod) {
+        let evicting = self.evicting(pod, &pod.node);
+        let Some(rules) = self.rules(&pod.node).filter(|_| !evicting.is_empty() && !pod.is_terminating())
+        else {
+            return;
+        };
+        for request in evicting {
+            self.losing.insert((&request.policy, pod.node.clone()));
+            self.with_jobs.extend(pod.is_of_kind("Job").then(|| (&request.policy, pod.node.clone())));
+        }
+        if let Some(obstacle) = Obstacle::of_pod(pod, rules.protects, self.preview.after.now) {
+            self.obstacles.entry(pod.node.clone()).or_insert(obstacle);
+        }
+        if let Some(workload) = &pod.workload {
+            self.note(workload, Some(pod), &pod.node);
         }
     }
 
-    pub fn see(&mut self, listed: &Pod) {
-        let Some(&plan) = self.plans.get(&listed.pod.node) else { return };
-        let draining = plan.requests.iter().filter(|request| request.strategy == Some(Strategy::Drain));
-        for policy in draining.map(|request| &request.policy).collect::<BTreeSet<_>>() {
-            if let Some(warning) = self.judge(listed, policy, plan) {
-                self.warnings.entry(policy.clone()).or_default().push(warning);
+    pub fn see_daemon_sets(&mut self, findings: &BTreeMap<Name, Findings>) {
+        for (node, findings) in findings {
+            let requests = self.requests.get(node).cloned().unwrap_or_default();
+            let found = requests.iter().filter_map(|request| findings.0.get(&request.policy));
+            found.flat_map(|found| &found.daemon_sets).for_each(|set| self.note(set, None, node));
+        }
+    }
+
+    /// Without the table, pods were not seen, and each node is taken to have some.
+    pub fn outline(&self, table: Option<&Table>) -> Vec<Drained> {
+        let mut work = BTreeMap::<&Name, BTreeSet<&Name>>::new();
+        for (node, request) in
+            self.requests.iter().flat_map(|(node, all)| all.iter().map(move |it| (*node, it)))
+        {
+            let is_drained = |table: &Table| {
+                table.final_phases(node).of(request) != RolloutPhase::Held
+                    && self.losing.contains(&(&request.policy, node.clone()))
+            };
+            if table.is_none_or(is_drained) {
+                work.entry(&request.policy).or_default().insert(node);
             }
         }
+        let nodes: Vec<&Name> = self.preview.nodes.iter().map(|node| &node.name).collect();
+        let selects = |policy: &Name| -> BTreeSet<&Name> {
+            let plans = nodes.iter().zip(&self.preview.plans);
+            plans.filter(|(_, plan)| plan.selects(policy)).map(|(node, _)| *node).collect()
+        };
+        let outline = |(&policy, nodes): (&&Name, &BTreeSet<&Name>)| {
+            let selected = selects(policy);
+            let others =
+                work.iter().filter(|(other, theirs)| **other != policy && !theirs.is_disjoint(&selected));
+            let max_unavailable = self.limit(policy, nodes, work.keys().copied().collect());
+            let nodes_with_jobs =
+                nodes.iter().filter(|it| self.with_jobs.contains(&(policy, (**it).clone()))).count();
+            let wait =
+                nodes.iter().filter_map(|node| self.rules(node)).map(|rules| rules.wait_for_jobs).max();
+            let longest = wait.unwrap_or_default() * nodes_with_jobs.div_ceil(max_unavailable) as u32;
+            let with_health = |is_meant: fn(Health) -> bool| {
+                let meant =
+                    nodes.iter().filter(|node| table.is_some_and(|table| is_meant(table.health(node))));
+                meant.map(|node| (*node).clone()).collect()
+            };
+            Drained {
+                policy: policy.clone(),
+                nodes: nodes.len(),
+                max_unavailable,
+                shares_with: others.map(|(other, _)| (*other).clone()).collect(),
+                nodes_with_jobs,
+                longest_wait_for_jobs: longest.try_into().unwrap_or(SignedDuration::MAX),
+                dead_nodes: with_health(|health| health == Health::Dead),
+                passed_over_nodes: with_health(Health::is_passed_over),
+            }
+        };
+        work.iter().map(outline).collect()
     }
 
-    pub fn finish(self, warnings: &mut Vec<String>) -> DrainForecast {
-        warnings.extend(self.warnings.into_values().flatten());
-        self.forecast
+    /// Reads the workloads, and warns of each thing that would stop a drain.
+    pub async fn finish(
+        self,
+        api: Option<&ApiClient>,
+        table: &Table,
+        warnings: &mut Vec<String>,
+    ) -> DrainForecast {
+        let mut forecast = DrainForecast::default();
+        let Some(api) = api.filter(|_| !self.requests.is_empty()) else { return forecast };
+        let is_alive = |node: &&Name| table.health(node) != Health::Dead;
+        for (node, obstacle) in self.obstacles.iter().filter(|(node, _)| is_alive(node)) {
+            forecast.blocked.insert(node.clone());
+            warnings.push(format!(
+                "policy {} would not drain node {node}: {}",
+                self.policy(node),
+                obstacle.message
+            ));
+        }
+        let final_nodes: Vec<Node> = self.preview.each().map(|(node, plan)| node.after(plan)).collect();
+        let all = self.workloads.iter().flat_map(|(name, all)| all.values().map(move |alike| (name, alike)));
+        let mut reads =
+            stream::iter(all).map(async |(name, it)| (it, read(api, name, it).await)).buffered(READS_AT_ONCE);
+        let mut unread = None;
+        while let Some((alike, (workload, replacement, error))) = reads.next().await {
+            unread = unread.or(error);
+            let (Some(replacement), Some(node)) = (replacement, alike.nodes.iter().find(is_alive)) else {
+                continue;
+            };
+            forecast.may_evict_twice =
+                forecast.may_evict_twice || self.could_land_on_waiting_node(alike, &replacement);
+            let Some(cause) = replacement.why_stranded(&workload, node, &final_nodes) else { continue };
+            let waits = |node: &&Name| self.rules(node).is_some_and(|rules| rules.waits_for_replacements);
+            let waiting: Vec<&Name> = alike.nodes.iter().filter(is_alive).filter(waits).collect();
+            forecast.blocked.extend(waiting.iter().copied().cloned());
+            if forecast.stranded.insert(workload.name.to_string(), cause.clone()).is_none() {
+                let policy = self.policy(node);
+                warnings.push(match waiting.first() {
+                    Some(_) => {
+                        format!("policy {policy} would be Stalled: {}", Obstacle::stranding(&[cause]).message)
+                    }
+                    None => format!("no node would take {cause}; policy {policy} would evict it regardless"),
+                });
+            }
+        }
+        warnings.extend(
+            unread.map(|error| format!("some replacements were judged by the running pod alone: {error}")),
+        );
+        forecast
     }
 
-    /// Returns a warning, if the pod is the first to call for it.
-    fn judge(&mut self, listed @ Pod { pod, .. }: &Pod, policy: &Name, plan: &Plan) -> Option<String> {
-        let (preview, taints) = (self.preview, taints_of(plan, policy));
-        let requests = || plan.requests.iter().filter(|request| request.policy == *policy);
-        if !pod.is_drained_by(&taints) {
-            return None;
-        }
-        if let Some(obstacle) = drain_obstacle(pod, &taints, requests().any(|it| it.protects_pods)) {
-            let is_new = self.forecast.blocked.insert((policy.clone(), pod.node.clone()));
-            return is_new.then(|| format!("policy {policy} would not drain node {}: {obstacle}", pod.node));
-        }
-        // One pod speaks for its workload.
-        if !self.judged.insert((policy.clone(), pod.workload.as_ref()?.uid.clone())) {
-            return None;
-        }
-        let placement = listed.placement();
-        let fits = |node: &Node| fit::obstacles(&placement, node).is_empty();
-        let is_next = |(node, plan): (&Node, &Plan)| {
-            node.name != pod.node && pod.is_drained_by(&taints_of(plan, policy)) && fits(node)
+    fn note(&mut self, workload: &WorkloadName, pod: Option<&Pod>, node: &Name) {
+        let claims = pod.map(|pod| pod.claims.clone()).unwrap_or_default();
+        let first = || Alike { pod: pod.cloned(), nodes: BTreeSet::new() };
+        self.workloads
+            .entry(workload.clone())
+            .or_default()
+            .entry(claims)
+            .or_insert_with(first)
+            .nodes
+            .insert(node.clone());
+    }
+
+    /// The node's requests for which a drain would evict such a pod.
+    fn evicting(&self, pod: &Pod, node: &Name) -> Vec<&'a PendingNoExecute> {
+        let requests = self.requests.get(node).into_iter().flatten().copied();
+        requests.filter(|request| pod.is_drained_by(std::slice::from_ref(&request.taint))).collect()
+    }
+
+    fn rules(&self, node: &Name) -> Option<DrainRules> {
+        self.requests.get(node)?.iter().map(|request| request.rules).reduce(DrainRules::and)
+    }
+
+    fn policy(&self, node: &Name) -> &str {
+        self.requests.get(node).and_then(|all| all.first()).map_or("", |request| &request.policy)
+    }
+
+    /// Where another policy has work on all of these nodes too, its limit holds as well.
+    fn limit(&self, policy: &Name, nodes: &BTreeSet<&Name>, draining: BTreeSet<&Name>) -> usize {
+        let plans =
+            || self.preview.each().filter(|(node, _)| nodes.contains(&node.name)).map(|(_, plan)| plan);
+        let limits = self.preview.after.policies.live.values().filter_map(|other| {
+            let has_a_limit = other.rollout.is_some() || draining.contains(&other.name);
+            let shares = plans()
+                .all(|plan| plan.policies.get(&other.name).is_some_and(|it| it.selected && it.pending));
+            let rollout = other.drain().filter(|_| other.name == *policy || has_a_limit && shares)?;
+            Some(rollout.limit(self.preview.selected(&other.name).count()))
+        });
+        limits.min().unwrap_or(1)
+    }
+
+    fn could_land_on_waiting_node(&self, alike: &Alike, replacement: &Replacement) -> bool {
+        let Some(pod) = &alike.pod else { return false };
+        // A node that has no pod to lose gets its taint before anything is evicted.
+        let is_drained = |node: &Node| {
+            self.evicting(pod, &node.name)
+                .iter()
+                .any(|it| self.losing.contains(&(&it.policy, node.name.clone())))
         };
-        self.forecast.may_evict_twice = self.forecast.may_evict_twice || preview.each().any(is_next);
-        let final_nodes = self
-            .final_nodes
-            .get_or_insert_with(|| preview.each().map(|(node, plan)| node.after(plan)).collect());
-        let known = self.fits_in_the_end.entry(json!(placement).to_string());
-        if *known.or_insert_with(|| final_nodes.iter().any(fits)) {
-            return None;
-        }
-        let then = if requests().any(|it| it.waits_for_replacements) {
-            "would evict one all the same, and then wait if it has more to do"
-        } else {
-            "would evict them all regardless"
-        };
-        self.forecast.stranded.extend(listed.workload_name());
-        Some(format!(
-            "in the end no node's taints and labels would let in a replacement of pod {pod}; policy {policy} {then}"
-        ))
+        self.preview
+            .nodes
+            .iter()
+            .any(|node| node.name != pod.node && is_drained(node) && replacement.fits(node))
     }
 }
 
-fn rollouts(preview: &Preview) -> impl Iterator<Item = (&Name, &Rollout)> {
-    preview.after.policies.live.values().filter_map(|policy| Some((&policy.name, policy.drain()?)))
-}
-
-/// The taints that the policy has yet to put on the node.
-fn taints_of(plan: &Plan, policy: &Name) -> Vec<NoExecuteTaint> {
-    let requests = plan.requests.iter().filter(|it| it.policy == *policy && !it.node_is_paused);
-    requests.map(|request| request.taint.clone()).collect()
+/// Someone who may list pods may not read workloads or volumes, and then gets a verdict from the pod alone.
+async fn read(
+    api: &ApiClient,
+    name: &WorkloadName,
+    alike: &Alike,
+) -> (Workload, Option<Replacement>, Option<ApiError>) {
+    let workload = k8s::workloads::read(api, name).await;
+    let volumes = match &alike.pod {
+        Some(pod) => k8s::workloads::volumes(api, pod).await,
+        None => Ok(Vec::new()),
+    };
+    let error = workload.as_ref().err().or(volumes.as_ref().err()).cloned();
+    let workload = workload.unwrap_or_else(|_| Workload { name: name.clone(), ..Workload::default() });
+    let replacement = match &alike.pod {
+        Some(pod) => Some(Replacement::of(pod, &workload, volumes.unwrap_or_default())),
+        None => Replacement::of_daemon_set(&workload),
+    };
+    (workload, replacement, error)
 }

@@ -4,20 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use tokio::time::Instant;
 
 use super::{
     Preview,
     budgets::{self, BrokenBudget},
-    drains::{self, DrainForecast, DrainSurvey, Drained},
+    drains::{DrainForecast, DrainSurvey, Drained},
     workloads::Survey,
 };
 use crate::{
     cli::output::{count, progress_bar, some},
-    k8s::{ApiClient, counts, ledger, pods::Pod},
-    plan::{Name, Pairs, PendingNoExecute, Pool, RolloutPhase, Texts},
-    policy::Strategy,
-    rollout::{HoldPreview, Scope, StoredLedger},
+    k8s::{self, ApiClient, ApiError, settings},
+    plan::{Name, PendingNoExecute, RolloutPhase, pods::Pod},
+    rollout::{Budget, FEW_NODES, Findings, HoldSettings, Table},
     status,
 };
 
@@ -39,20 +37,21 @@ pub enum How {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Eviction {
-    pub namespace: Name,
+    pub namespace: String,
     pub pod: String,
     /// Such as `Deployment shop/web`.
-    pub workload: Option<Name>,
+    pub workload: Option<String>,
     pub node: Name,
     pub policy: Name,
-    pub taint: Name,
+    pub taint: String,
     pub how: How,
     /// How long it tolerates the taint.
     pub after_seconds: i64,
-    /// Why `protectPods` would wait for it, and whether it has local data.
+    /// Why a drain may wait for it, and whether it has local data.
     pub marks: Vec<&'static str>,
+    /// The positions of the budgets that cover it.
     #[serde(skip)]
-    pub labels: Pairs,
+    pub budgets: Vec<usize>,
     #[serde(skip)]
     pub ready: bool,
     #[serde(skip)]
@@ -62,21 +61,6 @@ pub struct Eviction {
     /// For each of its node's requests, after how many seconds that evicts it.
     #[serde(skip)]
     tolerates: Box<[Option<i64>]>,
-}
-
-/// There may be 150,000 evictions, so each keeps little, and shares what it can.
-#[derive(Default)]
-struct Pools {
-    names: Pool<str>,
-    labels: Pool<Texts>,
-}
-
-impl Pools {
-    fn name(&mut self, text: &str) -> Name {
-        let mut name = text.into();
-        self.names.share(&mut name);
-        name
-    }
 }
 
 #[derive(Serialize)]
@@ -105,7 +89,7 @@ pub struct Forecast {
     pub hold_unknown: bool,
 }
 
-/// Also returns the hold, as the controller would decide it. That is not known if pods cannot be read.
+/// Also returns the requests' table, as the controller would have it. That is not known if pods cannot be read.
 ///
 /// Pods are listed once, so the survey is shown them too.
 pub async fn forecast(
@@ -113,103 +97,175 @@ pub async fn forecast(
     preview: &Preview,
     survey: &mut Survey<'_>,
     warnings: &mut Vec<String>,
-) -> (Forecast, Option<HoldPreview>) {
+) -> (Forecast, Option<Table>) {
     let waiting = preview.each().filter(|(_, plan)| plan.requests.iter().any(|it| !it.node_is_paused));
     let requests: Requests = waiting.map(|(node, plan)| (&node.name, plan.requests.as_slice())).collect();
-    let may_be_held = requests.values().copied().flatten().any(|request| request.strategy.is_none());
-    let stored = match api {
-        Some(api) if may_be_held => read_ledger(api).await,
-        _ => Ok(StoredLedger::default()),
+    let may_be_held = requests.values().filter(|all| all.iter().any(PendingNoExecute::may_be_held)).count();
+    let (published, budgets) = match api.filter(|_| !requests.is_empty()) {
+        Some(api) => (read_settings(api).await, k8s::workloads::budgets(api, None).await),
+        None => (Ok((HoldSettings::default(), true)), Ok(Vec::new())),
     };
-    let is_ledger_unknown = stored.is_err();
-    let stored = stored.unwrap_or_else(|why| {
-        warnings
-            .push(format!("the hold is foreseen with its default settings and no earlier evictions: {why}"));
-        StoredLedger::default()
-    });
-    let plans: Vec<_> = preview.each().map(|(node, plan)| (&node.name, plan)).collect();
-    let (mut hold, mut estimate) =
-        HoldPreview::new(stored, preview.unchanged.clone(), &plans, (Instant::now(), Timestamp::now()));
-
-    estimate.set_nodes(preview.nodes.iter());
-
-    let needs_all_pods = survey.needs_pods();
-    if needs_all_pods && matches!(estimate.scope, Scope::NewNode | Scope::Nodes) {
-        estimate.scope = Scope::ManyNodes;
+    let (settings, may_list_pods) = published.clone().unwrap_or((HoldSettings::default(), true));
+    if let Some(why) = published.as_ref().err().filter(|_| may_be_held > 0) {
+        warnings.push(format!("the hold is foreseen with its default settings: {why}"));
     }
 
-    let (mut evicted, mut finished) = (Vec::new(), Vec::new());
-    let (mut pools, mut drains) = (Pools::default(), DrainSurvey::new(preview));
-    let bar = progress_bar(0).with_message("pods read");
-    let keep = |listed: Pod| {
-        bar.inc(1);
-        survey.see(&listed);
-        let (pod, here) = (&listed.pod, requests.get(&listed.pod.node).copied().unwrap_or_default());
-        let deleting = here.iter().filter(|request| pod.deleted_after(&request.taint).is_some());
-        if deleting.clone().next().is_none() || pod.terminating || pod.mirror {
-            return;
-        }
-        if pod.finished {
-            let node = pools.name(&pod.node);
-            return finished.push(Finished { pod: pod.to_string(), node, deleted_by: deleting.collect() });
-        }
-        drains.see(&listed);
-        evicted.push(Eviction::new(listed, here, &mut pools));
+    let mut losses = Losses::new(&requests, budgets.as_deref().unwrap_or_default(), preview);
+    let mut drains = DrainSurvey::new(preview, settings);
+    let needs_all_pods = survey.needs_pods();
+    let see = |pod: Pod| {
+        survey.see(&pod);
+        drains.see(&pod);
+        losses.see(pod);
     };
     let seen = match api {
         _ if requests.is_empty() && !needs_all_pods => Ok(()),
-        Some(api) => {
-            if !bar.is_hidden() && !matches!(estimate.scope, Scope::NewNode | Scope::Nodes) {
-                bar.set_length(api.count::<Pod>().await.unwrap_or_default() as u64);
-            }
-            counts::fill(api, &mut estimate, keep).await.map_err(|error| error.to_string())
-        }
+        Some(api) => read_pods(api, &requests, needs_all_pods, see).await.map_err(|error| error.to_string()),
         None => Err("--nodes uses no cluster".into()),
     };
-    bar.finish_and_clear();
-    let pods_seen = seen.is_ok() || requests.is_empty();
-    let mut forecast = Forecast { pods_seen, drains: drains::drains(preview), ..Forecast::default() };
     survey.pods_unseen = seen.clone().err();
-    if let Err(why) = seen
-        && !pods_seen
-    {
-        forecast.hold_unknown = may_be_held;
-        let may_hold = if hold.may_hold { ", nor whether it is held as sweeping" } else { "" };
+    if let Some(why) = seen.err().filter(|_| !requests.is_empty()) {
+        let may_hold = if may_be_held > settings.nodes { ", nor whether it is held as sweeping" } else { "" };
         let nodes = count(requests.len(), "node");
         warnings.push(format!(
             "NoExecute goes on {nodes}, but what it evicts is not known{may_hold}. Pods were not seen: {why}"
         ));
-        return (forecast, None);
-    }
-    if estimate.budgets_unknown.take().is_some() {
-        // The controller may well have the right that this user lacks.
-        forecast.hold_unknown = true;
-        warnings.push(
-            "the controller also holds a change that breaks a budget, which could not be foreseen".into(),
+        return (
+            Forecast { hold_unknown: may_be_held > 0, drains: drains.outline(None), ..Forecast::default() },
+            None,
         );
     }
-    for (policy, report) in hold.finish(estimate).into_iter().filter(|(_, report)| report.waiting_nodes > 0) {
-        forecast.held.push(HeldPolicy { policy, message: status::describe_hold(&report) });
-    }
-    let drains = drains.finish(warnings);
-    forecast.at_least = drains.may_evict_twice;
-    survey.already_named = drains.stranded.clone();
-    warnings.extend(on_finished(&finished, &hold));
+
+    let Losses { mut findings, mut evicted, finished, .. } = losses;
+    findings
+        .values_mut()
+        .flat_map(|it| it.0.values_mut())
+        .for_each(|found| found.is_unknown = !may_list_pods);
+    drains.see_daemon_sets(&findings);
+    let table = Table::preview(
+        settings,
+        &preview.holds,
+        &Vec::from_iter(preview.each()),
+        findings,
+        preview.after.now,
+    );
+    let held = table
+        .held_policies()
+        .map(|(policy, hold)| HeldPolicy { policy, message: status::describe_hold(&hold) });
+    let mut forecast = Forecast {
+        pods_seen: true,
+        held: held.collect(),
+        drains: drains.outline(Some(&table)),
+        ..Forecast::default()
+    };
+    let drains = drains.finish(api, &table, warnings).await;
+    warnings.extend(on_finished(&finished, &table));
     for eviction in &mut evicted {
-        eviction.settle(requests[&eviction.node], &hold, &drains, &mut pools);
+        eviction.settle(requests[&eviction.node], &table, &drains);
     }
     forecast.evictions = evicted;
-    forecast.hold_unknown |= is_ledger_unknown && !forecast.evictions.is_empty();
-    if let Some(api) = api.filter(|_| !forecast.evictions.is_empty()) {
-        match counts::budgets(api).await {
-            Ok(found) => budgets::weigh(&found, &mut forecast, warnings),
-            Err(error) => {
-                forecast.budgets_unseen = true;
-                warnings.push(format!("disruption budgets were not checked: {error}"));
-            }
+    forecast.at_least = drains.may_evict_twice;
+    forecast.hold_unknown = published.is_err() && may_be_held > 0 && !forecast.evictions.is_empty();
+    survey.stranded = drains.stranded;
+    match &budgets {
+        Ok(budgets) => budgets::weigh(budgets, &mut forecast, warnings),
+        Err(_) if forecast.evictions.is_empty() => {}
+        Err(error) => {
+            forecast.budgets_unseen = true;
+            warnings.push(format!("disruption budgets were not checked: {error}"));
         }
     }
-    (forecast, Some(hold))
+    (forecast, Some(table))
+}
+
+async fn read_pods(
+    api: &ApiClient,
+    requests: &Requests<'_>,
+    needs_all: bool,
+    mut see: impl FnMut(Pod),
+) -> Result<(), ApiError> {
+    if !needs_all && requests.len() <= FEW_NODES {
+        for node in requests.keys() {
+            k8s::pods::list_on(api, node).await?.into_iter().for_each(&mut see);
+        }
+        return Ok(());
+    }
+    let bar = progress_bar(0).with_message("pods read");
+    if !bar.is_hidden() {
+        bar.set_length(api.count::<k8s::pods::Pod>().await.unwrap_or_default() as u64);
+    }
+    let see_and_count = |pod| {
+        bar.inc(1);
+        see(pod);
+    };
+    let result = k8s::pods::for_each_placed(api, see_and_count).await;
+    bar.finish_and_clear();
+    result
+}
+
+/// Is shown every pod, and keeps a little of each that a request would delete.
+struct Losses<'a> {
+    requests: &'a Requests<'a>,
+    /// By namespace, each with its position among all.
+    budgets: BTreeMap<&'a str, Vec<(usize, &'a Budget)>>,
+    now: Timestamp,
+    findings: BTreeMap<Name, Findings>,
+    evicted: Vec<Eviction>,
+    finished: Vec<Finished<'a>>,
+}
+
+impl<'a> Losses<'a> {
+    fn new(requests: &'a Requests<'a>, all_budgets: &'a [Budget], preview: &Preview) -> Self {
+        let mut budgets = BTreeMap::<_, Vec<_>>::new();
+        for (position, budget) in all_budgets.iter().enumerate() {
+            budgets.entry(&*budget.namespace).or_default().push((position, budget));
+        }
+        let findings =
+            requests.iter().map(|(node, requests)| ((*node).clone(), Findings::new(requests))).collect();
+        Self {
+            requests,
+            budgets,
+            now: preview.after.now,
+            findings,
+            evicted: Vec::new(),
+            finished: Vec::new(),
+        }
+    }
+
+    fn see(&mut self, pod: Pod) {
+        let Some((&node, &requests)) = self.requests.get_key_value(&pod.node) else { return };
+        self.findings.entry(node.clone()).or_default().count(&pod, requests, self.now);
+        let deleted_by: Vec<_> =
+            requests.iter().filter(|it| pod.deleted_after(&it.taint).is_some()).collect();
+        if deleted_by.is_empty() || pod.is_terminating() || pod.mirror {
+            return;
+        }
+        if pod.finished {
+            return self.finished.push(Finished { pod: pod.to_string(), node: node.clone(), deleted_by });
+        }
+        let nearby = self.budgets.get(&*pod.namespace).into_iter().flatten();
+        let protection = pod.mark_at(self.now).or(pod.workload.is_none().then_some("no controller"));
+        // Which taint evicts the pod, and how, is known only once all pods are read. `settle` fills that in.
+        self.evicted.push(Eviction {
+            node: node.clone(),
+            workload: pod.workload.as_ref().map(ToString::to_string),
+            policy: requests[0].policy.clone(),
+            taint: String::new(),
+            how: How::Taint,
+            after_seconds: 0,
+            marks: protection.into_iter().chain(pod.has_local_data.then_some("local data")).collect(),
+            budgets: nearby
+                .filter(|(_, budget)| budget.covers(&pod))
+                .map(|(position, _)| *position)
+                .collect(),
+            ready: pod.ready,
+            unstarted: pod.unstarted,
+            of_daemon_set: pod.is_of_kind("DaemonSet"),
+            tolerates: requests.iter().map(|request| pod.evicted_after(&request.taint)).collect(),
+            namespace: pod.namespace,
+            pod: pod.name,
+        });
+    }
 }
 
 /// A finished pod has nothing left to stop, but its logs go with it.
@@ -219,9 +275,9 @@ struct Finished<'a> {
     deleted_by: Vec<&'a PendingNoExecute>,
 }
 
-fn on_finished(finished: &[Finished], hold: &HoldPreview) -> Option<String> {
+fn on_finished(finished: &[Finished], table: &Table) -> Option<String> {
     let is_deleted = |it: &&Finished| {
-        let phases = hold.final_phases(&it.node);
+        let phases = table.final_phases(&it.node);
         it.deleted_by.iter().any(|request| phases.of(request) != RolloutPhase::Held)
     };
     let names: Vec<&String> = finished.iter().filter(is_deleted).map(|it| &it.pod).collect();
@@ -234,70 +290,43 @@ fn on_finished(finished: &[Finished], hold: &HoldPreview) -> Option<String> {
     })
 }
 
-/// The controller's settings, and what has been evicted lately. Where no controller has run, they are the defaults.
-async fn read_ledger(api: &ApiClient) -> Result<StoredLedger, String> {
-    let mut found = ledger::find_all(api).await.map_err(|error| error.to_string())?;
+/// The controller's settings, and whether it may list pods. Where no controller has run, they are the defaults.
+async fn read_settings(api: &ApiClient) -> Result<(HoldSettings, bool), String> {
+    let mut found = settings::find_all(api).await.map_err(|error| error.to_string())?;
     if found.len() > 1 {
-        let namespaces: Vec<String> = found.into_iter().map(|(namespace, _)| namespace).collect();
+        let namespaces: Vec<String> = found.into_iter().map(|published| published.namespace).collect();
         return Err(format!(
             "there is a configmap {} in each of {}; delete all but the controller's",
-            ledger::NAME,
+            settings::NAME,
             namespaces.join(", ")
         ));
     }
-    let Some((namespace, stored)) = found.pop() else { return Ok(StoredLedger::default()) };
-    stored.map_err(|error| format!("configmap {namespace}/{} is damaged: {error}", ledger::NAME))
+    let Some(only) = found.pop() else { return Ok((HoldSettings::default(), true)) };
+    let damaged = |error| format!("configmap {}/{} is damaged: {error}", only.namespace, settings::NAME);
+    Ok((only.hold.map_err(damaged)?, only.may_list_pods))
 }
 
 impl Eviction {
-    /// Which taint evicts the pod, and how, is known only once all pods are read. [`Self::settle`] fills that in.
-    fn new(listed: Pod, requests: &[PendingNoExecute], pools: &mut Pools) -> Self {
-        let workload = listed.workload_name().map(|name| pools.name(&name));
-        let Pod { metadata, pod, .. } = listed;
-        let mut labels: Pairs = metadata.labels.into_iter().flatten().collect();
-        labels.share(&mut pools.labels);
-        Self {
-            namespace: pools.name(&pod.namespace),
-            node: pools.name(&pod.node),
-            workload,
-            policy: Name::default(),
-            taint: Name::default(),
-            how: How::Taint,
-            after_seconds: 0,
-            marks: pod.protection().into_iter().chain(pod.has_local_data.then_some("local data")).collect(),
-            labels,
-            ready: pod.ready,
-            unstarted: pod.unstarted,
-            of_daemon_set: pod.daemon_set.is_some(),
-            tolerates: requests.iter().map(|request| pod.evicted_after(&request.taint)).collect(),
-            pod: pod.name,
-        }
-    }
-
     /// Of the taints that evict the pod, it takes the one that does so first.
-    fn settle(
-        &mut self,
-        requests: &[PendingNoExecute],
-        hold: &HoldPreview,
-        drains: &DrainForecast,
-        pools: &mut Pools,
-    ) {
-        let phases = hold.final_phases(&self.node);
+    fn settle(&mut self, requests: &[PendingNoExecute], table: &Table, drains: &DrainForecast) {
+        let phases = table.final_phases(&self.node);
         let fates = requests.iter().zip(&self.tolerates).filter_map(|(request, seconds)| {
             let how = if phases.of(request) == RolloutPhase::Held {
                 How::Held
-            } else if drains.blocked.contains(&(request.policy.clone(), self.node.clone())) {
-                How::Blocked
-            } else if request.strategy == Some(Strategy::Drain) && !self.of_daemon_set {
-                How::Drain
-            } else {
+            } else if !table.settings.drains(request) {
                 How::Taint
+            } else if drains.blocked.contains(&self.node) {
+                How::Blocked
+            } else if self.of_daemon_set {
+                How::Taint
+            } else {
+                How::Drain
             };
             Some((how, (*seconds)?, &request.policy, &request.taint))
         });
         if let Some((how, seconds, policy, taint)) = fates.min() {
             (self.how, self.after_seconds) = (how, seconds);
-            (self.policy, self.taint) = (policy.clone(), pools.name(&taint.to_string()));
+            (self.policy, self.taint) = (policy.clone(), taint.to_string());
         }
     }
 }

@@ -32,8 +32,7 @@ use crate::{
         policies::list_if_installed,
     },
     plan::{Name, Node, Plan, Policies, Policy},
-    policy,
-    rollout::PolicyState,
+    policy::{self, StoredHold},
 };
 
 /// Show what applying or deleting policies would change on each node, and which pods it would evict
@@ -121,8 +120,8 @@ struct Preview {
     declared: BTreeSet<Name>,
     /// The policies that are new, edited or resumed.
     changed: BTreeSet<Name>,
-    /// The stored policies whose spec stays the same, and so keep their hold.
-    unchanged: Vec<(Name, PolicyState)>,
+    /// The holds of the stored policies whose spec stays the same.
+    holds: Vec<(Name, StoredHold)>,
     /// For each node, were nothing held and the changed policies' `after` over. So a delay hides no eviction.
     plans: Vec<Plan>,
 }
@@ -154,7 +153,7 @@ impl Args {
             None => Snapshot::without_pods(policies, &nodes),
         };
         let names = declared.iter().map(|it| it.policy.name.clone()).collect();
-        let preview = Preview::new(nodes, before, after, names, unchanged(&stored, &declared));
+        let preview = Preview::new(nodes, before, after, names, lasting_holds(&stored, &declared));
         let mut report = preview.report(api.as_ref(), &stored).await;
         report.cluster = api.as_ref().map(|api| Cluster::of(connection, api));
         report.warnings.splice(..0, file_warnings.into_iter().chain(edits.warning.clone()));
@@ -185,14 +184,14 @@ impl Preview {
         before: Policies,
         after: Snapshot,
         declared: BTreeSet<Name>,
-        unchanged: Vec<(Name, PolicyState)>,
+        holds: Vec<(Name, StoredHold)>,
     ) -> Self {
         let is_changed = |policy: &&Arc<Policy>| before.live.get(&policy.name) != Some(policy);
         let changed =
             after.policies.live.values().filter(is_changed).map(|policy| policy.name.clone()).collect();
         let undelayed = after.without_delays(&changed, &nodes);
         let plans = nodes.iter().map(|node| undelayed.as_ref().unwrap_or(&after).plan(node)).collect();
-        Self { nodes, before, after, declared, changed, unchanged, plans }
+        Self { nodes, before, after, declared, changed, holds, plans }
     }
 
     async fn report(self, api: Option<&ApiClient>, stored: &[StoredPolicy]) -> Report {
@@ -249,7 +248,7 @@ pub async fn without_edits(
 ) -> anyhow::Result<Report> {
     let nodes = cluster::nodes(api).await?;
     let after = Snapshot::read(api, after, &nodes).await;
-    let preview = Preview::new(nodes, before, after, BTreeSet::new(), unchanged(stored, &[]));
+    let preview = Preview::new(nodes, before, after, BTreeSet::new(), lasting_holds(stored, &[]));
     let mut report = preview.report(Some(api), stored).await;
     report.cluster = Some(Cluster::of(connection, api));
     report.summary = render::summary(&report);
@@ -257,13 +256,12 @@ pub async fn without_edits(
 }
 
 /// The specs are compared, and not what they mean, because even a new order of taints ends a hold.
-fn unchanged(stored: &[StoredPolicy], declared: &[Declared]) -> Vec<(Name, PolicyState)> {
+fn lasting_holds(stored: &[StoredPolicy], declared: &[Declared]) -> Vec<(Name, StoredHold)> {
     let state = |stored: &StoredPolicy| {
         let (policy, spec) = (stored.decode().ok()?, policy::decode(&stored.spec).ok()?);
         let is_edited = declared.iter().any(|it| it.policy.name == policy.name && it.spec != spec);
-        let state =
-            PolicyState::new(&objects::revision(&stored.metadata), Some(&policy), Some(&stored.status()));
-        (!is_edited).then_some((policy.name, state))
+        let hold = stored.status().hold_at(objects::revision(&stored.metadata).generation)?.clone();
+        (!is_edited).then_some((policy.name, hold))
     };
     stored.iter().filter_map(state).collect()
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Cluster, Report, conditional,
+    drains::Drained,
     evictions::{Eviction, How},
     joining,
     workloads::DaemonSetPod,
@@ -11,7 +12,7 @@ use super::{
 use crate::{
     cli::{
         diff,
-        output::{self, BOLD, Page, RED, YELLOW, as_people_count, count},
+        output::{self, BOLD, PLAIN, Page, RED, YELLOW, as_people_count, count},
     },
     plan::Name,
 };
@@ -80,15 +81,7 @@ fn body(report: &Report) -> Page {
         page.gap();
         page.line(RED.bold(), format!("! policy {}: {}", held.policy, held.message));
     }
-    for drain in &forecast.drains {
-        let nodes = count(drain.nodes, "node");
-        page.gap();
-        let mut text = format!("Policy {} drains {nodes}, {} at a time", drain.policy, drain.max_unavailable);
-        if !drain.shares_with.is_empty() {
-            text += &format!(", counting those closed by {}", drain.shares_with.join(", "));
-        }
-        page.line(BOLD, text + ".");
-    }
+    forecast.drains.iter().for_each(|drain| show_drain(&mut page, drain));
     let mut lists = BTreeMap::<_, Vec<_>>::new();
     forecast.evictions.iter().for_each(|it| lists.entry((it.how, &it.taint)).or_default().push(it));
     for ((how, taint), pods) in lists {
@@ -118,6 +111,34 @@ fn body(report: &Report) -> Page {
     }
     warnings.iter().for_each(|warning| page.line(YELLOW, format!("! {warning}")));
     page
+}
+
+fn show_drain(page: &mut Page, drain: &Drained) {
+    let nodes = count(drain.nodes, "node");
+    let mut text = format!("Policy {} drains {nodes}, {} at a time", drain.policy, drain.max_unavailable);
+    if !drain.shares_with.is_empty() {
+        text += &format!(", counting those closed by {}", drain.shares_with.join(", "));
+    }
+    page.gap();
+    page.line(BOLD, text + ".");
+    if !drain.longest_wait_for_jobs.is_zero() {
+        let nodes = count(drain.nodes_with_jobs, "node");
+        page.line(
+            PLAIN,
+            format!("It waits for Jobs on {nodes}, for up to {:#} in all.", drain.longest_wait_for_jobs),
+        );
+    }
+    if !drain.dead_nodes.is_empty() {
+        let nodes = output::nodes(&drain.dead_nodes);
+        page.line(PLAIN, format!("On {nodes}, not Ready for 5 minutes, it waits only for budgets."));
+    }
+    if !drain.passed_over_nodes.is_empty() {
+        page.line(
+            PLAIN,
+            format!("It passes over {}, not Ready just now.", output::nodes(&drain.passed_over_nodes)),
+        );
+    }
+    page.line(PLAIN, "Free CPU and memory are not judged. The drain stops if a replacement finds no room.");
 }
 
 /// One line for the pods of a workload that fare alike, most pods first, and then one for each pod without a workload.

@@ -11,8 +11,8 @@ use serde_json::json;
 use super::Preview;
 use crate::{
     cli::output::{self, count},
-    k8s::{ApiClient, pods::Pod, templates},
-    plan::{Change, Kind, Name, Node, fit},
+    k8s::{ApiClient, templates},
+    plan::{Change, Kind, Name, Node, fit, pods::Pod},
 };
 
 /// How many unfit workloads get a warning of their own.
@@ -56,16 +56,15 @@ pub struct Survey<'a> {
     relabelled: BTreeSet<&'a Name>,
     /// Why pods with each placement would fit no node, if so. Many workloads ask the same of a node.
     verdicts: BTreeMap<String, Option<String>>,
-    /// The uids of the controllers of the pods so far, and the names of their workloads.
-    seen_controllers: BTreeSet<String>,
-    seen_workloads: BTreeSet<String>,
+    /// The workloads of the pods so far, each with its ReplicaSets.
+    seen_workloads: BTreeMap<String, BTreeSet<Option<String>>>,
     unfit: BTreeMap<String, String>,
     /// Those on the relabelled nodes.
     daemon_set_pods: Vec<DaemonSetPod>,
     /// Why the pods could not be listed.
     pub pods_unseen: Option<String>,
-    /// The unfit workloads that have a warning already.
-    pub already_named: BTreeSet<String>,
+    /// The workloads that a drain would strand, each with why. They have a warning already.
+    pub stranded: BTreeMap<String, String>,
 }
 
 impl<'a> Survey<'a> {
@@ -84,12 +83,11 @@ impl<'a> Survey<'a> {
             .collect(),
             relabelled: with_change(|it| it.entry.kind == Kind::Label).collect(),
             verdicts: BTreeMap::new(),
-            seen_controllers: BTreeSet::new(),
-            seen_workloads: BTreeSet::new(),
+            seen_workloads: BTreeMap::new(),
             unfit: BTreeMap::new(),
             daemon_set_pods: Vec::new(),
             pods_unseen: None,
-            already_named: BTreeSet::new(),
+            stranded: BTreeMap::new(),
         }
     }
 
@@ -97,27 +95,28 @@ impl<'a> Survey<'a> {
         !self.narrowed.is_empty()
     }
 
-    pub fn see(&mut self, listed @ Pod { pod, .. }: &Pod) {
-        if let Some(daemon_set) = pod.daemon_set.clone() {
-            if self.relabelled.contains(&pod.node) && !pod.terminating {
-                let (namespace, node) = (pod.namespace.clone(), pod.node.clone());
+    pub fn see(&mut self, pod: &Pod) {
+        let Some(workload) = pod.workload.as_ref().filter(|_| !pod.is_terminating()) else { return };
+        if workload.kind == "DaemonSet" {
+            if self.relabelled.contains(&pod.node) {
                 self.daemon_set_pods.push(DaemonSetPod {
-                    namespace,
-                    daemon_set,
+                    namespace: pod.namespace.clone(),
+                    daemon_set: workload.name.clone(),
                     pod: pod.name.clone(),
-                    node,
+                    node: pod.node.clone(),
                 });
             }
             return;
         }
         // One pod speaks for its controller. A pinned one does not go through the scheduler.
-        let Some((workload, name)) = pod.workload.as_ref().zip(listed.workload_name()) else { return };
-        if !pod.is_running_workload() || pod.is_pinned || !self.seen_controllers.insert(workload.uid.clone())
-        {
+        let name = workload.to_string();
+        if pod.finished || pod.mirror || pod.is_pinned {
             return;
         }
-        self.seen_workloads.insert(name.clone());
-        let placement = listed.placement();
+        if !self.seen_workloads.entry(name.clone()).or_default().insert(pod.replica_set.clone()) {
+            return;
+        }
+        let placement = pod.placement();
         if !self.nodes.get(&pod.node).is_some_and(|(_, new)| fits(&placement, new)) {
             self.judge(name, &placement);
         }
@@ -125,9 +124,8 @@ impl<'a> Survey<'a> {
 
     /// A pod tells more than its template, since admission may have added tolerations to it.
     fn see_template(&mut self, name: String, pod: PodSpec) {
-        if pod.node_name.is_none() && !self.seen_workloads.contains(&name) {
-            let PodSpec { node_selector, affinity, tolerations, .. } = pod;
-            self.judge(name, &PodSpec { node_selector, affinity, tolerations, ..PodSpec::default() });
+        if pod.node_name.is_none() && !self.seen_workloads.contains_key(&name) {
+            self.judge(name, &fit::placement(pod));
         }
     }
 
@@ -160,7 +158,7 @@ impl<'a> Survey<'a> {
             warnings.push(format!("workloads that run no pod just now were not checked: {error}"));
         }
         let unnamed: Vec<_> =
-            self.unfit.iter().filter(|(name, _)| !self.already_named.contains(*name)).collect();
+            self.unfit.iter().filter(|(name, _)| !self.stranded.contains_key(*name)).collect();
         for (workload, why) in unnamed.iter().take(SHOWN) {
             warnings.push(format!(
                 "{workload} would no longer fit any node, so its new pods would stay Pending: {why}"
@@ -183,8 +181,9 @@ impl<'a> Survey<'a> {
                 warnings.push(format!("DaemonSets were not checked: {error}"));
             }
         }
+        self.stranded.append(&mut self.unfit);
         forecast.unfit_workloads =
-            self.unfit.into_iter().map(|(workload, why)| UnfitWorkload { workload, why }).collect();
+            self.stranded.into_iter().map(|(workload, why)| UnfitWorkload { workload, why }).collect();
         forecast
     }
 

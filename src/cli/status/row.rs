@@ -67,11 +67,11 @@ impl Row {
             stalled: ready.is_some() && status.condition("Stalled").is_some(),
             reason: ready.map_or("Unobserved", |ready| &ready.reason).into(),
             message: ready.map_or(unseen, |ready| &ready.message).into(),
-            rollout: status.rollout,
+            rollout: status.rollout.clone(),
             conditional_taints: status.conditional_taints.clone(),
             changed: Writers::of(&stored.metadata).of_spec(),
             ready_since: ready.map(|ready| ready.last_transition_time.0),
-            held_taints: hold.map(|hold| hold.taints).unwrap_or_default(),
+            held_taints: hold.map(|hold| hold.taints.clone()).unwrap_or_default(),
             unmatched_names: None,
         }
     }

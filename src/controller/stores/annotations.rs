@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::{
-    k8s::objects::{Node, StoredNode},
+    k8s::objects::Node,
     plan::{self, Entry, Kind, Plan, Policies, Policy},
     policy::grammar::OWN_PREFIX,
 };
@@ -43,8 +43,7 @@ impl AnnotationFilter {
         }
     }
 
-    pub fn cut_down(&self, node: Node) -> StoredNode {
-        let mut stored = StoredNode::from(node);
+    pub fn cut_down(&self, mut stored: Node) -> Node {
         let annotations = &stored.node.annotations;
         let others = annotations.iter().filter(|(key, _)| !key.starts_with(OWN_PREFIX));
         if others.map(|(key, value)| key.len() + value.len()).sum::<usize>() <= KEPT_WHOLE {
@@ -71,7 +70,7 @@ impl AnnotationFilter {
 }
 
 /// Whether the plan rests on an annotation that may have been cut from the node.
-pub fn lacks_annotations(plan: &Plan, node: &StoredNode, policies: &Policies) -> bool {
+pub fn lacks_annotations(plan: &Plan, node: &Node, policies: &Policies) -> bool {
     let Some(spared) = &node.spared_annotations else { return false };
     let mut keys = plan.policies.keys().filter_map(|name| policies.get(name).ok()).flat_map(keys_of);
     keys.any(|key| !spared.contains(key) && node.node.annotations.get(key).is_none())

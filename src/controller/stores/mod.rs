@@ -1,7 +1,7 @@
 //! What a replica knows of the cluster, and a summary of each node's plan.
 //!
 //! A node is planned here whenever it or a policy that concerns it changes, with no permits. That plan is never
-//! written. It tells status how the node stands, the rollouts what it requests, and the triggers whether it needs a
+//! written. It tells status how the node stands, the drains what it requests, and the triggers whether it needs a
 //! reconcile. A write reaches the stores only through the watch, so they never show what was merely intended.
 
 mod annotations;
@@ -18,7 +18,6 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use annotations::AnnotationFilter;
 pub use annotations::lacks_annotations;
 use daemon_sets::{AgentChanges, DaemonSetReadiness};
-use jiff::Timestamp;
 use kube::{api::ObjectMeta, runtime::watcher::Event};
 use missed_joins::MissedJoins;
 use near_misses::NearMisses;
@@ -33,12 +32,12 @@ use super::Options;
 use crate::{
     clock,
     k8s::{ApiClient, objects},
-    plan::{self, Ceilings, Inputs, Name, PLACE_ROUNDS, Policies, RolloutPhases},
+    plan::{self, Ceilings, Inputs, Name, PLACE_ROUNDS, Policies, RolloutPhase, RolloutPhases},
     telemetry::metrics::Metrics,
 };
 
 pub enum WatchEvent {
-    Node(Box<Event<objects::StoredNode>>),
+    Node(Box<Event<objects::Node>>),
     Policy(Box<Event<objects::StoredPolicy>>),
     /// The CRD's metadata, unless it is missing.
     Crd(Option<Box<ObjectMeta>>),
@@ -47,8 +46,10 @@ pub enum WatchEvent {
 /// What one update did to the stores.
 #[derive(Default)]
 pub struct Changes {
-    /// The policies that were stored anew or deleted, even if only their status changed.
-    pub policies: BTreeSet<Name>,
+    /// Whether a policy was stored anew or deleted, even if only its status changed.
+    pub policies_touched: bool,
+    /// The policies that were created, deleted or given another spec.
+    pub new_specs: BTreeSet<Name>,
     /// Whether the planner sees other policies than before.
     pub policies_differ: bool,
     /// Whether something else is known of a DaemonSet that a check names.
@@ -59,7 +60,7 @@ pub struct Changes {
 impl Changes {
     pub fn may_show_in_status(&self) -> bool {
         self.agents_differ
-            || !self.policies.is_empty()
+            || self.policies_touched
             || self.nodes.iter().any(|(_, change)| *change != NodeChange::NewVersion)
     }
 }
@@ -76,8 +77,9 @@ pub struct Stores {
     policy_watch: PolicyWatch,
     /// Counts updates, to tell whether a live read began before or after a plan was made.
     pub revision: u64,
-    /// One moment by both clocks. Time is counted from it by the monotonic one, which no clock adjustment moves.
-    began: (Instant, Timestamp),
+    /// They are made when a drain first asks, and kept until a node is planned again.
+    final_nodes: Option<Arc<[plan::Node]>>,
+    hold_window: Duration,
     stuck_after: Duration,
     metrics: Arc<Metrics>,
 }
@@ -94,7 +96,8 @@ impl Stores {
             missed_joins: options.serves_webhook.then(MissedJoins::default),
             policy_watch: PolicyWatch::new(options.orphan_grace),
             revision: 0,
-            began: (Instant::now(), clock::now()),
+            final_nodes: None,
+            hold_window: options.hold.window.unsigned_abs(),
             stuck_after: options.stuck_after,
             metrics: api.metrics.clone(),
         }
@@ -153,23 +156,35 @@ impl Stores {
     }
 
     pub fn inputs(&self, node: &TrackedNode, phases: RolloutPhases) -> Inputs {
-        self.inputs_at(Instant::now(), node, phases)
-    }
-
-    fn inputs_at(&self, now: Instant, node: &TrackedNode, phases: RolloutPhases) -> Inputs {
-        let (began, wall_clock) = self.began;
         Inputs {
             found_right: node.summary.found_right.clone(),
             first_seen: node.summary.first_seen.clone(),
-            now: wall_clock.checked_add(now - began).unwrap_or(wall_clock),
+            now: clock::now(),
             agents: self.daemon_sets.on_node(node.name()),
             places: self.ceilings.places(node.name()),
             phases,
+            hold_window: Some(self.hold_window),
             is_joining: node.is_joining,
             is_new: node.is_joining && node.age().is_some_and(|age| age < plan::NEW_NODE),
             stuck_in: node.age().map(|age| self.stuck_after.saturating_sub(age)),
             refused: BTreeSet::new(),
         }
+    }
+
+    /// Every node as it will be once all policies have finished.
+    pub fn final_nodes(&mut self) -> Arc<[plan::Node]> {
+        let known = self.final_nodes.take();
+        let nodes = known.unwrap_or_else(|| self.nodes.iter().map(|node| self.final_node(node)).collect());
+        self.final_nodes.insert(nodes).clone()
+    }
+
+    pub fn final_node(&self, tracked: &TrackedNode) -> plan::Node {
+        let node = &tracked.object.node;
+        if !tracked.summary.needs_reconcile() {
+            return node.clone();
+        }
+        let inputs = self.inputs(tracked, RolloutPhases::all(RolloutPhase::Permitted));
+        node.after(&plan::plan(self.current_policies(), node, &inputs))
     }
 
     /// When a plan next changes by time alone.
@@ -202,7 +217,7 @@ impl Stores {
 
         let mut nodes = Vec::new();
         for (name, mark) in self.nodes.take_marks() {
-            self.ceilings.saw_version(&name, self.nodes.get(&name).map(|node| &*node.object.version));
+            self.ceilings.saw_version(&name, self.nodes.get(&name).map(|node| node.object.version()));
             let Some(node) = self.nodes.get(&name) else {
                 self.near_misses.forget_node(&name);
                 self.unmatched_names.reconsider(&name);
@@ -230,22 +245,26 @@ impl Stores {
                 nodes.extend(change.map(|change| (name, change)));
             }
         }
-        let policies = std::mem::take(&mut self.policy_watch.touched);
+        if nodes.iter().any(|(_, change)| *change != NodeChange::NewVersion) {
+            self.final_nodes = None;
+        }
+        let policies_touched = std::mem::take(&mut self.policy_watch.is_touched);
+        let new_specs = std::mem::take(&mut self.policy_watch.new_specs);
         let (policies_differ, agents_differ) = (diff.is_some() || is_first, !agents.sets.is_empty());
-        Some(Changes { policies, policies_differ, agents_differ, nodes })
+        Some(Changes { policies_touched, new_specs, policies_differ, agents_differ, nodes })
     }
 
     fn plan(&mut self, name: &Name, mark: Mark) -> Option<NodeChange> {
-        let (node, now) = (self.nodes.get(name)?, Instant::now());
+        let node = self.nodes.get(name)?;
         self.metrics.plans.inc();
-        let inputs = self.inputs_at(now, node, RolloutPhases::default());
+        let inputs = self.inputs(node, RolloutPhases::default());
         let plan = plan::plan(self.current_policies(), &node.object.node, &inputs);
         // A policy that writes nothing needs its annotations too, for its status.
         if lacks_annotations(&plan, &node.object, self.current_policies()) {
             self.annotations.ask_for_list();
         }
         self.ceilings.set(name, &plan.conditional);
-        self.nodes.summarize(name, plan, mark, self.revision, now)
+        self.nodes.summarize(name, plan, mark, self.revision, inputs.now)
     }
 
     fn mark_nodes_of(&mut self, agents: &AgentChanges) {
@@ -267,7 +286,8 @@ impl Stores {
         let replanned =
             NodeChange::Replanned { policy_edited: false, check_changed: false, join_delay: None };
         Changes {
-            policies: self.policies().stored().keys().cloned().collect(),
+            policies_touched: true,
+            new_specs: BTreeSet::new(),
             policies_differ: true,
             agents_differ: true,
             nodes: self.nodes.iter().map(|node| (node.name().clone(), replanned)).collect(),

@@ -7,17 +7,21 @@ use std::{
     time::Duration,
 };
 
-use kube::runtime::watcher::Event;
+use jiff::Timestamp;
+use kube::runtime::{
+    reflector::{ObjectRef, Store, store::Writer},
+    watcher::Event,
+};
 use tokio::time::Instant;
 
 use crate::{
     clock,
-    k8s::objects::StoredNode,
+    k8s::objects::Node,
     plan::{
-        FirstSeen, FoundRight, Name, NodePools, PendingNoExecute, Plan, PolicyNodeState, SidelinedTaint,
-        record::Unreadable,
+        FirstSeen, FoundRight, Name, NodePools, PendingNoExecute, Plan, PolicyNodeState, record::Unreadable,
     },
     policy::RECORD,
+    rollout::NodeFacts,
 };
 
 /// Why a node needs a reconcile, most pressing first.
@@ -56,10 +60,10 @@ pub struct Summary {
     pub unreadable_record: Option<Unreadable>,
     pub policies: Box<[(Name, PolicyNodeState)]>,
     pub requests: Box<[PendingNoExecute]>,
-    pub sidelined: Box<[SidelinedTaint]>,
+    pub lost_pods: Option<Box<(Timestamp, Name)>>,
     pub found_right: FoundRight,
     pub first_seen: FirstSeen,
-    replan_at: Option<Instant>,
+    replan_at: Option<Timestamp>,
 }
 
 impl Summary {
@@ -76,13 +80,11 @@ impl Summary {
 }
 
 pub struct TrackedNode {
-    pub object: Arc<StoredNode>,
+    pub object: Arc<Node>,
     pub summary: Summary,
     /// It appeared after the first list, and has not been right since.
     pub is_joining: bool,
     first_seen: Instant,
-    /// By the wall clock. From then on the node ages by the monotonic one.
-    age_when_first_seen: Option<Duration>,
     /// Whether the list under way has had it.
     is_listed: bool,
 }
@@ -93,7 +95,16 @@ impl TrackedNode {
     }
 
     pub fn age(&self) -> Option<Duration> {
-        Some(self.age_when_first_seen? + self.first_seen.elapsed())
+        Some(clock::now().duration_since(self.object.node.created?).try_into().unwrap_or_default())
+    }
+
+    pub fn facts(&self) -> NodeFacts<'_> {
+        let summary = &self.summary;
+        NodeFacts {
+            node: &self.object.node,
+            policies: &summary.policies,
+            lost_pods: summary.lost_pods.as_deref(),
+        }
     }
 }
 
@@ -113,14 +124,26 @@ impl Mark {
     }
 }
 
-#[derive(Default)]
 pub struct NodeStore {
     pools: NodePools,
+    /// The objects are in kube-runtime's store, from which it hands them to the reconciler.
+    objects: Writer<Node>,
     /// Boxed, because a B-tree keeps about half of its slots empty.
     tracked: BTreeMap<Name, Box<TrackedNode>>,
     marks: BTreeMap<Name, Mark>,
-    timers: BTreeSet<(Instant, Name)>,
+    /// By the wall clock, as the times in the cluster are, so that they stay right if that clock jumps.
+    timers: BTreeSet<(Timestamp, Name)>,
     pub is_synced: bool,
+}
+
+impl Default for NodeStore {
+    /// kube-runtime's store would hold every node twice during a list. So it is marked ready here, and gets them one by one.
+    fn default() -> Self {
+        let mut objects = Writer::default();
+        objects.apply_watcher_event(&Event::InitDone);
+        let (pools, tracked, marks, timers) = Default::default();
+        Self { pools, objects, tracked, marks, timers, is_synced: false }
+    }
 }
 
 impl NodeStore {
@@ -128,9 +151,13 @@ impl NodeStore {
         self.tracked.get(name).map(Box::as_ref)
     }
 
+    pub fn reader(&self) -> Store<Node> {
+        self.objects.as_reader()
+    }
+
     /// Whether it has some version of this very node, and not of an earlier one of that name.
-    pub fn has(&self, node: &StoredNode) -> bool {
-        self.get(&node.node.name).is_some_and(|known| known.object.uid == node.uid)
+    pub fn has(&self, node: &Node) -> bool {
+        self.get(&node.node.name).is_some_and(|known| known.object.metadata.uid == node.metadata.uid)
     }
 
     /// In the order of their names.
@@ -147,7 +174,7 @@ impl NodeStore {
         self.tracked.len()
     }
 
-    pub fn apply(&mut self, event: Event<StoredNode>) {
+    pub fn apply(&mut self, event: Event<Node>) {
         match event {
             Event::Apply(node) | Event::InitApply(node) => self.put(node),
             Event::Delete(node) => self.remove(&node.node.name),
@@ -180,8 +207,8 @@ impl NodeStore {
 
     /// The nodes that were marked or deleted, and those whose plan asked to be made again by now.
     pub fn take_marks(&mut self) -> BTreeMap<Name, Mark> {
-        let now = Instant::now();
-        while self.next_timer().is_some_and(|at| at <= now)
+        let now = clock::now();
+        while self.timers.first().is_some_and(|(at, _)| *at <= now)
             && let Some((_, name)) = self.timers.pop_first()
         {
             self.mark_changed(&name);
@@ -190,7 +217,8 @@ impl NodeStore {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|(at, _)| *at)
+        let wait = self.timers.first()?.0.duration_since(clock::now());
+        Instant::now().checked_add(wait.try_into().unwrap_or_default())
     }
 
     /// Keeps the summary of a node's new plan, which was made for the time `now`.
@@ -200,7 +228,7 @@ impl NodeStore {
         plan: Plan,
         mark: Mark,
         revision: u64,
-        now: Instant,
+        now: Timestamp,
     ) -> Option<NodeChange> {
         let node = self.tracked.get_mut(name)?;
         if plan.unreadable_record != node.summary.unreadable_record {
@@ -209,7 +237,7 @@ impl NodeStore {
         if let Some(at) = node.summary.replan_at {
             self.timers.remove(&(at, name.clone()));
         }
-        let replan_at = plan.replan_after.map(|wait| now + wait);
+        let replan_at = plan.replan_after.and_then(|wait| now.checked_add(wait).ok());
         self.timers.extend(replan_at.map(|at| (at, name.clone())));
 
         // The first list is a fan-out like any other, and a node that still waits for its repair keeps its priority.
@@ -231,7 +259,7 @@ impl NodeStore {
             unreadable_record: plan.unreadable_record,
             policies: plan.policies.into_iter().collect(),
             requests: plan.requests.into(),
-            sidelined: plan.sidelined.into(),
+            lost_pods: plan.lost_pods.map(Box::new),
             found_right: plan.found_right,
             first_seen: plan.first_seen,
             replan_at,
@@ -245,7 +273,7 @@ impl NodeStore {
         Some(NodeChange::Replanned { policy_edited: mark.policy_edited, check_changed, join_delay })
     }
 
-    fn put(&mut self, mut node: StoredNode) {
+    fn put(&mut self, mut node: Node) {
         if !self.has(&node) {
             self.remove(&node.node.name);
         }
@@ -253,7 +281,8 @@ impl NodeStore {
         let name = self.get(&node.node.name).map_or(&node.node.name, TrackedNode::name).clone();
         node.node.name = name.clone();
         node.node.share(&mut self.pools);
-        let object = Arc::new(node);
+        self.objects.apply_watcher_event(&Event::Apply(node));
+        let Some(object) = self.reader().get(&ObjectRef::new(&name)) else { return };
         let mark = self.marks.entry(name.clone()).or_default();
         if let Some(known) = self.tracked.get_mut(&name) {
             mark.node_changed |= known.object.node != object.node
@@ -263,14 +292,11 @@ impl NodeStore {
             return;
         }
         mark.node_changed = true;
-        let age =
-            object.node.created.map(|at| clock::now().duration_since(at).try_into().unwrap_or_default());
         let tracked = TrackedNode {
             object,
             summary: Summary::default(),
             is_joining: self.is_synced,
             first_seen: Instant::now(),
-            age_when_first_seen: age,
             is_listed: true,
         };
         self.tracked.insert(name, Box::new(tracked));
@@ -278,6 +304,7 @@ impl NodeStore {
 
     fn remove(&mut self, name: &Name) {
         let Some(node) = self.tracked.remove(name) else { return };
+        self.objects.apply_watcher_event(&Event::Delete(Node::clone(&node.object)));
         if let Some(at) = node.summary.replan_at {
             self.timers.remove(&(at, name.clone()));
         }

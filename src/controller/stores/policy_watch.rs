@@ -18,8 +18,9 @@ pub struct PolicyWatch {
     pub is_synced: bool,
     /// Whether the CRD has been listed, be it there or not.
     pub has_seen_crd: bool,
-    /// The policies that had an event, until they are taken from here.
-    pub touched: BTreeSet<Name>,
+    /// Whether there has been an event, and which policies have another spec or none. Both are taken from here.
+    pub is_touched: bool,
+    pub new_specs: BTreeSet<Name>,
     /// When `current` goes out of date by time alone.
     pub next_change: Option<Instant>,
     /// A list takes effect whole, never page by page.
@@ -44,7 +45,8 @@ impl PolicyWatch {
             current: Arc::default(),
             is_synced: false,
             has_seen_crd: false,
-            touched: BTreeSet::new(),
+            is_touched: false,
+            new_specs: BTreeSet::new(),
             next_change: None,
             listing: Vec::new(),
             is_confirmed: true,
@@ -66,10 +68,7 @@ impl PolicyWatch {
                 self.is_synced = true;
             }
             Event::Apply(policy) => self.put(&policy),
-            Event::Delete(policy) => {
-                self.put(&policy);
-                self.delete(objects::name(&policy.metadata), Deletion::Watched);
-            }
+            Event::Delete(policy) => self.see_deletion(&policy),
         }
     }
 
@@ -104,15 +103,34 @@ impl PolicyWatch {
         (diff.knowledge_changed || diff.pause_changed || !diff.names.is_empty()).then_some(diff)
     }
 
+    /// A policy counts as deleted from when its deletion is asked for, however long someone's finalizer keeps it.
     fn put(&mut self, policy: &StoredPolicy) {
+        if policy.metadata.deletion_timestamp.is_some() {
+            return self.see_deletion(policy);
+        }
+        let (name, new) = (objects::name(&policy.metadata), objects::revision(&policy.metadata));
+        let old = self.store.stored().get(&name).map(|stored| &stored.revision);
+        if old.is_none_or(|old| (&old.uid, old.generation) != (&new.uid, new.generation)) {
+            self.new_specs.insert(name);
+        }
         self.is_current_stale |= self.store.put(policy, Instant::now());
-        self.touched.insert(objects::name(&policy.metadata));
+        self.is_touched = true;
+    }
+
+    /// The policy's last version says what becomes of its entries.
+    fn see_deletion(&mut self, policy: &StoredPolicy) {
+        let name = objects::name(&policy.metadata);
+        if self.store.stored().contains_key(&name) {
+            self.store.put(policy, Instant::now());
+            self.delete(name, Deletion::Watched);
+        }
     }
 
     fn delete(&mut self, name: Name, deletion: Deletion) {
         self.store.delete(&name, deletion, Instant::now());
         self.is_current_stale = true;
-        self.touched.insert(name);
+        self.is_touched = true;
+        self.new_specs.insert(name);
     }
 }
 

@@ -60,7 +60,7 @@ async fn a_new_leader_gives_no_place_until_it_has_seen_the_last_leaders_taints()
     api.wait_until(1000).await;
 
     // This is what the last leader wrote, unseen by the next.
-    let record = json!({"annotations": {"taintkeeper.dev/applied": "v1\ntaint k:NoSchedule by p"}, "labels": {"ill": ""}});
+    let record = json!({"annotations": {"taintkeeper.dev/applied": "v4\ntaint k:NoSchedule by p"}, "labels": {"ill": ""}});
     api.merge(
         "nodes",
         "n2",

@@ -47,6 +47,7 @@ pub struct FakeApi {
 
 impl FakeApi {
     pub fn new() -> Self {
+        testbed::clock::simulate();
         let state = State { requests: Vec::new(), rule: Box::new(|_| None) };
         let (server, lagging) = Default::default();
         Self { state: Arc::new(Mutex::new(state)), server, lagging, started: Instant::now() }

@@ -10,7 +10,7 @@ fn no_execute(value: &str) -> String {
 
 fn put_a_pod_on_each_node(api: &FakeApi) {
     for node in NODES {
-        api.merge("pods", node, &json!({"spec": {"nodeName": node}}));
+        api.merge("pods", node, &json!({"spec": {"nodeName": node, "terminationGracePeriodSeconds": 0}}));
     }
 }
 
@@ -93,73 +93,76 @@ async fn pausing_a_held_policy_does_not_let_a_small_one_put_the_same_taint_on() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_small_change_waits_out_a_failed_list_so_that_its_pods_count_towards_the_next() {
-    let nodes: Vec<String> = (0..20).map(|i| format!("n{i}")).collect();
-    let api = cluster(&nodes.iter().map(String::as_str).collect::<Vec<_>>());
-    // The first five nodes have most of the pods.
-    for (i, node) in nodes.iter().chain(nodes[..5].iter().cycle().take(30)).enumerate() {
-        api.merge("pods", &format!("pod-{i}"), &json!({"spec": {"nodeName": node}}));
+async fn nodes_that_lost_pods_count_towards_the_next_change_over_a_restart_until_the_window_ends() {
+    for (second_at, reason) in [(300_000, "RolloutRequired"), (700_000, "Synced")] {
+        for settings in [HoldSettings::default(), as_on_eks()] {
+            let api = cluster(&NODES);
+            put_a_pod_on_each_node(&api);
+            let first = api.spawn_with("first", None, settings);
+            api.declare("first", &format!("nodeNames: [n0, n1, n2, n3, n4], {}", no_execute("v")));
+            api.wait_until(60_000).await;
+            assert_eq!(api.reason("first"), "Synced");
+            first.task.abort();
+            api.delete(POLICIES, "first");
+            let _second = api.spawn_with("second", None, settings);
+            api.wait_until(second_at).await;
+            api.declare("second", &format!("nodeNames: [n5], {}", no_execute("v")));
+            api.wait_until(second_at + 60_000).await;
+            assert_eq!(api.reason("second"), reason, "{settings:?}");
+        }
     }
-    let _controller = api.start().await;
-    api.fail("/pods", Fault::Answer(500));
-    api.declare("first", &format!("nodeNames: [n0, n1, n2, n3, n4], {}", no_execute("v")));
-    api.wait_until(3000).await;
-    api.heal();
-    api.wait_until(10_000).await;
-    api.declare("second", &format!("nodeNames: [n5], {}", no_execute("v")));
-    api.wait_until(15_000).await;
-    assert_eq!([api.reason("first"), api.reason("second")], ["Synced", "RolloutRequired"]);
+}
+
+fn as_on_eks() -> HoldSettings {
+    HoldSettings { when_budget_breaks: false, ..HoldSettings::default() }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_permit_is_not_renewed_for_a_node_whose_pods_cannot_be_listed() {
-    let window = HoldLimits::default().window;
-    let no_ledger = jiff::SignedDuration::ZERO;
-    for (when_budget_breaks, window, code) in [
-        (false, window, 500),
-        (false, no_ledger, 500),
-        (true, window, 500),
-        (true, no_ledger, 500),
-        (true, window, 403),
-        (false, window, 400),
-    ] {
+    for code in [500, 403, 400] {
         let api = cluster(&NODES);
-        put_a_pod_on_each_node(&api);
         api.fail(PATCH_NODE, Fault::Answer(403));
         api.declare("p", &format!("nodeNames: [n0], {}", no_execute("v")));
-        let limits = HoldLimits { when_budget_breaks, window, ..HoldLimits::default() };
-        let _controller = api.spawn_with("only", None, limits);
-        // The first permit goes unused, and ends while the count of the cluster is still recent.
-        api.wait_until(9000).await;
+        let _controller = api.start().await;
         api.inject(move |it| {
             (it.contains(PATCH_NODE) || it.contains("/pods")).then_some(Fault::Answer(code))
         });
         api.wait_until(11_000).await;
         api.fail("/pods", Fault::Answer(code));
         api.wait_until(60_000).await;
-        assert_eq!(api.taints("n0"), 0, "{limits:?}, {code}");
+        assert_eq!(api.taints("n0"), 0, "{code}");
 
         api.heal();
         api.wait_until(180_000).await;
-        assert_eq!(api.taints("n0"), 1, "{limits:?}, {code}");
+        assert_eq!(api.taints("n0"), 1, "{code}");
     }
 }
 
-fn keeping_budgets() -> HoldLimits {
-    HoldLimits { when_budget_breaks: true, ..HoldLimits::default() }
-}
-
 #[tokio::test(start_paused = true)]
-async fn without_the_right_to_list_pods_a_new_node_is_taken_as_empty_unless_budgets_are_kept() {
-    for (limits, taints) in [(HoldLimits::default(), 1), (keeping_budgets(), 0)] {
-        let api = cluster(&[]);
-        api.declare("p", &no_execute("v"));
+async fn without_the_right_to_list_pods_a_new_node_is_taken_as_empty_and_a_running_one_is_held() {
+    let drain = ", rollout: {strategy: Drain}";
+    for (settings, rollout, running, tainted) in [
+        (HoldSettings::default(), "", 1, 0),
+        (HoldSettings::default(), drain, 1, 0),
+        (HoldSettings::default(), ", rollout: {strategy: Immediate}", 8, 8),
+        (as_on_eks(), "", 5, 5),
+        (as_on_eks(), "", 8, 0),
+        (as_on_eks(), drain, 1, 0),
+    ] {
+        let api = cluster(&NODES[..running]);
+        api.declare("p", &(no_execute("v") + rollout));
         api.fail("/pods", Fault::Answer(403));
-        let _controller = api.spawn_with("only", None, limits);
-        api.wait_until(1000).await;
-        api.join("n0");
-        api.wait_until(5000).await;
-        assert_eq!(api.taints("n0"), taints, "{limits:?}");
+        let _controller = api.spawn_with("only", None, settings);
+        api.wait_until(2000).await;
+        api.join("new");
+        api.wait_until(9000).await;
+        let found: usize = NODES[..running].iter().map(|node| api.taints(node)).sum();
+        let reason = if tainted == 0 { "RolloutRequired" } else { "Synced" };
+        assert_eq!(
+            (api.taints("new"), found, &*api.reason("p")),
+            (1, tainted, reason),
+            "{settings:?} {rollout}"
+        );
     }
 }
 
@@ -176,16 +179,25 @@ async fn a_small_change_asks_a_failing_server_for_pods_less_and_less_often() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn status_blames_the_failed_list_until_the_change_is_decided_again() {
+async fn status_blames_a_failed_list() {
     let api = cluster(&NODES);
-    put_a_pod_on_each_node(&api);
     api.fail("/pods", Fault::Answer(500));
     api.declare("p", &format!("nodeNames: [n0], {}", no_execute("v")));
-    let _controller = api.spawn_with("only", None, keeping_budgets());
-    api.wait_until(2000).await;
-    // The node's own pods can be listed again, and the count of the cluster is slow.
-    api.fail("/poddisruptionbudgets", Fault::Slow(12_000));
-    api.wait_until(12_000).await;
+    let _controller = api.start().await;
+    api.wait_until(5000).await;
     let message = api.get(POLICIES, "p").unwrap()["status"]["conditions"][0]["message"].to_string();
-    assert!(message.contains("Pods cannot be listed: the API server"), "{message}");
+    assert!(message.contains("the node's pods cannot be judged: the API server"), "{message}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_no_execute_waits_for_half_a_second_of_quiet_before_it_takes_pods() {
+    let api = cluster(&NODES);
+    put_a_pod_on_each_node(&api);
+    let _controller = api.spawn_with("only", None, as_on_eks());
+    for (step, node) in (0..).zip(NODES) {
+        api.wait_until(1000 + step * 400).await;
+        api.declare(node, &format!("nodeNames: [{node}], {}", no_execute("v")));
+    }
+    api.wait_until(20_000).await;
+    assert_eq!((api.arrivals(PATCH_NODE), api.reason("n0")), (vec![], "RolloutRequired".into()));
 }

@@ -16,7 +16,7 @@ use tokio::{sync::watch, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use super::Options;
-use crate::{k8s::ApiClient, policy::CRD_NAME, rollout::HoldLimits};
+use crate::{k8s::ApiClient, policy::CRD_NAME, rollout::HoldSettings};
 
 const POLICIES: &str = "nodetaintpolicies";
 const PATCH_NODE: &str = "PATCH /api/v1/nodes/";
@@ -40,10 +40,10 @@ fn cluster(nodes: &[&str]) -> FakeApi {
 
 impl FakeApi {
     fn spawn(&self, name: &'static str, lease: Option<String>) -> Running {
-        self.spawn_with(name, lease, HoldLimits::default())
+        self.spawn_with(name, lease, HoldSettings::default())
     }
 
-    fn spawn_with(&self, name: &'static str, lease: Option<String>, hold: HoldLimits) -> Running {
+    fn spawn_with(&self, name: &'static str, lease: Option<String>, hold: HoldSettings) -> Running {
         let options = Options {
             orphan_grace: Duration::from_secs(30),
             stuck_after: Duration::from_secs(300),

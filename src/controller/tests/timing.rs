@@ -35,7 +35,7 @@ async fn a_deleted_policys_entries_go_after_five_seconds_and_a_live_read() {
 #[tokio::test(start_paused = true)]
 async fn an_orphans_entries_go_thirty_seconds_after_any_policy_exists() {
     let api = cluster(&[]);
-    let record = json!({"annotations": {"taintkeeper.dev/applied": "v1\ntaint k:NoSchedule by unseen"}});
+    let record = json!({"annotations": {"taintkeeper.dev/applied": "v4\ntaint k:NoSchedule by unseen"}});
     api.merge(
         "nodes",
         "n1",
@@ -133,6 +133,33 @@ async fn a_write_that_gets_no_answer_is_given_up_after_15_seconds_and_shows_on_t
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_that_joins_during_an_outage_is_written_as_soon_as_any_other_is() {
+    let api = cluster(&[]);
+    api.declare("p", TAINT);
+    let _controller = api.start().await;
+    api.fail(PATCH_NODE, Fault::Answer(500));
+    api.join("during");
+    api.wait_until(40_000).await;
+    api.heal();
+    api.join("after");
+    api.wait_until(40_100).await;
+    assert_eq!([api.taints("during"), api.taints("after")], [1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_follows_the_wall_clock_when_that_jumps() {
+    let api = cluster(&[]);
+    api.declare("p", "startupTaints: [{key: k, effect: NoSchedule, timeout: 1h}]");
+    api.merge("nodes", "n1", &json!({"spec": {"taints": [{"key": "k", "effect": "NoSchedule"}]}}));
+    let _controller = api.start().await;
+    testbed::clock::jump(Duration::from_mins(59));
+    api.wait_until(59_000).await;
+    assert_eq!(api.taints("n1"), 1);
+    api.wait_until(61_000).await;
+    assert_eq!(api.taints("n1"), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_node_does_not_inherit_the_back_off_of_a_deleted_one_of_its_name() {
     let api = cluster(&["n1"]);
     api.declare("p", TAINT);
@@ -197,26 +224,6 @@ async fn a_version_is_patched_once_and_a_conflict_is_retried_as_soon_as_the_watc
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_no_execute_waits_for_half_a_second_of_quiet_but_no_more_than_five() {
-    let api = cluster(&["n0", "n1", "n2", "n3", "n4", "n5"]);
-    let _controller = api.start().await;
-    let declare = |node, value| {
-        api.declare(
-            node,
-            &format!("nodeNames: [{node}], taints: [{{key: k, value: v{value}, effect: NoExecute}}]"),
-        )
-    };
-    declare("n0", 0);
-    api.wait_until(2000).await;
-    api.take_taints_off("n0");
-    for step in 0..20 {
-        api.wait_until(3000 + step * 400).await;
-        declare("n1", step.min(12));
-    }
-    assert_times(&api.arrivals(PATCH_NODE), &[1500, 2000, 8000]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_startup_taint_shows_as_stuck_when_its_node_is_five_minutes_old() {
     let api = cluster(&[]);
     api.declare("p", "startupTaints: [{key: k, effect: NoSchedule}]");
@@ -276,7 +283,7 @@ async fn without_the_right_to_list_pods_only_a_young_gated_node_is_taken_as_empt
     api.declare("p", "nodeSelector: {matchLabels: {pool: a}}, taints: [{key: k, effect: NoExecute}], rollout: {strategy: Drain}");
     api.fail("/pods", Fault::Answer(403));
     let _controller = api.start().await;
-    let record = json!({"annotations": {"taintkeeper.dev/applied": "v1\nstartup gate:NoSchedule by gate"}});
+    let record = json!({"annotations": {"taintkeeper.dev/applied": "v4\nstartup gate:NoSchedule by gate"}});
     for (name, labelled_at, key) in [("young", 10_000, "k"), ("old", 60_000, "gate")] {
         api.merge(
             "nodes",

@@ -17,7 +17,7 @@ fn adopted() -> Node {
 fn an_entry_that_was_already_right_is_claimed_and_comes_off_when_it_is_edited_out() {
     let plan = plan_of(&adopting(ENTRIES), &node(FOUND));
     assert!(plan.changes.is_empty() && plan.requests.is_empty());
-    assert_eq!(record_of(&adopted()), "v3\ntaint k=a:NoExecute by p adopted\nlabel tier=web by p adopted");
+    assert_eq!(record_of(&adopted()), "v4\ntaint k=a:NoExecute by p adopted\nlabel tier=web by p adopted");
     assert_eq!(show(&sync(&adopting("labels: {tier: web}"), &adopted())), "tier=web");
     assert_eq!(sync(&only([]), &adopted()), node(""));
 }
@@ -25,14 +25,14 @@ fn an_entry_that_was_already_right_is_claimed_and_comes_off_when_it_is_edited_ou
 #[test]
 fn what_taintkeeper_set_or_replaced_is_claimed_as_usual() {
     let synced = sync(&adopting(ENTRIES), &node("tier=db"));
-    assert_eq!(record_of(&synced), "v1\ntaint k=a:NoExecute by p\nlabel tier=web by p was \"db\"");
+    assert_eq!(record_of(&synced), "v4\ntaint k=a:NoExecute by p\nlabel tier=web by p was \"db\"");
 }
 
 #[test]
 fn an_adopted_entry_stays_so_through_a_repair_an_edit_and_a_rename() {
     assert_eq!(sync(&adopting(ENTRIES), &edit(&adopted(), "tier=other k:NoExecute-")), adopted());
     let edited = sync(&adopting("labels: {tier: shop}"), &adopted());
-    assert_eq!(record_of(&edited), "v3\nlabel tier=shop by p adopted was \"web\"");
+    assert_eq!(record_of(&edited), "v4\nlabel tier=shop by p adopted was \"web\"");
     let renamed = sync(&only([policy("q", "adopt: true, labels: {tier: shop}")]), &edited);
     assert_eq!(sync(&only([]), &renamed), node(""));
 }
@@ -46,7 +46,7 @@ fn turning_it_off_drops_the_claim_and_keeps_the_entry_even_in_the_edit_that_take
         Policies { missing: [("p".into(), policy("p", ENTRIES).deleted())].into(), ..only([]) };
     assert_eq!(sync(&deleted_at_once, &adopted()), node(FOUND));
     let edited = sync(&only([policy("p", "labels: {tier: shop}")]), &adopted());
-    assert_eq!(record_of(&edited), "v1\nlabel tier=shop by p was \"web\"");
+    assert_eq!(record_of(&edited), "v4\nlabel tier=shop by p was \"web\"");
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn a_daemon_set_for_another_platform_holds_but_one_for_another_label_does_not() 
 #[test]
 fn a_pod_that_is_being_deleted_does_not_date_its_loss_from_when_it_became_ready() {
     let old =
-        pods::Pod { ready: true, terminating: true, ready_changed: Some(at(1)), ..pods::Pod::default() };
+        pods::Pod { ready: true, deadline: Some(at(99)), ready_changed: Some(at(1)), ..pods::Pod::default() };
     let new = pods::Pod { ready_changed: Some(at(50)), ..pods::Pod::default() };
     let of = |pods: &[&pods::Pod]| Readiness::of_all(pods.iter().copied().map(Readiness::of));
     assert_eq!([of(&[&old]), of(&[&old, &new]), of(&[])], [Readiness::default(); 3]);

@@ -31,7 +31,7 @@ fn it_comes_after_after_and_goes_after_clear_after() {
         let policies = only([checked("p", &format!("{rule}, after: 2m, clearAfter: 5m"))]);
         assert_eq!(show(&sync_by(119, &policies, &ill())), "");
         let tainted = sync_by(120, &policies, &ill());
-        assert_eq!(record_of(&tainted), "v1\ntaint k:NoSchedule by p");
+        assert_eq!(record_of(&tainted), "v4\ntaint k:NoSchedule by p");
 
         // A relapse within `clearAfter` keeps it on, although the new fault is younger than `after`.
         assert_eq!(show(&sync_by(500, &policies, &reporting(&tainted, "False", 499))), "k:NoSchedule");
@@ -76,7 +76,7 @@ fn a_node_is_born_with_its_unless_taints_which_do_not_count_and_go_without_delay
     assert_eq!(admit(&only([checked("p", "unless: {label: a}")]), &node("a=b")).changes, []);
     let policies = only([checked("p", &format!("{UNLESS_UP}, clearAfter: 1h"))]);
     let born = ill().after(&admit(&policies, &ill()));
-    assert_eq!(record_of(&born), "v1\nstartup k:NoSchedule by p");
+    assert_eq!(record_of(&born), "v4\nstartup k:NoSchedule by p");
     let stuck =
         plan(&policies, &born, &Inputs { stuck_in: Some(Default::default()), ..inputs(9, &policies) });
     assert!(
@@ -96,7 +96,7 @@ fn a_gate_brings_the_unless_taints_of_its_pool() {
     let policies = only([gate, policy("pool", &pool)]);
     for node in [node(""), ill()] {
         let labelled = edit(&node.after(&admit(&policies, &node)), "pool=a");
-        assert_eq!(record_of(&sync(&policies, &labelled)), "v1\nstartup k:NoSchedule by pool");
+        assert_eq!(record_of(&sync(&policies, &labelled)), "v4\nstartup k:NoSchedule by pool");
     }
 }
 
@@ -132,7 +132,7 @@ fn a_rename_keeps_a_taint_that_is_clearing() {
     let recovered = reporting(&sync_by(9, &only([checked("old", &rule)]), &ill()), "True", 10);
     assert_eq!(
         record_of(&sync_by(20, &only([checked("new", &rule)]), &recovered)),
-        "v1\ntaint k:NoSchedule by new"
+        "v4\ntaint k:NoSchedule by new"
     );
 }
 
@@ -193,7 +193,7 @@ fn neither_a_restart_nor_an_unreadable_agent_opens_a_half_drained_node() {
     let first_seen = plan(&policies, &node(""), &restarted).first_seen;
     let closed =
         node("").after(&plan(&policies, &node(""), &Inputs { now: at(60), first_seen, ..restarted.clone() }));
-    assert_eq!(show(&closed), "k:NoSchedule k:PreferNoSchedule");
+    assert_eq!(show(&closed), format!("{}:NoSchedule k:PreferNoSchedule", policy::SEAL));
 
     let (going_on, blind) =
         (plan(&policies, &closed, &restarted), plan(&policies, &closed, &Inputs::default()));

@@ -27,7 +27,7 @@ fn one_write_swaps_the_gate_for_the_pools_taints_and_its_unmet_startup_taints() 
             policies.paused_all = paused_all;
             let open = sync(&policies, &edit(&closed, "pool=gpu"));
             assert_eq!(show(&open), "unmet:NoSchedule gpu:NoExecute pool=gpu");
-            assert_eq!(record_of(&open), "v1\nstartup unmet:NoSchedule by gpu\ntaint gpu:NoExecute by gpu");
+            assert_eq!(record_of(&open), "v4\nstartup unmet:NoSchedule by gpu\ntaint gpu:NoExecute by gpu");
             assert_eq!(show(&sync(&policies, &edit(&open, "unmet:NoSchedule-"))), "gpu:NoExecute pool=gpu");
             assert_eq!(show(&sync(&policies, &edit(&closed, "pool=other"))), "pool=other");
         }

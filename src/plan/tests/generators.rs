@@ -12,13 +12,12 @@ use crate::policy::PAUSED;
 
 pub const KEYS: [&str; 3] = ["a", "b", "c"];
 const VALUES: [&str; 4] = ["x", "x", "", "y"];
-const PHASES: [RolloutPhase; 6] = [
+const PHASES: [RolloutPhase; 5] = [
     RolloutPhase::Permitted,
     RolloutPhase::Undecided,
     RolloutPhase::Held,
     RolloutPhase::Waiting,
     RolloutPhase::Closed,
-    RolloutPhase::Sealed,
 ];
 
 fn key() -> impl Strategy<Value = &'static str> {
@@ -121,7 +120,6 @@ pub fn any_edits() -> impl Strategy<Value = String> {
 enum Fate {
     Live,
     Paused,
-    PausedWhileHeld,
     Missing(Missing),
     /// It is missing, but its last form is known.
     Remembered(Missing),
@@ -132,7 +130,6 @@ fn any_fate() -> impl Strategy<Value = Fate> {
     let deleted = |retain| Fate::Missing(Missing::Deleted { retain, keeps_adopted: retain == Some(false) });
     let others = vec![
         Fate::Paused,
-        Fate::PausedWhileHeld,
         Fate::Orphaned,
         Fate::Missing(Missing::Unreadable),
         Fate::Remembered(Missing::Unreadable),
@@ -150,8 +147,7 @@ fn with_fates(all: Vec<Policy>, fates: &[Fate], orphans: Missing, complete: bool
         let name = policy.name.clone();
         match *fate {
             Fate::Live => drop(live.insert(name, policy.into())),
-            Fate::Paused | Fate::PausedWhileHeld => {
-                policy.paused_while_held = matches!(fate, Fate::PausedWhileHeld);
+            Fate::Paused => {
                 policy.frozen = Some(Freeze::Paused);
                 live.insert(name, policy.into());
             }
@@ -223,7 +219,7 @@ fn any_history() -> impl Strategy<Value = (Vec<Policy>, Case)> {
 pub fn any_case() -> impl Strategy<Value = Case> {
     let orphans = select(vec![Missing::LONG_GONE, Missing::Waiting, Missing::Unreadable]);
     let knowledge = (vec(any_fate(), 5), orphans, prop::bool::weighted(0.8));
-    let marks = select(&[(PAUSED, "true"), (RECORD, "damaged"), (RECORD, "v4")][..]);
+    let marks = select(&[(PAUSED, "true"), (RECORD, "damaged"), (RECORD, "v5")][..]);
     let node = (option::weighted(0.1, marks), option::weighted(0.8, any::<bool>()));
     let checks = (option::weighted(0.8, any::<bool>()), select(&[0, 20, 40][..]), vec(any::<bool>(), 5));
     let inputs = (checks, vec(any_phase(), 4), option::of(0..2u64), prop::bool::weighted(0.2));
@@ -244,6 +240,7 @@ pub fn any_case() -> impl Strategy<Value = Case> {
             agents: is_agent_ready.map(agents).unwrap_or_default(),
             places,
             phases: RolloutPhases::all(phases[3]),
+            hold_window: Some(Duration::from_secs(20)),
             is_joining,
             is_new: is_joining,
             stuck_in: stuck_in.map(Duration::from_secs),

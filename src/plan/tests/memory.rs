@@ -33,7 +33,7 @@ fn a_taint_that_went_before_its_policy_came_is_claimed() {
         let before = || only([bystander.clone()]);
         let taken_off = then(&synced(before(), "k:NoSchedule"), before(), "k:NoSchedule-");
         let declared = then(&taken_off, only([bystander.clone(), policy("p", WANTS_K)]), "");
-        assert_eq!(record_of(&declared.node), "v1\ntaint k:NoSchedule by p", "{bystander:?}");
+        assert_eq!(record_of(&declared.node), "v4\ntaint k:NoSchedule by p", "{bystander:?}");
         assert_eq!(then(&declared, only([]), "").node, node(""));
     }
 }
@@ -48,6 +48,6 @@ fn two_policies_that_remove_each_others_selector_label_settle_in_one_write() {
         only([policy("base", "labels: {a: x, b: x}"), remover("r1", "b", "a"), remover("r2", "a", "b")]);
     let after = then(&synced(policies.clone(), "a=x b=x"), policies, "go=x");
     assert_eq!(show(&after.node), "a=x b=x go=x");
-    assert_eq!(record_of(&after.node), "v1\nlabel a=x by base\nlabel b=x by base");
+    assert_eq!(record_of(&after.node), "v4\nlabel a=x by base\nlabel b=x by base");
     assert!(!after.plan().needs_write());
 }

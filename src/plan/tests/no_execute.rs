@@ -1,7 +1,10 @@
 //! What a `NoExecute` taint evicts, and what a node has in each phase of its rollout.
 
 use super::{generators::Case, *};
-use crate::plan::pods::{NoExecuteTaint, Pod};
+use crate::{
+    plan::pods::{NoExecuteTaint, Pod},
+    policy::SEAL,
+};
 
 const DRAIN: &str = "taints: [{key: k, value: v, effect: NoExecute}], rollout: {strategy: Drain}";
 
@@ -40,18 +43,22 @@ fn a_node_waits_is_closed_and_gets_the_real_taint() {
     let waiting = sync_at(RolloutPhase::Waiting, &policies, &node(""));
     assert_eq!(show(&waiting), "k=v:PreferNoSchedule a=b");
     let closed = sync_at(RolloutPhase::Closed, &policies, &waiting);
-    assert_eq!(show(&closed), "k=v:PreferNoSchedule k=v:NoSchedule a=b");
+    assert_eq!(show(&closed), format!("k=v:PreferNoSchedule {SEAL}:NoSchedule a=b"));
     assert!(plan_at(RolloutPhase::Undecided, &policies, &closed).requests[0].node_is_closed);
-    assert_eq!(sync_at(RolloutPhase::Waiting, &policies, &closed), waiting);
+    assert_eq!(sync_at(RolloutPhase::Undecided, &policies, &closed), closed);
+    assert_eq!(show(&sync_at(RolloutPhase::Waiting, &policies, &closed)), show(&waiting));
     assert_eq!(show(&sync(&policies, &closed)), "k=v:NoExecute a=b");
 }
 
 #[test]
 fn a_twin_that_was_there_before_stays() {
     let policies = only([policy("p", DRAIN)]);
-    let closed = sync_at(RolloutPhase::Closed, &policies, &node("k=theirs:NoSchedule"));
-    assert_eq!(record_of(&closed), "v1\ntwin k=v:PreferNoSchedule by p\ndraining by p");
-    assert_eq!(show(&sync(&policies, &closed)), "k=theirs:NoSchedule k=v:NoExecute");
+    let closed = sync_at(RolloutPhase::Closed, &policies, &node("k=theirs:PreferNoSchedule"));
+    assert_eq!(
+        record_of(&closed),
+        format!("v4\ntwin {SEAL}:NoSchedule by p\ndraining by p\nfirst closed at 1970-01-01T00:00:00Z")
+    );
+    assert_eq!(show(&sync(&policies, &closed)), "k=theirs:PreferNoSchedule k=v:NoExecute");
 }
 
 #[test]
@@ -175,16 +182,40 @@ fn the_old_effect_stays_until_no_execute_is_there_by_whatever_edit() {
     assert_eq!(sync(&blocked, &before), before);
 }
 
+/// One pass at this second, with a window of 600.
+fn sync_then(second: i64, phase: RolloutPhase, policies: &Policies, node: &Node) -> Node {
+    let (phases, hold_window) = (RolloutPhases::all(phase), Some(Duration::from_secs(600)));
+    node.after(&plan(policies, node, &Inputs { now: at(second), phases, hold_window, ..Inputs::default() }))
+}
+
 #[test]
-fn the_seal_stays_while_the_node_is_closed_in_a_record_that_is_still_version_1() {
-    let policies = only([policy("p", DRAIN)]);
-    let sealed = sync_at(RolloutPhase::Sealed, &policies, &node(""));
-    assert!(record_of(&sealed).starts_with("v1\ntwin drain.taintkeeper.dev/closed:NoSchedule by p\n"));
-    for phase in [RolloutPhase::Undecided, RolloutPhase::Closed] {
-        assert_eq!(sync_at(phase, &policies, &sealed), sealed);
+fn a_node_that_is_closed_again_keeps_the_time_of_its_first_closing_until_its_drain_is_over() {
+    let (policies, mut node) = (only([policy("p", DRAIN)]), node(""));
+    for (second, phase) in
+        [(10, RolloutPhase::Closed), (20, RolloutPhase::Waiting), (30, RolloutPhase::Closed)]
+    {
+        node = sync_then(second, phase, &policies, &node);
+        assert_eq!(read_record(&node).0.first_closed, Some(at(10)));
     }
-    assert_eq!(show(&sync_at(RolloutPhase::Waiting, &policies, &sealed)), "k=v:PreferNoSchedule");
-    assert_eq!(show(&sync(&policies, &sealed)), "k=v:NoExecute");
+    assert_eq!(
+        record_of(&sync_then(40, RolloutPhase::Permitted, &policies, &node)),
+        "v4\ntaint k=v:NoExecute by p"
+    );
+}
+
+#[test]
+fn a_node_shows_for_the_window_that_it_lost_pods_to_a_policy_without_a_rollout_even_one_that_is_gone() {
+    let policies = only([policy("p", "taints: [{key: k, effect: NoExecute}]")]);
+    let lost_at = |node: &Node| read_record(node).0.lost_pods.map(|(at, _)| at.as_second());
+    assert_eq!(lost_at(&sync_then(0, RolloutPhase::Permitted, &policies, &node(""))), None);
+    let closed = sync_then(10, RolloutPhase::Closed, &policies, &node(""));
+    assert_eq!(sync_then(5000, RolloutPhase::Closed, &policies, &closed), closed);
+    for after in [policies.clone(), only([])] {
+        let done = sync_then(5000, RolloutPhase::Permitted, &after, &closed);
+        let later =
+            [5599, 5600].map(|second| lost_at(&sync_then(second, RolloutPhase::Permitted, &after, &done)));
+        assert_eq!(later, [Some(5000), None]);
+    }
 }
 
 #[test]
@@ -204,7 +235,7 @@ fn lifting_takes_off_the_policys_taints_alone_and_lets_no_losing_no_execute_on()
     assert_eq!(plan.notes[0].finding, Finding::Blocked { holder: "c".into() });
     assert_eq!(sync(&policies, &after), after);
     let both = before.after(&lift(&["a".into(), "c".into()], &policies, &before));
-    assert_eq!(record_of(&both), "v1\nlabel l=m by a");
+    assert_eq!(record_of(&both), "v4\nlabel l=m by a");
 }
 
 #[test]
@@ -212,12 +243,12 @@ fn a_frozen_drain_keeps_its_twins_and_its_seal_through_another_drain_of_the_node
     let drain = |name, key| {
         policy(name, &format!("taints: [{{key: {key}, effect: NoExecute}}], rollout: {{strategy: Drain}}"))
     };
-    let sealed = sync_at(RolloutPhase::Sealed, &only([drain("first", "a")]), &node(""));
+    let sealed = sync_at(RolloutPhase::Closed, &only([drain("first", "a")]), &node(""));
     for (freeze, key) in [(Freeze::Paused, "b"), (Freeze::Audit, "a")] {
         let frozen =
             Policy { frozen: Some(freeze), is_audit: freeze == Freeze::Audit, ..drain("first", "a") };
         let policies = only([frozen, drain("second", key)]);
-        let drained = sync(&policies, &sync_at(RolloutPhase::Sealed, &policies, &sealed));
+        let drained = sync(&policies, &sync_at(RolloutPhase::Closed, &policies, &sealed));
         assert_eq!(show(&drained), format!("{} {key}:NoExecute", show(&sealed)));
     }
 }

@@ -24,7 +24,7 @@ fn the_rest_is_written_with_a_record_of_just_that() {
     )]);
     let after = sync_without("a:NoSchedule", RolloutPhase::Permitted, &policies, &node(""));
     assert_eq!(show(&after), "b:NoSchedule c=x");
-    assert_eq!(record_of(&after), "v1\ntaint b:NoSchedule by p\nlabel c=x by p");
+    assert_eq!(record_of(&after), "v4\ntaint b:NoSchedule by p\nlabel c=x by p");
 }
 
 #[test]
@@ -43,8 +43,9 @@ fn a_node_is_not_marked_as_draining_without_every_twin() {
     let drain =
         "taints: [{key: a, effect: NoExecute}, {key: b, effect: NoExecute}], rollout: {strategy: Drain}";
     let policies = only([policy("p", drain), policy("q", "labels: {c: x}")]);
-    let after = sync_without("b:NoSchedule", RolloutPhase::Sealed, &policies, &node(""));
-    assert_eq!((&*show(&after), record_of(&after)), ("c=x", "v1\nlabel c=x by q"));
+    let after =
+        sync_without(&format!("{}:NoSchedule", policy::SEAL), RolloutPhase::Closed, &policies, &node(""));
+    assert_eq!((&*show(&after), record_of(&after)), ("c=x", "v4\nlabel c=x by q"));
 }
 
 #[test]

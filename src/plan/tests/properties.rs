@@ -59,7 +59,6 @@ proptest! {
         for request in case.plan().requests.iter().filter(|it| it.strategy != Some(policy::Strategy::Immediate)) {
             let policy = Arc::make_mut(case.policies.live.get_mut(&request.policy).unwrap());
             policy.frozen = Some(Freeze::Paused);
-            policy.paused_while_held = request.strategy.is_none();
             prop_assert_eq!(case.plan().requests, []);
         }
     }
@@ -86,7 +85,6 @@ proptest! {
     fn requests_and_memory_do_not_depend_on_their_phases(case in any_case()) {
         let (plan, blank) = (case.plan(), case.in_phase(RolloutPhase::Undecided).plan());
         prop_assert!(!plan.needs_write() || blank.needs_write() || !blank.requests.is_empty());
-        prop_assert_eq!(plan.sidelined, blank.sidelined);
         prop_assert_eq!((plan.requests, plan.found_right), (blank.requests, blank.found_right));
     }
 
@@ -117,7 +115,9 @@ proptest! {
         let wait = plan.replan_after.unwrap_or(Duration::from_secs(3600)) - Duration::from_millis(1);
         let inputs = Inputs { now: case.inputs.now + wait, first_seen: plan.first_seen, stuck_in: None, ..case.inputs.clone() };
         let later = Case { inputs, ..case }.plan();
-        prop_assert_eq!((plan.changes, plan.record), (later.changes, later.record));
+        // A node that is closed later is closed at another time.
+        let undated = |text: Option<String>| text.map(|text| text.lines().map(|it| it.split(" at ").next().unwrap().to_owned()).collect::<Vec<_>>());
+        prop_assert_eq!((plan.changes, plan.record.map(undated)), (later.changes, later.record.map(undated)));
     }
 
     #[test]

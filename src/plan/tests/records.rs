@@ -7,10 +7,16 @@ use crate::plan::record::{Claim, format, parse};
 
 const V1: &str = include_str!("../../../tests/fixtures/record-v1.txt");
 
+/// Asserts that every line would be written again.
+fn open_whole(text: &str) -> Record {
+    let record = parse(text).unwrap();
+    assert_eq!(format(&record).unwrap(), format!("v4{}", text[2..].trim_end()));
+    record
+}
+
 #[test]
 fn a_version_1_record_opens_whole() {
-    let record = parse(V1).unwrap();
-    assert_eq!(format(&record).unwrap(), V1.trim_end());
+    let record = open_whole(V1);
     let claim = |value: &str, holders: &[(&str, bool)], was: Option<&str>| Claim {
         value: value.into(),
         holders: holders.iter().map(|(name, retain)| (Name::from(*name), *retain)).collect(),
@@ -31,24 +37,22 @@ fn a_version_1_record_opens_whole() {
 }
 
 #[test]
-fn a_version_2_record_opens_whole_and_is_version_1_again_without_the_lines_that_need_it() {
-    let text = include_str!("../../../tests/fixtures/record-v2.txt");
-    let mut record = parse(text).unwrap();
-    assert_eq!(format(&record).unwrap(), text.trim_end());
-    assert_eq!(parse(&text.replacen("v2", "v1", 1)).as_ref(), Ok(&record));
-    record.claims.retain(|entry, _| !entry.key.contains('/'));
-    assert!(format(&record).unwrap().starts_with("v2\n"));
-    record.twins.clear();
-    assert!(format(&record).unwrap().starts_with("v1\n"));
-    let label = "v1\nlabel node.kubernetes.io/edge=a by edge";
-    assert_eq!(format(&parse(label).unwrap()).unwrap(), label);
+fn a_version_2_record_opens_whole() {
+    let record = open_whole(include_str!("../../../tests/fixtures/record-v2.txt"));
+    assert!(record.claims.keys().any(|entry| entry.key.starts_with("node.kubernetes.io/")));
 }
 
 #[test]
-fn a_version_3_record_opens_whole_and_is_version_1_again_once_nothing_is_adopted() {
-    let text = include_str!("../../../tests/fixtures/record-v3.txt");
-    let mut record = parse(text).unwrap();
-    assert_eq!(format(&record).unwrap(), text.trim_end());
+fn a_version_4_record_opens_whole() {
+    let record = open_whole(include_str!("../../../tests/fixtures/record-v4.txt"));
+    let time = |text: &str| text.parse::<Timestamp>().unwrap();
+    assert_eq!(record.first_closed, Some(time("2026-12-30T05:00:00Z")));
+    assert_eq!(record.lost_pods, Some((time("2026-12-30T05:12:00Z"), "gpu".into())));
+}
+
+#[test]
+fn a_version_3_record_opens_whole() {
+    let record = open_whole(include_str!("../../../tests/fixtures/record-v3.txt"));
     let label = |key| {
         let claim = &record.claims[&Entry::new(Kind::Label, key)];
         (claim.adopted, claim.was.as_deref())
@@ -57,8 +61,6 @@ fn a_version_3_record_opens_whole_and_is_version_1_again_once_nothing_is_adopted
         ["team", "tier", "zone"].map(label),
         [(true, Some("shop")), (true, Some("db")), (false, None)]
     );
-    record.claims.retain(|_, claim| !claim.adopted);
-    assert!(format(&record).unwrap().starts_with("v1\n"));
 }
 
 #[test]
@@ -66,6 +68,7 @@ fn a_version_1alpha1_policy_opens_whole() {
     for text in [
         include_str!("../../../tests/fixtures/policy-v1alpha1.yaml"),
         include_str!("../../../tests/fixtures/policy-v1alpha1-adopt.yaml"),
+        include_str!("../../../tests/fixtures/policy-v1alpha1-jobs.yaml"),
     ] {
         let stored: serde_json::Value = serde_saphyr::from_str(text).unwrap();
         assert_eq!(serde_json::json!(policy::decode(&stored["spec"]).unwrap()), stored["spec"]);
@@ -80,7 +83,7 @@ fn an_editor_may_change_the_line_ends_and_add_blank_lines() {
 #[test]
 fn the_last_line_about_an_entry_counts() {
     let record = parse("v1\ntaint a=old:NoSchedule by x\ntaint a=new:NoSchedule by y").unwrap();
-    assert_eq!(format(&record).unwrap(), "v1\ntaint a=new:NoSchedule by y");
+    assert_eq!(format(&record).unwrap(), "v4\ntaint a=new:NoSchedule by y");
 }
 
 #[test]
@@ -100,12 +103,14 @@ fn a_line_that_no_policy_could_cause_is_damage() {
         "startup a:NoSchedule by p adopted",
         "label a=b by p was \"c\" adopted",
         "draining",
+        "first closed at noon",
+        "lost pods at 2026-12-30T05:12:00Z",
         "cordon a by p",
     ] {
         assert_eq!(parse(&format!("v1\n{line}")), Err(Unreadable::Damaged { line: 2 }), "{line}");
     }
     assert_eq!(parse("{}"), Err(Unreadable::Damaged { line: 1 }));
-    assert_eq!(parse("v4\n???"), Err(Unreadable::Newer { version: 4 }));
+    assert_eq!(parse("v5\n???"), Err(Unreadable::Newer { version: 5 }));
 }
 
 proptest! {

@@ -64,9 +64,9 @@ fn a_removal_that_changes_a_selection_is_settled_in_the_same_plan() {
 #[test]
 fn a_shared_entry_stays_while_any_policy_wants_it() {
     let both = sync(&only([tier("a", "web", ""), tier("b", "web", "")]), &node(""));
-    assert_eq!(record_of(&both), "v1\nlabel tier=web by a,b");
+    assert_eq!(record_of(&both), "v4\nlabel tier=web by a,b");
     let one = sync(&only([tier("b", "web", "")]), &both);
-    assert_eq!((&*show(&one), record_of(&one)), ("tier=web", "v1\nlabel tier=web by b"));
+    assert_eq!((&*show(&one), record_of(&one)), ("tier=web", "v4\nlabel tier=web by b"));
     assert_eq!(sync(&gone(), &one), node(""));
 }
 
@@ -197,7 +197,7 @@ fn pausing_or_losing_a_winner_that_has_no_claim_lets_no_losing_no_execute_on() {
 fn a_paused_node_and_one_with_a_newer_record_are_left_alone() {
     let held = sync(&only([tier("a", "web", "")]), &node(""));
     assert!(!annotate(&held, PAUSED, "false").is_paused());
-    let newer = annotate(&held, RECORD, "v4\nanything");
+    let newer = annotate(&held, RECORD, "v5\nanything");
     for node in ["true", "True", "yes"].map(|yes| annotate(&held, PAUSED, yes)).into_iter().chain([newer]) {
         assert!(
             !plan_of(&only([tier("b", "db", "taints: [{key: k, effect: NoSchedule}]")]), &node).needs_write()
@@ -208,10 +208,10 @@ fn a_paused_node_and_one_with_a_newer_record_are_left_alone() {
 
 #[test]
 fn a_damaged_record_takes_nothing_back_and_does_not_stop_enforcement() {
-    let damaged = annotate(&node("old=a"), RECORD, "v1\nlabel old=a by gone\nlabel tier=");
+    let damaged = annotate(&node("old=a"), RECORD, "v4\nlabel old=a by gone\nlabel tier=");
     assert!(!plan_of(&gone(), &damaged).needs_write());
     let after = sync(&only([tier("a", "web", "")]), &damaged);
-    assert_eq!((&*show(&after), record_of(&after)), ("old=a tier=web", "v1\nlabel tier=web by a"));
+    assert_eq!((&*show(&after), record_of(&after)), ("old=a tier=web", "v4\nlabel tier=web by a"));
 }
 
 #[test]
@@ -233,7 +233,7 @@ fn on_partial_knowledge_nothing_is_taken_back_or_given_to_a_rival() {
 fn an_heir_takes_over_without_waiting() {
     let held = sync(&only([tier("old", "web", "")]), &node("tier=first"));
     let after = sync(&Policies { orphans: Missing::Waiting, ..only([tier("new", "web", "")]) }, &held);
-    assert_eq!(record_of(&after), "v1\nlabel tier=web by new was \"first\"");
+    assert_eq!(record_of(&after), "v4\nlabel tier=web by new was \"first\"");
 }
 
 #[test]
@@ -261,7 +261,7 @@ fn a_startup_taint_goes_on_at_admission_and_at_no_other_time() {
     let policies = only([policy("a", "startupTaints: [{key: k, effect: NoSchedule}]")]);
     assert!(!plan_of(&policies, &node("")).needs_write());
     let born = node("").after(&admit(&policies, &node("")));
-    assert_eq!((&*show(&born), record_of(&born)), ("k:NoSchedule", "v1\nstartup k:NoSchedule by a"));
+    assert_eq!((&*show(&born), record_of(&born)), ("k:NoSchedule", "v4\nstartup k:NoSchedule by a"));
     assert_eq!(sync(&policies, &born), born);
     assert_eq!(sync(&policies, &edit(&born, "k:NoSchedule-")), node(""));
     assert_eq!(sync(&gone(), &born), node(""));

@@ -38,7 +38,7 @@ pub fn admit(node: &mut Value, policies: &[Arc<Object>]) {
     }
     node["spec"]["taints"] = json!(taints);
     if !record.is_empty() {
-        node["metadata"]["annotations"]["taintkeeper.dev/applied"] = json!(format!("v1{record}"));
+        node["metadata"]["annotations"]["taintkeeper.dev/applied"] = json!(format!("v4{record}"));
     }
 }
 

@@ -1,6 +1,11 @@
 //! The scheduler, the taint manager, and the controllers of nodes, Deployments and budgets.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -47,9 +52,12 @@ fn update_budgets(store: &mut Store) {
         let healthy =
             store.all("pods").iter().filter(|it| covers(&budget, &it.value) && is_ready(&it.value)).count()
                 as u64;
-        let is_covered = |set: &Arc<Object>| covers(&budget, &set.value);
+        let is_covered = |deployment: &Arc<Object>| {
+            let labels = &deployment.value["spec"]["template"]["metadata"]["labels"];
+            has_labels(labels, &budget["spec"]["selector"]["matchLabels"])
+        };
         let expected =
-            store.all("replicasets").into_iter().find(is_covered).map_or(0, |set| replicas(&set.value));
+            store.all("deployments").into_iter().find(is_covered).map_or(0, |it| replicas(&it.value));
         let desired = expected.saturating_sub(budget["spec"]["maxUnavailable"].as_u64().unwrap());
         budget["status"] = json!({
             "expectedPods": expected,
@@ -89,9 +97,12 @@ fn schedule(store: &mut Store) {
             let taints = items(&node["spec"]["taints"]).iter().filter(|it| toleration(pod, it).is_none());
             taints.filter(|taint| (taint["effect"] == "PreferNoSchedule") == is_preference).count()
         };
+        // A node has room for any number of pods, or else no CPU at all.
+        let needs_cpu = pod["spec"]["containers"][0]["resources"]["requests"]["cpu"].is_string();
         let fits = |node: &&Value| {
             untolerated(node, false) == 0
                 && has_labels(&node["metadata"]["labels"], &pod["spec"]["nodeSelector"])
+                && (!needs_cpu || node["status"]["allocatable"]["cpu"] != "0")
         };
         let load = |node: &Value| {
             pods.iter().filter(|it| it.value["spec"]["nodeName"] == node["metadata"]["name"]).count()
@@ -112,32 +123,38 @@ fn schedule(store: &mut Store) {
     }
 }
 
-/// Each Deployment has one ReplicaSet, and is never edited.
+/// A new template is rolled out with one pod of surge, and none unavailable. The ReplicaSets exist only as names.
 fn keep_replicas(store: &mut Store) {
     for deployment in store.all("deployments").iter().map(|it| &it.value) {
-        let (namespace, name) = (
-            text(&deployment["metadata"]["namespace"]),
-            format!("{}-1", text(&deployment["metadata"]["name"])),
+        let (template, wanted) = (&deployment["spec"]["template"], replicas(deployment) as usize);
+        let hash = format!(
+            "{:x}",
+            BuildHasherDefault::<DefaultHasher>::default().hash_one(template.to_string()) as u16
         );
-        let template = &deployment["spec"]["template"];
-        let mut set = store.get("replicasets", &key(namespace, &name)).map(|it| it.value.clone()).unwrap_or_else(|| {
-            let mut set = json!({"metadata": {"name": name, "labels": template["metadata"]["labels"]}, "spec": deployment["spec"]});
-            writes::stamp(store, "replicasets", namespace, &mut set);
-            set
-        });
-        let uid = set["metadata"]["uid"].clone();
-        let is_ours = |pod: &Value| pod["metadata"]["ownerReferences"][0]["uid"] == uid && !is_leaving(pod);
-        let (wanted, found) =
-            (replicas(&set), store.all("pods").iter().filter(|it| is_ours(&it.value)).count() as u64);
-        set["status"] = json!({"replicas": found});
-        store.put("replicasets", set);
-        for _ in found..wanted {
-            let mut pod = template.clone();
-            pod["metadata"]["name"] = json!(format!("{name}-{}", store.version));
-            pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": uid, "controller": true}]);
-            writes::stamp(store, "pods", namespace, &mut pod);
+        let is_ours = |pod: &Value| has_labels(&pod["metadata"]["labels"], &template["metadata"]["labels"]);
+        let mut pods = store.all("pods");
+        pods.retain(|pod| is_ours(&pod.value) && !is_leaving(&pod.value));
+        let old: Vec<&Value> = pods
+            .iter()
+            .map(|it| &it.value)
+            .filter(|it| it["metadata"]["labels"]["pod-template-hash"] != *hash)
+            .collect();
+        let ready = pods.iter().filter(|pod| is_ready(&pod.value)).count();
+        if let Some(spare) = old.iter().find(|pod| ready - usize::from(is_ready(pod)) >= wanted) {
+            writes::delete(store, "pods", spare, &Value::Null);
+        }
+        for _ in pods.len()..wanted + usize::from(!old.is_empty()) {
+            let (mut pod, set) =
+                (template.clone(), format!("{}-{hash}", text(&deployment["metadata"]["name"])));
+            pod["metadata"]["name"] = json!(format!("{set}-{}", store.version));
+            pod["metadata"]["labels"]["pod-template-hash"] = json!(hash);
+            pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": set, "uid": set, "controller": true}]);
+            writes::stamp(store, "pods", text(&deployment["metadata"]["namespace"]), &mut pod);
             store.put("pods", pod);
         }
+        let mut deployment = deployment.clone();
+        deployment["status"] = json!({"replicas": pods.len(), "updatedReplicas": pods.len() - old.len()});
+        store.put("deployments", deployment);
     }
 }
 
@@ -166,6 +183,6 @@ fn is_leaving(pod: &Value) -> bool {
     pod["metadata"]["deletionTimestamp"].is_string()
 }
 
-fn replicas(set: &Value) -> u64 {
-    set["spec"]["replicas"].as_u64().unwrap()
+fn replicas(deployment: &Value) -> u64 {
+    deployment["spec"]["replicas"].as_u64().unwrap()
 }

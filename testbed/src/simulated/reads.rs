@@ -14,12 +14,7 @@ pub fn get(store: &Store, request: &Request) -> Result<String, Failure> {
     let object = store
         .get(&request.resource, &request.key())
         .ok_or_else(|| failure(404, "NotFound", &request.name))?;
-    if request.subresource != "scale" {
-        return Ok(request.show(&object));
-    }
-    let [spec, status] = ["spec", "status"].map(|part| json!({"replicas": object.value[part]["replicas"]}));
-    Ok(json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": object.value["metadata"], "spec": spec, "status": status})
-        .to_string())
+    Ok(request.show(&object))
 }
 
 /// A list from the cache is behind by `lag`. Every page shows the cluster as the first one did.

@@ -1,6 +1,6 @@
 //! Creating, replacing, patching, deleting and evicting.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -179,7 +179,8 @@ pub fn delete(store: &mut Store, resource: &str, object: &Value, options: &Value
         return store.remove(resource, object);
     }
     if object["metadata"]["deletionTimestamp"].is_null() {
-        object["metadata"]["deletionTimestamp"] = json!(format!("{:.0}", clock::now()));
+        let deadline = clock::now() + Duration::from_secs(30);
+        object["metadata"]["deletionTimestamp"] = json!(format!("{deadline:.0}"));
     }
     store.put(resource, object)
 }

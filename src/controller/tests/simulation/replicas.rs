@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use jiff::SignedDuration;
 use testbed::{
     Fault,
     chaos::Replicas,
@@ -17,7 +16,7 @@ use crate::{
     admission::Published,
     controller::{self, Options},
     k8s::ApiClient,
-    rollout::HoldLimits,
+    rollout::HoldSettings,
     telemetry::metrics::Metrics,
 };
 
@@ -44,7 +43,7 @@ impl Replicas for Tasks {
         let options = Options {
             orphan_grace: Duration::from_secs(2),
             stuck_after: Duration::from_secs(60),
-            hold: HoldLimits { window: SignedDuration::from_secs(60), ..HoldLimits::default() },
+            hold: HoldSettings::default(),
             namespace: "default".into(),
             serves_webhook: false,
             lease: Some("taintkeeper".into()),

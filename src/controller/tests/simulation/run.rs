@@ -64,7 +64,7 @@ async fn cluster(options: Options, mut rng: Rng) -> (Server, Storm<Tasks>) {
     (server, Storm::new(tasks, rng).with_long_faults())
 }
 
-/// Once the faults and the world have stopped, so must every write, be it to a node, a status or the ledger.
+/// Once the faults and the world have stopped, so must every write, be it to a node or to a status.
 async fn settled(server: Server, mut storm: Storm<Tasks>) -> Server {
     let quiet_for = async || server.quiet_for();
     eventually_within(RECOVERY, "every write to stop", quiet_for, |quiet| *quiet > Duration::from_secs(65))

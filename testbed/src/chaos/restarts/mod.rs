@@ -9,12 +9,12 @@ mod world;
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
-use script::{DRAINED, LIMITED, MAX_NODES, Step};
+use script::{LIMITED, MAX_NODES, Step};
 use tokio::time::{Instant, sleep};
 use world::World;
 
 use super::{PODS, RECORD, RECOVERY, Replicas, Storm, evictions::checker::Checker};
-use crate::{Api, NodeView, eventually_within};
+use crate::{Api, NodeView, SEAL, eventually_within};
 
 /// Longer than any wait that the story's policies ask for.
 const QUIET: Duration = Duration::from_secs(10);
@@ -133,10 +133,9 @@ impl Nodes {
         *changed = Instant::now();
         nodes.remove(node.name());
         nodes.extend((!is_deleted).then(|| (node.name().into(), node)));
-        for (key, limit) in [(LIMITED, MAX_NODES), (DRAINED, 1)] {
-            let found =
-                nodes.values().filter(|node| node.taints().contains(&format!("{key}:NoSchedule"))).count();
-            assert!(found <= limit, "violation: {key}:NoSchedule is on {found} nodes");
+        for (taint, limit) in [(format!("{LIMITED}:NoSchedule"), MAX_NODES), (SEAL.into(), 1)] {
+            let found = nodes.values().filter(|node| node.taints().contains(&taint)).count();
+            assert!(found <= limit, "violation: {taint} is on {found} nodes");
         }
     }
 
@@ -155,7 +154,8 @@ impl Nodes {
                 .record()
                 .into_iter()
                 .flat_map(|text| text.lines().skip(1))
-                .map(|it| format!("record {it}"));
+                // The times in a record differ from run to run.
+                .map(|it| format!("record {}", it.split(" at ").next().unwrap()));
             for entry in
                 node.taints().into_iter().chain(pairs("labels")).chain(pairs("annotations")).chain(record)
             {

@@ -93,7 +93,7 @@ impl Writer {
             6..9 => {
                 let nodes = self.rng.choose_multiple((0..LASTING).map(|i| format!("n{i}")), 5);
                 let (waits, protects) = (self.rng.bool(), self.rng.bool());
-                let rollout = json!({"strategy": "Drain", "maxUnavailable": 1, "waitForReplacements": waits, "protectPods": protects});
+                let rollout = json!({"strategy": "Drain", "maxUnavailable": 1, "waitForReplacements": waits, "protectPods": protects, "waitForJobs": "1m"});
                 let taints = [json!({"key": DRAINED, "effect": "NoExecute"})];
                 self.declare(DRAINED, json!({"nodeNames": nodes, "taints": taints, "rollout": rollout}))
             }
