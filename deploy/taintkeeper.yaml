@@ -718,7 +718,7 @@ spec:
                 maxItems: 16
                 type: array
               rollout:
-                description: "How NoExecute taints reach running nodes. Without it they go on at once, unless that would be sweeping: by default, evicting from more than 5 nodes and more than half of the cluster's nodes or pods within 10 minutes."
+                description: "How NoExecute taints reach running nodes. Without it they are drained for with Drain's defaults, unless the change is sweeping: by default, more than 5 nodes with pods to lose, under policies that select more than half of all nodes."
                 nullable: true
                 properties:
                   maxUnavailable:
@@ -731,7 +731,7 @@ spec:
                         100%
                       rule: "type(self) in [int] ? self >= 1 && self <= 100000 : self in [\"1%\",\"2%\",\"3%\",\"4%\",\"5%\",\"6%\",\"7%\",\"8%\",\"9%\",\"10%\",\"11%\",\"12%\",\"13%\",\"14%\",\"15%\",\"16%\",\"17%\",\"18%\",\"19%\",\"20%\",\"21%\",\"22%\",\"23%\",\"24%\",\"25%\",\"26%\",\"27%\",\"28%\",\"29%\",\"30%\",\"31%\",\"32%\",\"33%\",\"34%\",\"35%\",\"36%\",\"37%\",\"38%\",\"39%\",\"40%\",\"41%\",\"42%\",\"43%\",\"44%\",\"45%\",\"46%\",\"47%\",\"48%\",\"49%\",\"50%\",\"51%\",\"52%\",\"53%\",\"54%\",\"55%\",\"56%\",\"57%\",\"58%\",\"59%\",\"60%\",\"61%\",\"62%\",\"63%\",\"64%\",\"65%\",\"66%\",\"67%\",\"68%\",\"69%\",\"70%\",\"71%\",\"72%\",\"73%\",\"74%\",\"75%\",\"76%\",\"77%\",\"78%\",\"79%\",\"80%\",\"81%\",\"82%\",\"83%\",\"84%\",\"85%\",\"86%\",\"87%\",\"88%\",\"89%\",\"90%\",\"91%\",\"92%\",\"93%\",\"94%\",\"95%\",\"96%\",\"97%\",\"98%\",\"99%\",\"100%\"]"
                   protectPods:
-                    description: "Drain leaves a node alone while it has a pod to evict that has no controller, or is annotated karpenter.sh/do-not-disrupt or cluster-autoscaler.kubernetes.io/safe-to-evict: \"false\". The default is false."
+                    description: "Unless this is false, a node waits for its pods that are annotated karpenter.sh/do-not-disrupt or cluster-autoscaler.kubernetes.io/safe-to-evict: \"false\". With true it also waits for pods that have no controller."
                     nullable: true
                     type: boolean
                   strategy:
@@ -743,10 +743,22 @@ spec:
                     - Drain
                     maxLength: 9
                     type: string
+                  waitForJobs:
+                    description: >-
+                      How long a node waits for the running pods of Jobs, from when it was first
+                      closed. The default is 1h.
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be a duration in whole hours, minutes and seconds, like 0s, 90s, 5m or
+                        1h30m, and under 10000h
+                      rule: >-
+                        self.matches('^([0-9]{1,4}h([0-9]{1,2}m)?([0-9]{1,2}s)?|[0-9]{1,5}m([0-9]{1,2}s)?|[0-9]{1,6}m?s)$')
                   waitForReplacements:
                     description: >-
-                      Drain waits while the scheduler cannot place the replacement of a pod that it
-                      evicted. The default is true.
+                      Drain evicts no pod that no node would take, and stops while a replacement
+                      cannot be placed or created. The default is true.
                     nullable: true
                     type: boolean
                 required:
@@ -762,6 +774,9 @@ spec:
                 - fieldPath: .waitForReplacements
                   message: "needs strategy: Drain"
                   rule: self.strategy == 'Drain' || !has(self.waitForReplacements)
+                - fieldPath: .waitForJobs
+                  message: "needs strategy: Drain"
+                  rule: self.strategy == 'Drain' || !has(self.waitForJobs)
               startupTaints:
                 description: >-
                   Taints that admission puts on once, as a node joins. A running node never gets
@@ -1150,32 +1165,39 @@ spec:
                 x-kubernetes-list-type: map
               drainedWorkloads:
                 description: >-
-                  The workloads whose pods Drain has evicted, or is about to. It waits while one
-                  has a pod that cannot be placed.
+                  The workloads that have lost a pod to this policy's drain, or are about to,
+                  until their replacements are Ready.
                 items:
-                  description: The controller of some pods, such as a ReplicaSet.
+                  description: >-
+                    A workload as it was before a drain took a pod from it. What it lacks beyond
+                    that is the drain's doing.
                   properties:
-                    alreadyMissing:
-                      description: How many of its replicas did not exist even before the drain.
-                      format: int32
-                      nullable: true
-                      type: integer
-                    createdAfter:
-                      description: >-
-                        Set if it had pods without a node even before the drain. Only those created
-                        after this time are waited for.
+                    evictedAt:
+                      description: When the drain last asked to evict one of its pods.
                       format: date-time
                       nullable: true
                       type: string
                     name:
-                      description: Its namespace, kind and name, such as shop/ReplicaSet/web-6f7c9.
+                      description: Its namespace, kind and name, such as shop/Deployment/web.
                       type: string
-                    uid:
-                      description: Its uid.
-                      type: string
+                    placedPods:
+                      description: >-
+                        How many of its pods had a node. Without this, all of its replicas are taken to
+                        have had one.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    readyPods:
+                      description: >-
+                        How many of its pods were Ready. Without this, all of its replicas are taken to
+                        have been.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                   required:
                   - name
-                  - uid
                   type: object
                 maxItems: 256
                 type: array
@@ -1197,12 +1219,6 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
-                  temporary:
-                    description: >-
-                      The hold comes from a repair, a check, a disruption budget, or something that
-                      cannot be read, and is decided again from time to time. Otherwise it lasts until
-                      the spec changes or no node waits.
-                    type: boolean
                 required:
                 - generation
                 type: object
@@ -1237,15 +1253,27 @@ spec:
                 maxItems: 10
                 type: array
               rollout:
-                description: The nodes that a Drain has yet to taint. It is present only while there are any.
+                description: The nodes that a drain has yet to taint. It is present only while there are any.
                 nullable: true
                 properties:
                   blockedNodes:
-                    description: Nodes on which every eviction was refused. They are tried again.
+                    description: Nodes on which something is in the way. They are tried again.
                     format: int64
                     type: integer
+                  blockedSince:
+                    description: >-
+                      Since when something has been in the way. After 15 minutes the policy is
+                      Stalled.
+                    format: date-time
+                    nullable: true
+                    type: string
                   drainingNodes:
                     description: Nodes that are closed, and whose pods are being evicted.
+                    format: int64
+                    type: integer
+                  remainingPods:
+                    default: 0
+                    description: The pods that have yet to leave all of these nodes, as last counted.
                     format: int64
                     type: integer
                   waitingNodes:

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::plan::{
     Name, PendingNoExecute,
-    pods::{Pod, WorkloadName},
+    pods::{NoExecuteTaint, Pod, WorkloadName},
 };
 
 /// What one policy's taints would take from one node.
@@ -18,7 +18,9 @@ pub struct Found {
     pub leaving: usize,
     /// The DaemonSets that would lose their pod here. No drain evicts those, since they would only come back.
     pub daemon_sets: BTreeSet<WorkloadName>,
-    /// Why one of those would be left with no node at all.
+    /// The policy's taints that evict any of these pods. Its others need not wait.
+    pub evicting: BTreeSet<NoExecuteTaint>,
+    /// Why one of the DaemonSets would be left with no node at all.
     pub stranded: Option<String>,
     /// The controller may not list pods, so the node is taken to have some.
     pub is_unknown: bool,
@@ -40,12 +42,21 @@ impl Findings {
         Self(requests.iter().map(|request| (request.policy.clone(), Found::default())).collect())
     }
 
+    /// Whether they would give any of the requests its permit.
+    pub fn clear_any(&self, requests: &[PendingNoExecute]) -> bool {
+        let has_pods = |found: &Found, taint| found.pods > 0 && found.evicting.contains(taint);
+        requests.iter().any(|it| !self.0.get(&it.policy).is_some_and(|found| has_pods(found, &it.taint)))
+    }
+
     pub fn count(&mut self, pod: &Pod, requests: &[PendingNoExecute], now: Timestamp) {
         for (policy, found) in &mut self.0 {
-            let mut own = requests.iter().filter(|request| request.policy == *policy);
-            if pod.is_gone(now) || !own.any(|request| pod.evicted_after(&request.taint).is_some()) {
+            let own =
+                requests.iter().filter(|request| request.policy == *policy).map(|request| &request.taint);
+            let evicting: Vec<_> = own.filter(|taint| pod.evicted_after(taint).is_some()).cloned().collect();
+            if evicting.is_empty() || pod.is_gone(now) {
                 continue;
             }
+            found.evicting.extend(evicting);
             if pod.is_of_kind("DaemonSet") {
                 found.daemon_sets.extend(pod.workload.clone());
             } else if pod.is_terminating() {

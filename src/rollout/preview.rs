@@ -39,7 +39,8 @@ impl Table {
             .map(|((node, plan), policies)| NodeFacts { node, policies, lost_pods: plan.lost_pods.as_ref() })
             .collect();
         table.judge_health(&facts, wall_clock);
-        table.decide_holds(&facts, |_| false, (now + GATHER, wall_clock));
+        // These plans have every taint on, so they do not show that a node waits. No hold may end for that.
+        table.decide_holds(&facts, |_| true, (now + GATHER, wall_clock));
         table
     }
 

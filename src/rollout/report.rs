@@ -75,7 +75,7 @@ impl Table {
     fn add_row(&self, status: &mut RolloutStatus, policy: &Name, node: &Name, row: &Row, now: Instant) {
         let own =
             || row.requests.iter().filter(|request| request.policy == *policy && !request.must_not_evict);
-        let Some(request) = own().next() else { return };
+        let Some(request) = own().min_by_key(|request| row.is_clear(request)) else { return };
         let found = row.found(request).cloned().unwrap_or_default();
         let obstacle = if row.health == Health::CutOff { Some(cut_off()) } else { row.obstacle.clone() };
         match self.phase(row, request, now) {
@@ -87,7 +87,9 @@ impl Table {
                 };
                 let new = HoldReport { cause, taints: BTreeSet::new(), nodes: 0, pods: Some(0) };
                 let hold = status.hold.get_or_insert(new);
-                hold.taints.extend(own().map(|request| request.taint.clone()));
+                hold.taints.extend(
+                    own().filter(|request| !row.is_clear(request)).map(|request| request.taint.clone()),
+                );
                 hold.nodes += 1;
                 hold.pods = hold.pods.filter(|_| !found.is_unknown).map(|pods| pods + found.pods);
             }

@@ -159,7 +159,9 @@ impl Row {
     pub fn is_clear(&self, request: &PendingNoExecute) -> bool {
         self.found(request).is_some_and(|found| {
             let is_stranding = found.stranded.is_some() && self.health != Health::Dead;
-            !found.has_pods() && !is_stranding && (found.leaving == 0 || !request.node_is_closed)
+            let is_harmless = !found.is_unknown && !found.evicting.contains(&request.taint);
+            is_harmless
+                || !found.has_pods() && !is_stranding && (found.leaving == 0 || !request.node_is_closed)
         })
     }
 

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     plan::{DrainRules, Name, PendingNoExecute, RolloutPhase, RolloutPhases},
-    policy::StoredHold,
+    policy::{Reason, StoredHold},
 };
 
 /// Changes that come this close together are judged as one, as when `kubectl apply` is given a folder.
@@ -192,7 +192,12 @@ impl Table {
         let Some(row) = self.rows.get_mut(node).filter(|row| row.epoch == epoch) else { return false };
         let reason = |obstacle: &Option<Obstacle>| obstacle.as_ref().map(|it| it.reason);
         let is_news = obstacle.is_some() && reason(&obstacle) != reason(&row.obstacle);
+        let stops_all = is_news && reason(&obstacle) == Some(Reason::ReplacementPending);
         (row.waits_for, row.obstacle) = (waits_for, obstacle);
+        // The blocked nodes are not tried meanwhile, so what last blocked them may be long gone.
+        for (other, row) in self.rows.iter_mut().filter(|_| stops_all) {
+            row.obstacle.take_if(|_| row.tries.is_blocked() && !self.turns.contains_key(other));
+        }
         is_news
     }
 

@@ -27,6 +27,13 @@ pub struct Workload {
     pub template: Option<PodSpec>,
 }
 
+impl Workload {
+    /// One of which nothing more is known.
+    pub fn named(name: &WorkloadName) -> Self {
+        Self { name: name.clone(), ..Self::default() }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Headcount {
     /// The pods that have not been told to stop.

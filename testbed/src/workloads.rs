@@ -1,6 +1,10 @@
 //! Deployments whose pods start and stop without a kubelet, and every version of an object as it was stored.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::StreamExt;
 use kube::core::WatchEvent;
@@ -104,7 +108,8 @@ impl Api {
         self.patch(&format!("{path}?fieldManager=git&force=true"), &budget).await;
     }
 
-    /// Does the kubelets' part while `story` runs: a pod in `default` takes `delay` to get Ready, and to stop.
+    /// Does the kubelets' part while `story` runs: a pod in `default` takes `delay` to get Ready, and to stop. A node
+    /// whose name begins with `dead` stops none.
     pub async fn with_kubelets<T>(&self, delay: Duration, story: impl Future<Output = T>) -> T {
         // By uid, the request that is due for the pod, and since when.
         let due = RefCell::new(BTreeMap::<String, (Instant, &str, String)>::new());
@@ -113,8 +118,9 @@ impl Api {
             let (uid, path) = (meta["uid"].to_string(), format!("{PODS}/{}", meta["name"].as_str().unwrap()));
             let method = if meta["deletionTimestamp"].is_string() { "DELETE" } else { "PATCH" };
             let since = due.remove(&uid).filter(|(_, known, _)| *known == method).map(|(since, ..)| since);
+            let has_kubelet = |node: &str| method == "PATCH" || !node.starts_with("dead");
             if !deleted
-                && pod["spec"]["nodeName"].is_string()
+                && pod["spec"]["nodeName"].as_str().is_some_and(has_kubelet)
                 && (method == "DELETE" || pod["status"]["phase"] == "Pending")
             {
                 due.insert(uid, (since.unwrap_or_else(Instant::now), method, path));
@@ -141,6 +147,26 @@ impl Api {
             () = self.follow(PODS, see) => unreachable!(),
             () = kubelets => unreachable!(),
         }
+    }
+
+    /// Runs `story`, and gives the fewest pods that were Ready at once meanwhile, of those whose names begin with `prefix`.
+    pub async fn fewest_ready(&self, prefix: &str, story: impl Future<Output = ()>) -> usize {
+        let mut ready = BTreeSet::new();
+        let mut fewest = None;
+        let see = |Version { object: pod, deleted }| {
+            let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
+            if !deleted && is_ready(&pod) && name.starts_with(prefix) {
+                ready.insert(name);
+            } else if ready.remove(&name) {
+                fewest = Some(ready.len().min(fewest.unwrap_or(usize::MAX)));
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.follow(PODS, see) => unreachable!(),
+            () = story => {}
+        }
+        fewest.unwrap_or(ready.len())
     }
 
     /// Calls `each` with the objects that exist and then with every change, in order and with no gap, for as long

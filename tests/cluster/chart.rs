@@ -52,7 +52,8 @@ fn renders_are_identical_from_run_to_run_and_between_helm_3_and_4() {
     assert_eq!(one("Deployment")["spec"]["template"]["metadata"]["annotations"]["note"], "a: b\n{{ c }}");
     let runbook = &one("PrometheusRule")["spec"]["groups"][0]["rules"][0]["annotations"]["runbook_url"];
     assert_eq!(runbook, "https://example.com/runbook#taintkeepernoleader");
-    assert_eq!(one("ConfigMap")["data"]["taintkeeper.json"], read("charts/taintkeeper/files/dashboard.json"));
+    let dashboard = all.iter().find_map(|object| object["data"].get("taintkeeper.json"));
+    assert_eq!(*dashboard.unwrap(), read("charts/taintkeeper/files/dashboard.json"));
     let wanted = one("ServiceMonitor")["spec"]["selector"]["matchLabels"].as_object().unwrap();
     let scraped = all
         .iter()
@@ -164,11 +165,7 @@ async fn upgrade_updates_the_crd_and_uninstall_keeps_it_and_changes_no_node() {
 
 #[tokio::test]
 async fn the_service_account_has_exactly_the_rights_that_the_controller_uses() {
-    let values = [
-        "admission.mode=webhook",
-        "startupTaints.daemonSetNamespaces={default}",
-        "hold.whenBudgetBreaks=true",
-    ];
+    let values = ["admission.mode=webhook", "startupTaints.daemonSetNamespaces={default}", "hold.nodes=4"];
     let cluster = with_chart(Options::default(), &values).await;
     let replica = cluster.replica(BINARY, &[]).await;
     startup::declare_agent(&cluster).await;
@@ -181,27 +178,27 @@ async fn the_service_account_has_exactly_the_rights_that_the_controller_uses() {
     cluster.label("n1", "group", None).await;
     cluster.await_taints("n1", &[]).await;
     cluster.kubectl(&["create", "serviceaccount", "default"]);
-    cluster.pod("evicted", "{}").await;
-    let owner =
-        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "a", "uid": "a", "controller": true});
-    let pod = "/api/v1/namespaces/default/pods/evicted";
-    cluster.patch(pod, &json!({"metadata": {"ownerReferences": [owner]}})).await;
-    cluster
-        .create(
-            &format!("{pod}/binding"),
-            &json!({"metadata": {"name": "evicted"}, "target": {"name": "n1"}}),
-        )
-        .await;
-    cluster
-        .declare(
-            "drain",
-            "{nodeNames: [n1], taints: [{key: k, effect: NoExecute}], rollout: {strategy: Drain}}",
-        )
-        .await;
+    cluster.join("spare", "").await;
+    cluster.apply(
+        "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {volumeName: data, \
+         accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
+    );
+    for kind in ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"] {
+        let name = kind.to_lowercase();
+        let spec = "{tolerations: [{key: node.kubernetes.io/not-ready}], \
+                    volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}";
+        cluster.pod(&name, spec).await;
+        let owner =
+            json!({"apiVersion": "apps/v1", "kind": kind, "name": "a", "uid": "a", "controller": true});
+        let pod = format!("/api/v1/namespaces/default/pods/{name}");
+        cluster.patch(&pod, &json!({"metadata": {"ownerReferences": [owner]}})).await;
+        cluster
+            .create(&format!("{pod}/binding"), &json!({"metadata": {"name": name}, "target": {"name": "n1"}}))
+            .await;
+    }
+    let drain = "{nodeNames: [n1], taints: [{key: k, effect: NoExecute}], rollout: {strategy: Drain, waitForJobs: 0s}}";
+    cluster.declare("drain", drain).await;
     cluster.await_taints("n1", &["k:NoExecute"]).await;
-    cluster.pod("lost", "nodeName: n1").await;
-    cluster.declare("at-once", "{nodeNames: [n1], taints: [{key: l, effect: NoExecute}]}").await;
-    cluster.await_synced("at-once", 1).await;
 
     let mut granted = BTreeSet::new();
     let roles = cluster.kubectl(&[
@@ -213,18 +210,14 @@ async fn the_service_account_has_exactly_the_rights_that_the_controller_uses() {
     ]);
     for role in serde_json::from_str::<Value>(&roles).unwrap()["items"].as_array().unwrap() {
         for rule in role["rules"].as_array().unwrap() {
-            let resource = rule["resources"][0].as_str().unwrap();
-            assert!(
-                resource != "secrets"
-                    || role["kind"] == "Role" && rule["resourceNames"] == json!(["taintkeeper-webhook"])
-            );
-            granted.extend(
-                rule["verbs"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .map(|verb| format!("{} {resource}", verb.as_str().unwrap())),
-            );
+            let words =
+                |field: &str| rule[field].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
+            for resource in words("resources") {
+                let is_our_secret =
+                    role["kind"] == "Role" && rule["resourceNames"] == json!(["taintkeeper-webhook"]);
+                assert!(resource != "secrets" || is_our_secret);
+                granted.extend(words("verbs").map(|verb| format!("{verb} {resource}")));
+            }
         }
     }
     let own = || cluster.requests().into_iter().filter(|request| request.user.ends_with(":taintkeeper"));

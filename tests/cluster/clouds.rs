@@ -110,7 +110,7 @@ async fn nodes_get_in_across_a_change_of_mode_and_a_restart_of_the_api_server() 
 }
 
 #[tokio::test]
-async fn a_users_own_key_under_karpenters_or_kubernetes_prefix_is_kept_in_a_version_2_record() {
+async fn a_users_own_key_under_karpenters_or_kubernetes_prefix_is_kept_in_the_record() {
     for options in [best_admission(), Options::default()] {
         let (cluster, _webhook) = admitting(options, &[]).await;
         guards::await_kubelet_guard(&cluster).await;
@@ -120,7 +120,7 @@ async fn a_users_own_key_under_karpenters_or_kubernetes_prefix_is_kept_in_a_vers
         cluster.declare("c", &spec("node.kubernetes.io/edge")).await;
         cluster.await_admission("", 3).await;
         let record = cluster.join("n1", "").await.record().unwrap().to_owned();
-        assert_eq!((record.lines().next(), record.lines().count()), (Some("v2"), 4));
+        assert_eq!((record.lines().next(), record.lines().count()), (Some("v4"), 4));
 
         let _replica = cluster.replica(BINARY, &[]).await;
         cluster.declare("a", &spec("plain")).await;

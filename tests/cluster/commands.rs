@@ -120,7 +120,11 @@ async fn plan_names_exactly_the_writes_and_evictions_that_then_happen() {
         .apply(&file(&[("db", "{nodeSelector: {matchLabels: {group: db}}, labels: {disk: ssd, role: db}}")]));
     cluster.await_synced("db", 1).await;
 
-    let web = WEB.replace("NoSchedule", "NoExecute").replacen('{', "{labels: {tier: web}, ", 1);
+    let web = WEB.replace("NoSchedule", "NoExecute").replacen(
+        '{',
+        "{labels: {tier: web}, rollout: {strategy: Immediate}, ",
+        1,
+    );
     let policies =
         file(&[("web", &web), ("db", "{nodeNames: [db-1], taints: [{key: db, effect: NoSchedule}]}")]);
     let plan = feed(&cluster, "plan -f - -o json", &policies).json();
@@ -264,7 +268,7 @@ async fn what_explain_and_export_print_gets_a_pending_pod_placed() {
     let slow =
         async || cluster.list(&format!("{PODS}?labelSelector=app=slow&fieldSelector=spec.nodeName=n1")).await;
     let slow = eventually("the pod", slow, |pods| pods.len() == 1).await;
-    cluster.declare("out", "{nodeNames: [n1], taints: [{key: out, effect: NoExecute}]}").await;
+    cluster.declare("out", "{nodeNames: [n1], taints: [{key: out, effect: NoExecute}], rollout: {strategy: Immediate}}").await;
     for (pod, state) in [
         ("web", "is gone"),
         (slow[0]["metadata"]["name"].as_str().unwrap(), "is gone from node n1, or about to be"),

@@ -31,7 +31,7 @@ async fn conditional_taints_are_foreseen_explained_and_safe_under_faults() {
     the_commands_agree_with_what_happens(&cluster, &controller).await;
     a_flapping_check_is_no_rival_and_a_heartbeat_is_not_planned(&cluster, &controller).await;
     a_daemon_set_that_cannot_be_used_is_reported_and_taints_nothing(&cluster, &proxy).await;
-    a_hold_that_comes_from_a_check_ends_by_itself(&cluster).await;
+    a_check_is_drained_for_and_never_held(&cluster).await;
     an_imported_rule_keeps_its_taint_until_every_condition_is_met(&cluster).await;
 }
 
@@ -162,7 +162,7 @@ async fn a_daemon_set_that_cannot_be_used_is_reported_and_taints_nothing(cluster
     );
 }
 
-async fn a_hold_that_comes_from_a_check_ends_by_itself(cluster: &Cluster) {
+async fn a_check_is_drained_for_and_never_held(cluster: &Cluster) {
     for node in cluster.join_many("evict", 2, "").await {
         cluster.pod(node.name(), &format!("nodeName: {}", node.name())).await;
         cluster.transition(node.name(), "Bad", "True").await;
@@ -172,7 +172,7 @@ async fn a_hold_that_comes_from_a_check_ends_by_itself(cluster: &Cluster) {
     let foreseen = plan_of(cluster, "evict", &rule("1h"));
     assert_eq!(
         (foreseen["evictions"].as_array().unwrap().len(), &foreseen["held"][0]["policy"]),
-        (2, &json!("evict"))
+        (2, &json!(null))
     );
     cluster.declare("evict", &rule("1h")).await;
     assert_contains(
@@ -182,8 +182,12 @@ async fn a_hold_that_comes_from_a_check_ends_by_itself(cluster: &Cluster) {
     let unrelated = feed(cluster, "plan -f -", &policy_json("other", "{nodeNames: [evict-0]}").to_string());
     assert!(unrelated.code == 0 && !unrelated.out.contains("NoExecute"), "{unrelated}");
     cluster.declare("evict", &rule("0s")).await;
-    assert_eq!(cluster.await_reason("evict", "RolloutRequired").await.0["status"]["hold"]["temporary"], true);
-    assert_eq!(cluster.nodes_with("evict").await, [""; 0]);
+    cluster.await_nodes_with("evict:NoExecute", &["evict-0", "evict-1"]).await;
+    assert_eq!(
+        cluster.writes().iter().filter(|write| write.resource == "pods/eviction").count(),
+        4,
+        "with the dry runs"
+    );
     for node in ["evict-0", "evict-1"] {
         cluster.transition(node, "Bad", "False").await;
     }

@@ -194,9 +194,10 @@ async fn pods(it: &mut Transcript<'_>) {
         json!(["currentHealthy", "desiredHealthy", "expectedPods"].map(|field| &status[field])),
     );
     let pods = api.list(&format!("{PODS}?fieldSelector=spec.nodeName%3Da")).await;
-    let set = pods[0]["metadata"]["ownerReferences"][0]["name"].as_str().unwrap();
-    let scale = api.get(&format!("/apis/apps/v1/namespaces/default/replicasets/{set}/scale")).await;
-    it.note("pods on a, and replicas", json!([pods.len(), scale["spec"], scale["status"]["replicas"]]));
+    let deployment =
+        async || api.get("/apis/apps/v1/namespaces/default/deployments/web").await["status"].take();
+    let status = eventually("the Deployment's status", deployment, |status| status["replicas"] == 3).await;
+    it.note("pods on a, and replicas", json!([pods.len(), status["updatedReplicas"]]));
 
     api.taint("a", "k:NoSchedule").await;
     api.taint("b", "k:NoSchedule").await;

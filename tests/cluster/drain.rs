@@ -8,7 +8,7 @@ use std::{
 
 use proptest::{prelude::RngExt, test_runner::TestRunner};
 use serde_json::{Value, json};
-use testbed::{Fault, NodeView, Version, eventually, eventually_within, is_ready, stays};
+use testbed::{Fault, NodeView, SEAL, Version, eventually, eventually_within, is_ready, stays};
 
 use crate::*;
 
@@ -16,7 +16,6 @@ const PODS: &str = "/api/v1/namespaces/default/pods";
 const POD_DELAY: Duration = Duration::from_millis(400);
 const REAL: &str = "k=v:NoExecute";
 const WAITING: &str = "k=v:PreferNoSchedule";
-const CLOSED: &str = "k=v:NoSchedule";
 
 pub fn drain(max_unavailable: &str) -> String {
     format!(
@@ -26,11 +25,13 @@ pub fn drain(max_unavailable: &str) -> String {
 }
 
 pub async fn with_workloads(old: usize, new: usize) -> SharedCluster {
-    let cluster = with_crd(Options { workloads: true, ..Options::default() }).await;
+    let cluster = with_crd(WORKLOADS).await;
     for name in (0..old).map(|i| format!("old-{i}")).chain((0..new).map(|i| format!("new-{i}"))) {
         cluster.join(&name, &format!("kubernetes.io/hostname={name}")).await;
-        cluster.await_node(&name, "no taint", |node| node.0["spec"]["taints"].is_null()).await;
     }
+    let has_no_taint = |node: &NodeView| node.0["spec"]["taints"].is_null();
+    eventually("the nodes to open", async || cluster.nodes().await, |nodes| nodes.iter().all(has_no_taint))
+        .await;
     cluster
 }
 
@@ -68,7 +69,7 @@ affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{no
     let mut closed = BTreeMap::new();
     let watch_nodes = cluster.follow("/api/v1/nodes", |Version { object, .. }| {
         let node = NodeView(object);
-        closed.insert(node.name().to_owned(), node.taints().contains(&CLOSED.into()));
+        closed.insert(node.name().to_owned(), node.taints().contains(&SEAL.into()));
         most_closed.set(most_closed.get().max(closed.values().filter(|closed| **closed).count()));
     });
     let kills = Cell::new(0);
@@ -117,8 +118,11 @@ async fn they_also_hold_for_pods_with_toleration_seconds() {
 async fn a_budget_of_zero_blocks_its_node_alone_until_it_is_lifted() {
     let cluster = with_workloads(4, 0).await;
     let story = async {
-        cluster.deployment("db", 1, "nodeSelector: {kubernetes.io/hostname: old-0}").await;
+        cluster.label("old-0", "disk", Some("ssd")).await;
+        cluster.deployment("db", 1, "nodeSelector: {disk: ssd}").await;
         cluster.budget("db", 0).await;
+        cluster.await_ready_pods(1).await;
+        cluster.join("new-0", "disk=ssd").await;
         cluster.pod("plain", "nodeName: old-1").await;
         cluster.pod("tolerant", "{nodeName: old-1, tolerations: [{key: k, operator: Exists}]}").await;
         let mirror = json!({
@@ -131,7 +135,7 @@ async fn a_budget_of_zero_blocks_its_node_alone_until_it_is_lifted() {
              template: {metadata: {labels: {app: agent}}, spec: {containers: [{name: a, image: a}], \
              tolerations: [{key: k, operator: Exists, effect: NoSchedule}]}}}}",
         );
-        cluster.await_ready_pods(8).await;
+        cluster.await_ready_pods(9).await;
         cluster.taint("old-1", "k=theirs:NoSchedule").await;
 
         let controller = controller(&cluster, &[]).await;
@@ -139,15 +143,12 @@ async fn a_budget_of_zero_blocks_its_node_alone_until_it_is_lifted() {
         cluster.await_taints("old-1", &["k=theirs:NoSchedule", REAL]).await;
         let policy = eventually("status", async || cluster.policy("p").await, |p| p.counts() == (4, 3)).await;
         assert_eq!(policy.ready("reason"), "EvictionRefused");
-        assert_eq!(
-            policy.0["status"]["rollout"],
-            json!({"waitingNodes": 0, "drainingNodes": 0, "blockedNodes": 1})
-        );
+        assert_eq!(progress(&policy), "0 waiting, 0 draining, 1 blocked, 1 remaining");
         assert_contains(&policy.problems(), "old-0 EvictionRefused: pod default/db-");
         assert_contains(&policy.problems(), "disruption budget db ");
         assert_contains(&cluster.kubectl(&["describe", "node", "old-0"]), "EvictionRefused");
         assert_eq!(controller.metric(r#"rollout_nodes{policy="p",phase="blocked"}"#).await, Some(1.0));
-        assert_eq!(cluster.node("old-0").await.taints(), [WAITING]);
+        cluster.await_taints("old-0", &[WAITING, SEAL]).await;
         let waited = commands::run(&cluster, "status --wait --timeout 0s");
         assert_contains(&waited.out, "EvictionRefused on 1 node (old-0): pod default/db-");
         assert_contains(
@@ -155,8 +156,7 @@ async fn a_budget_of_zero_blocks_its_node_alone_until_it_is_lifted() {
             "stands in for its NoExecute taint",
         );
         unwritten_for(2, &cluster).await;
-        cluster.pod("pinned", "nodeSelector: {kubernetes.io/hostname: old-0}").await;
-        cluster.await_pod("pinned", "old-0").await;
+        cluster.pod("pinned", "nodeName: old-0").await;
         cluster.join("old-joins", "").await;
         cluster.await_taints("old-joins", &[REAL]).await;
 
@@ -170,6 +170,13 @@ async fn a_budget_of_zero_blocks_its_node_alone_until_it_is_lifted() {
         assert_eq!(cluster.pod_place("tolerant").await, "old-1");
     };
     cluster.with_kubelets(POD_DELAY, story).await;
+}
+
+pub fn progress(policy: &testbed::PolicyView) -> String {
+    let [waiting, draining, blocked, remaining] =
+        ["waitingNodes", "drainingNodes", "blockedNodes", "remainingPods"]
+            .map(|field| &policy.0["status"]["rollout"][field]);
+    format!("{waiting} waiting, {draining} draining, {blocked} blocked, {remaining} remaining")
 }
 
 pub async fn add_pod(cluster: &Cluster, name: &str, node: &str) {
@@ -193,7 +200,7 @@ async fn a_pause_during_a_slow_eviction_stops_the_next_even_while_the_watch_lags
     let evicts = |request: &str| request.contains("/eviction") && !request.contains("dryRun");
     proxy.inject(move |request| evicts(request).then_some(Fault::Hold));
     cluster.declare("p", &drain("1")).await;
-    cluster.await_taints("old-0", &[WAITING, CLOSED]).await;
+    cluster.await_taints("old-0", &[WAITING, SEAL]).await;
     let leaving = async || leaving_pods(&cluster).await;
     stays(2, "the pods", leaving).await;
 
@@ -221,15 +228,15 @@ async fn pausing_editing_or_deleting_the_policy_stops_the_evictions() {
     }
     let (proxy, _controller) = proxied_controller(&cluster).await;
     cluster.declare("p", &drain("1")).await;
-    let says = "0 of 3 selected nodes are in sync, 1 draining, 2 waiting, 0 blocked; node old-0: pod default/a is leaving";
+    let says = "0 of 3 selected nodes are in sync, 1 draining, 2 waiting, 0 blocked, 3 pods to go; node old-0: pod default/a is leaving";
     eventually("status", async || cluster.policy("p").await, |policy| policy.ready("message") == says).await;
-    assert_eq!(cluster.node("old-0").await.taints(), [WAITING, CLOSED]);
+    assert_eq!(cluster.node("old-0").await.taints(), [WAITING, SEAL]);
 
     // Not even a controller that has yet to hear of the pause evicts.
     proxy.inject(|request| watches_policies(request).then_some(Fault::Hold));
     cluster.pause_policy("p", true).await;
     finish("a").await;
-    cluster.await_taints("old-1", &[WAITING, CLOSED]).await;
+    cluster.await_taints("old-1", &[WAITING, SEAL]).await;
     stays(2, "the pods", leaving).await;
     proxy.heal();
     cluster.await_reason("p", "Paused").await;
@@ -249,7 +256,7 @@ async fn pausing_editing_or_deleting_the_policy_stops_the_evictions() {
     add_pod(&cluster, "d", "old-0").await;
     cluster.pause_policy("p", false).await;
     eventually("the drift's eviction", leaving, |pods| pods == "b d").await;
-    assert_eq!(cluster.node("old-0").await.taints(), [WAITING, CLOSED]);
+    assert_eq!(cluster.node("old-0").await.taints(), [SEAL, WAITING]);
     cluster.delete_policy("p").await;
     assert_eq!(cluster.await_taints("old-0", &[]).await.record(), None);
     assert_eq!(leaving().await, "b d");
@@ -258,17 +265,17 @@ async fn pausing_editing_or_deleting_the_policy_stops_the_evictions() {
 #[tokio::test]
 async fn empty_nodes_that_refuse_patches_cost_one_list_of_the_clusters_pods() {
     let (cluster, proxy, _controller) = start_proxied(&[]).await;
-    cluster.join_many("old", 4, "").await;
+    cluster.join_many("old", 9, "").await;
     cluster.declare("seen", "{nodeNames: ['*']}").await;
-    cluster.await_synced("seen", 4).await;
+    cluster.await_synced("seen", 9).await;
     proxy.fail("PATCH /api/v1/nodes", Fault::Answer(403));
     cluster.declare("p", &drain("1")).await;
     cluster.await_reason("p", "Refused").await;
 
     let lists_all = |request: &str| request.starts_with("GET /api/v1/pods") && !request.contains("old-");
-    // This is longer than a permit lasts.
-    stays(12, "the lists of all pods", async || proxy.arrivals(lists_all).len()).await;
+    // Each refusal ends a permit.
+    stays(3, "the lists of all pods", async || proxy.arrivals(lists_all).len()).await;
     proxy.heal();
-    cluster.await_synced("p", 4).await;
+    cluster.await_synced("p", 9).await;
     assert_eq!(proxy.arrivals(lists_all).len(), 1);
 }

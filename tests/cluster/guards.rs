@@ -60,10 +60,10 @@ async fn a_kubelet_cannot_forge_the_record_or_pause_itself_and_can_do_all_else()
         "v1\nstartup a:NoSchedule by web was \"b\"",
         "v1\ntaint a:NoSchedule by web was \"b\" was \"c\"",
         "v1\ntaint a:NoSchedule by web\nannotation a=\"b\" by web",
-        "v2\ntaint a:NoSchedule by web",
+        "v5\ntaint a:NoSchedule by web",
         "v3\ntaint a:NoSchedule by web adopted",
         "v1\ntaint a:NoSchedule by web adopted",
-        "v3\ntaint karpenter.sh/controller:NoSchedule by web",
+        "v4\ntaint a:NoSchedule by web\nlost pods at 2030-01-01T00:00:00Z by web",
         "nonsense",
     ] {
         let refusal = cluster.rehearse(&annotated("new", RECORD, record)).await.unwrap_err();

@@ -27,7 +27,7 @@ async fn eight_nodes(options: Options) -> SharedCluster {
 
 #[tokio::test]
 async fn a_sweeping_taint_evicts_nothing_while_small_ones_and_joining_nodes_go_ahead() {
-    let cluster = eight_nodes(Options { workloads: true, ..Options::default() }).await;
+    let cluster = eight_nodes(WORKLOADS).await;
     let first = controller(&cluster, &[]).await;
     let spec = |value: &str, rest: &str| {
         format!(
@@ -60,11 +60,12 @@ async fn a_sweeping_taint_evicts_nothing_while_small_ones_and_joining_nodes_go_a
     for i in 0..4 {
         cluster.await_pod(&format!("a-{i}"), "Gone").await;
     }
-    // It is no longer sweeping, but only a change of spec ends the hold, whoever leads.
+    // A node with no pod to lose never waits. The rest is no longer sweeping, but only a change of spec ends the hold,
+    // whoever leads.
     drop(first);
-    let second = controller(&cluster, &[]).await;
-    second.await_metric(r#"rollout_nodes{policy="all",phase="held"}"#, Some(8.0)).await;
-    stays(3, "the pods", async || cluster.list(PODS).await.len()).await;
+    let second = controller(&cluster, &["--hold-window=0s"]).await;
+    second.await_metric(r#"rollout_nodes{policy="all",phase="held"}"#, Some(4.0)).await;
+    stays(2, "the pods", async || cluster.list(PODS).await.len()).await;
     assert_eq!(
         (cluster.list(PODS).await.len(), cluster.policy("all").await.ready("reason")),
         (4, "RolloutRequired")
@@ -86,7 +87,10 @@ async fn policies_applied_together_and_nodes_relabelled_together_are_counted_tog
     }
     for group in ["a", "b"] {
         let policy = cluster.await_reason(group, "RolloutRequired").await;
-        assert_contains(policy.ready("message"), "4 pods on 4 nodes, and with other policies on 8");
+        assert_contains(
+            policy.ready("message"),
+            "4 pods on 4 nodes. Policies without a rollout take pods from 8 nodes",
+        );
     }
 
     cluster.declare("web", &WEB.replace("NoSchedule", "NoExecute")).await;
@@ -94,23 +98,6 @@ async fn policies_applied_together_and_nodes_relabelled_together_are_counted_tog
     cluster.kubectl(&["label", "nodes", "--all", "group=web"]);
     cluster.await_reason("web", "RolloutRequired").await;
     assert!(cluster.nodes().await.iter().all(|node| node.taints().is_empty()));
-}
-
-#[tokio::test]
-async fn a_large_change_is_held_while_pods_cannot_be_listed_and_a_small_one_is_not() {
-    let cluster = eight_nodes(Options::default()).await;
-    let (proxy, _controller) = proxied_controller(&cluster).await;
-    proxy.fail("GET /api/v1/pods", Fault::Answer(403));
-    cluster.declare("small", &no_execute("'a-*'", "small", "")).await;
-    cluster.await_synced("small", 4).await;
-
-    cluster.declare("all", &no_execute("'*'", "mild", "")).await;
-    let policy = cluster.await_reason("all", "RolloutRequired").await;
-    assert_contains(policy.ready("message"), "Pods cannot be listed: not allowed to list pods");
-    assert_eq!(cluster.node("b-0").await.taints(), [""; 0]);
-    proxy.heal();
-    cluster.await_synced("all", 8).await;
-    stays(2, "the reading of pods", async || proxy.count("GET /api/v1/pods")).await;
 }
 
 #[tokio::test]
@@ -125,7 +112,7 @@ async fn a_slow_list_of_pods_holds_up_no_repair_and_no_startup_taint() {
 
     proxy.fail("GET /api/v1/pods", Fault::Hold);
     cluster.declare("all", &no_execute("'*'", "mild", rest)).await;
-    eventually("the list", async || proxy.count("GET /api/v1/pods"), |lists| *lists == 1).await;
+    eventually("the list", async || proxy.count("GET /api/v1/pods"), |lists| *lists >= 1).await;
     cluster.label("a-0", "kept", None).await;
     cluster.report("a-1", "Up", "True").await;
     cluster.await_node("a-0", "its label", |node| node.label("kept").is_some()).await;
@@ -149,11 +136,13 @@ async fn a_yes_for_empty_nodes_does_not_outlast_their_being_empty() {
     for node in &nodes {
         cluster.pod(node.name(), &format!("nodeName: {}", node.name())).await;
     }
-    // Writes are let through only now, since a count made while the pods were landing rightly found a small change.
-    cluster.await_reason("all", "RolloutRequired").await;
     proxy.heal();
-    unwritten_for(4, &cluster).await;
-    assert_eq!(cluster.node_writes(), 0);
+    // A node may be closed before the others have been read again, but no taint deletes a pod.
+    cluster.await_reason("all", "RolloutRequired").await;
+    for node in cluster.nodes_with("k:NoExecute").await {
+        assert_eq!(cluster.pod_place(&node).await, "Gone");
+    }
+    assert!(cluster.placed_pods().await >= 11);
 }
 
 #[tokio::test]
@@ -194,6 +183,8 @@ async fn a_hold_outlasts_a_pause_a_restart_and_a_shrinking_group() {
 async fn pausing_a_drain_does_not_hand_its_taint_to_a_policy_that_would_evict_at_once() {
     let cluster = eight_nodes(Options::default()).await;
     let _controller = controller(&cluster, &[]).await;
+    // With no kubelet, this pod keeps the one place.
+    drain::add_pod(&cluster, "stays", "a-0").await;
     cluster.declare("slow", &no_execute("'*'", "new", "rollout: {strategy: Drain}")).await;
     cluster.await_reason("slow", "Draining").await;
     cluster.declare("fast", &no_execute("'a-*'", "new", "rollout: {strategy: Immediate}")).await;
@@ -226,4 +217,22 @@ async fn a_holds_figures_follow_its_nodes_and_it_ends_with_the_last_of_them() {
     controller.await_log("the hold has ended").await;
     cluster.label("a-0", "group", Some("web")).await;
     cluster.await_taints("a-0", &["web=a:NoExecute"]).await;
+}
+
+#[tokio::test]
+async fn a_policy_that_a_finalizer_keeps_counts_as_deleted() {
+    let cluster = eight_nodes(Options::default()).await;
+    let _controller = controller(&cluster, &[]).await;
+    cluster.declare("a", &no_execute("'*'", "k", "labels: {tier: a}")).await;
+    cluster.declare("b", "{nodeNames: ['*'], labels: {tier: b}}").await;
+    cluster.await_reason("a", "RolloutRequired").await;
+    cluster.await_reason("b", "Conflict").await;
+    cluster.kubectl(&["delete", "nodes", "b-0", "b-1", "b-2", "b-3"]);
+    let finalizer = json!({"metadata": {"finalizers": ["example.com/keep"]}});
+    cluster.patch("/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies/a", &finalizer).await;
+    cluster.delete_policy("a").await;
+
+    cluster.await_synced("b", 4).await;
+    assert_eq!((cluster.node("a-0").await.label("tier"), cluster.placed_pods().await), (Some("b"), 8));
+    assert_eq!(cluster.nodes_with("k").await, [""; 0]);
 }

@@ -23,6 +23,7 @@ mod leadership;
 mod monitoring;
 mod pause;
 mod previews;
+mod promises;
 mod refusals;
 mod replacements;
 mod scale;
@@ -48,6 +49,9 @@ const LIST_POLICIES: &str = "GET /apis/taintkeeper.dev/v1alpha1/nodetaintpolicie
 const WEB: &str =
     "{nodeSelector: {matchLabels: {group: web}}, taints: [{key: web, value: a, effect: NoSchedule}]}";
 const WEB_TAINT: &str = "web=a:NoSchedule";
+
+const WORKLOADS: Options =
+    Options { workloads: true, mutating_policies: false, critical_pods_need_quota: false, unaudited: false };
 
 fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

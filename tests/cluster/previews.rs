@@ -139,8 +139,8 @@ async fn the_pods_that_no_eviction_can_move_are_named_and_so_are_the_finished_on
     let is_counted = |budget: &Value| budget["status"]["expectedPods"].as_i64() > Some(0);
     eventually("the budgets", async || cluster.list(BUDGETS).await, |all| all.iter().all(is_counted)).await;
 
-    let at_once = "{nodeNames: [busy], taints: [{key: k, effect: NoExecute}]}";
-    let drain = at_once.replacen('{', "{rollout: {strategy: Drain}, ", 1);
+    let drain = "{nodeNames: [busy], taints: [{key: k, effect: NoExecute}]}".to_owned();
+    let at_once = &drain.replacen('{', "{rollout: {strategy: Immediate}, ", 1);
     assert_snapshot!("budgets", plan(cluster, "", &[("busy", &drain)]));
     assert_eq!(verdicts(cluster, &[("busy", &drain)]), [1, 1, 0, 1]);
     assert_eq!(verdicts(cluster, &[("busy", at_once)]), [1, 0, 0, 1]);
@@ -158,7 +158,7 @@ async fn the_pods_that_no_eviction_can_move_are_named_and_so_are_the_finished_on
             (answer, _) => panic!("{name}: {answer:?}"),
         }
     }
-    a_hold_is_not_judged_without_the_ledger(cluster, at_once);
+    a_hold_is_not_judged_without_the_settings(cluster, &drain);
     a_pause_ends_with_the_file_that_it_came_from(cluster, at_once).await;
 
     cluster.declare("busy", at_once).await;
@@ -169,8 +169,10 @@ async fn the_pods_that_no_eviction_can_move_are_named_and_so_are_the_finished_on
     assert_eq!(gone.code, 1);
 }
 
-fn a_hold_is_not_judged_without_the_ledger(cluster: &Cluster, spec: &str) {
-    cluster.kubectl(&["create", "configmap", "taintkeeper-ledger", "--namespace=kube-public"]);
+fn a_hold_is_not_judged_without_the_settings(cluster: &Cluster, spec: &str) {
+    for namespace in ["--namespace=kube-public", "--namespace=kube-system"] {
+        cluster.kubectl(&["create", "configmap", "taintkeeper-ledger", namespace]);
+    }
     assert_eq!(plan(cluster, "--fail-on held", &[("busy", spec)]).code, 2);
     cluster.kubectl(&["delete", "configmap", "taintkeeper-ledger", "--namespace=kube-public"]);
 }

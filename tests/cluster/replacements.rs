@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
-use testbed::{NodeView, Version, eventually, is_ready, stays};
+use testbed::{NodeView, SEAL, Version, eventually, is_ready, stays};
 
 use crate::{
     commands::plan_of,
@@ -13,10 +13,17 @@ use crate::{
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const POD_DELAY: Duration = Duration::from_millis(200);
-const SEAL: &str = "drain.taintkeeper.dev/closed:NoSchedule";
 
 async fn ready_pods(cluster: &Cluster) -> usize {
     cluster.list(PODS).await.iter().filter(|pod| is_ready(pod)).count()
+}
+
+/// Its taints and labels would let any pod in.
+async fn add_full_node(cluster: &Cluster) {
+    let mut node = testbed::node_json("new-0", "");
+    node["status"]["allocatable"]["pods"] = json!("0");
+    cluster.try_register(&node).await.unwrap();
+    cluster.await_node("new-0", "no taint", |node| node.0["spec"]["taints"].is_null()).await;
 }
 
 /// Runs `story` with kubelets, and shows `see` every version of every node meanwhile.
@@ -33,11 +40,8 @@ async fn a_drain_stops_at_the_first_replacement_that_fits_nowhere_and_goes_on_on
     let story = async {
         cluster.deployment("web", 6, "{}").await;
         cluster.await_ready_pods(6).await;
+        add_full_node(&cluster).await;
         let foreseen = plan_of(&cluster, "p", &drain("1"));
-        assert_contains(
-            &foreseen["warnings"].to_string(),
-            "policy p would evict one all the same, and then wait",
-        );
         assert_contains(foreseen["summary"].as_str().unwrap(), "at least 6 pods to evict");
 
         let first = controller(&cluster, &[]).await;
@@ -47,16 +51,13 @@ async fn a_drain_stops_at_the_first_replacement_that_fits_nowhere_and_goes_on_on
         let pending = pods.iter().find(|pod| pod["spec"]["nodeName"].is_null()).unwrap();
         let name = pending["metadata"]["name"].as_str().unwrap();
         assert_contains(policy.ready("message"), &format!("waits for pod default/{name}, which replaces"));
-        assert_eq!(
-            policy.0["status"]["drainedWorkloads"][0]["uid"],
-            pending["metadata"]["ownerReferences"][0]["uid"]
-        );
+        assert_eq!(policy.0["status"]["drainedWorkloads"][0]["name"], "default/Deployment/web");
 
         drop(first);
         let _second = controller(&cluster, &[]).await;
         cluster.await_ready_pods(5).await;
-        stays(3, "the Ready pods", async || ready_pods(&cluster).await).await;
-        cluster.join("new-0", "").await;
+        stays(2, "the Ready pods", async || ready_pods(&cluster).await).await;
+        cluster.join("new-1", "").await;
         cluster.await_synced("p", 3).await;
         cluster.await_ready_pods(6).await;
     };
@@ -72,7 +73,8 @@ async fn no_further_node_is_closed_for_a_new_pending_pod_unless_the_policy_says_
                      [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}]}}";
         cluster.deployment("web", 4, apart).await;
         cluster.await_ready_pods(3).await;
-        stays(1, "the Ready pods", async || ready_pods(&cluster).await).await;
+        add_full_node(&cluster).await;
+        cluster.budget("web", 4).await;
         let _controller = controller(&cluster, &[]).await;
 
         // The group grows only after its first drain is over.
@@ -80,10 +82,8 @@ async fn no_further_node_is_closed_for_a_new_pending_pod_unless_the_policy_says_
         cluster.await_synced("p", 1).await;
         cluster.declare("p", &drain("1")).await;
         let policy = cluster.await_reason("p", "ReplacementPending").await;
-        assert_eq!(
-            policy.0["status"]["rollout"],
-            json!({"waitingNodes": 2, "drainingNodes": 0, "blockedNodes": 0})
-        );
+        assert_eq!(drain::progress(&policy), "1 waiting, 0 draining, 1 blocked, 2 remaining");
+        assert_eq!(cluster.nodes_with(SEAL).await, [""; 0]);
         unwritten_for(2, &cluster).await;
         assert_eq!(ready_pods(&cluster).await, 2);
 
@@ -212,7 +212,7 @@ async fn a_node_waits_unclosed_for_protected_pods_and_for_those_that_no_taint_ke
         };
         cluster.declare("p", &protecting).await;
         // This one sorts first and so does the draining, but may not undo the other's protection.
-        cluster.declare("a", &drain("6, waitForReplacements: false")).await;
+        cluster.declare("a", &drain("6, protectPods: false, waitForReplacements: false")).await;
         let problems = await_blocked(5).await;
         assert_contains(&problems, "old-0 EvictionRefused: pod default/bare has no controller");
         assert_contains(
@@ -222,7 +222,9 @@ async fn a_node_waits_unclosed_for_protected_pods_and_for_those_that_no_taint_ke
         assert_contains(&problems, "since its template has a nodeName");
         assert_eq!(controller.logged("evicted pod").len(), 1);
 
-        cluster.declare("p", &drain("6, waitForReplacements: false")).await;
+        for policy in ["p", "a"] {
+            cluster.declare(policy, &drain("6, protectPods: false, waitForReplacements: false")).await;
+        }
         await_blocked(2).await;
         assert_eq!(cluster.pod_place("neighbour").await, "old-3");
         assert_eq!(cluster.node("old-3").await.taints(), ["k=v:PreferNoSchedule"]);
@@ -235,23 +237,27 @@ async fn a_drain_neither_chases_pods_between_blocked_nodes_nor_goes_on_without_r
     let cluster = with_workloads(2, 0).await;
     let story = async {
         for node in ["old-0", "old-1"] {
-            cluster.deployment(node, 1, &format!("nodeSelector: {{kubernetes.io/hostname: {node}}}")).await;
+            cluster.label(node, node, Some("yes")).await;
+            cluster.deployment(node, 1, &format!("nodeSelector: {{{node}: 'yes'}}")).await;
             cluster.budget(node, 0).await;
         }
         cluster.deployment("web", 4, "{}").await;
         cluster.await_ready_pods(6).await;
+        cluster.join("new-0", "old-0=yes,old-1=yes").await;
+        cluster.await_node("new-0", "no taint", |node| node.0["spec"]["taints"].is_null()).await;
         let controller = controller(&cluster, &[]).await;
         cluster.declare("p", &drain("1")).await;
         let problems = async || cluster.policy("p").await.problems();
         eventually("both nodes to be blocked", problems, |text| text.lines().count() == 2).await;
+        cluster.await_nodes_with(SEAL, &["old-0"]).await;
+        stays(1, "the evictions", async || controller.logged("evicted pod")).await;
         assert_eq!(controller.logged("evicted pod"), [""; 0]);
 
-        // Now there is room, but no new pod is admitted.
-        cluster.join("new-0", "").await;
+        // Now nothing blocks, but no new pod is admitted.
         cluster.kubectl(&["label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted"]);
         cluster.kubectl(&["delete", "deployments", "old-0", "old-1"]);
         let policy = cluster.await_reason("p", "ReplacementPending").await;
-        assert_contains(policy.ready("message"), "waits for default/ReplicaSet/web-");
+        assert_contains(policy.ready("message"), "waits for Deployment default/web, which has not created 1");
         eventually("no stale problem", problems, |text| text.lines().count() == 1).await;
         assert_eq!(ready_pods(&cluster).await, 3);
     };

@@ -112,11 +112,11 @@ async fn policies_that_select_nothing_cost_far_less_while_idle_than_one_look_at_
 async fn a_hold_counts_every_page_of_pods_once_and_no_list_that_breaks_off() {
     let (cluster, proxy, _controller) = start_proxied(&[]).await;
     cluster.kubectl(&["create", "serviceaccount", "default"]);
-    cluster.join_many("n", 8, "").await;
+    cluster.join_many("n", 10, "").await;
     // The first page has only pods that would stay.
     let create = async |i: usize| {
         let tolerations = if i < 500 { "[{operator: Exists}]" } else { "[]" };
-        let spec = format!("{{nodeName: n-{}, tolerations: {tolerations}}}", i % 8);
+        let spec = format!("{{nodeName: n-{}, tolerations: {tolerations}}}", i % 10);
         cluster.pod(&format!("pod-{i:04}"), &spec).await;
     };
     stream::iter(0..1100).for_each_concurrent(16, create).await;
@@ -128,11 +128,13 @@ async fn a_hold_counts_every_page_of_pods_once_and_no_list_that_breaks_off() {
         cluster.declare("all", "{nodeNames: ['*'], taints: [{key: k, effect: NoExecute}]}").await;
         eventually("a list", lists, |lists| *lists > before).await;
         unwritten_for(1, &cluster).await;
-        cluster.await_reason("all", "RolloutRequired").await;
-        assert_contains(cluster.policy("all").await.ready("message"), "Pods cannot be listed");
+        assert_contains(
+            cluster.await_reason("all", "EvictionRefused").await.ready("message"),
+            "pods cannot be judged",
+        );
     }
 
     proxy.heal();
     let message = async || cluster.policy("all").await.ready("message").to_owned();
-    eventually("the count", message, |it| it.contains("would evict 600 pods on 8 nodes")).await;
+    eventually("the count", message, |it| it.contains("would evict 600 pods on 10 nodes")).await;
 }

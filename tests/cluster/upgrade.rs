@@ -1,19 +1,18 @@
-//! Taking over a cluster from the first release, in the middle of a hold and a drain.
+//! Taking over from commit aa15c0a, in the middle of a hold and a drain.
 
 use serde_json::{Value, json};
-use testbed::{eventually, node_json, stays};
+use testbed::{SEAL, eventually, node_json, stays};
 
 use crate::*;
 
-const PODS: &str = "/api/v1/namespaces/default/pods";
 const POLICIES: &str = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
+const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
-/// Stores the policies, statuses and nodes of the fixture, and a pod on each node that has not been drained. There are
-/// no kubelets, so an evicted pod stays until the test deletes it.
-async fn as_the_first_release_left_it() -> SharedCluster {
-    let cluster = with_crd(Options::default()).await;
-    cluster.kubectl(&["create", "serviceaccount", "default"]);
-    let stored: Value = serde_json::from_str(&read("tests/fixtures/cluster-first-release.json")).unwrap();
+/// Stores the fixture's policies, statuses, nodes and ledger, and a pod on each node that has yet to lose one.
+async fn as_it_was_left() -> SharedCluster {
+    let cluster = with_crd(WORKLOADS).await;
+    let stored: Value = serde_json::from_str(&read("tests/fixtures/cluster-aa15c0a.json")).unwrap();
+    cluster.create(CONFIG_MAPS, &stored["ledger"]).await;
     for policy in stored["policies"].as_array().unwrap() {
         cluster.create(POLICIES, policy).await;
         let path = format!("{POLICIES}/{}/status", policy["metadata"]["name"].as_str().unwrap());
@@ -24,69 +23,95 @@ async fn as_the_first_release_left_it() -> SharedCluster {
         let mut node = node_json(name, "");
         (node["metadata"], node["spec"]) = (stored["metadata"].clone(), stored["spec"].clone());
         cluster.create("/api/v1/nodes", &node).await;
-        if name != "old-0" {
+        if name != "small" {
             drain::add_pod(&cluster, name, name).await;
         }
     }
-    cluster.delete(&format!("{PODS}/old-1")).await;
     cluster
-}
-
-fn writes(cluster: &Cluster, resource: &str) -> Vec<String> {
-    cluster
-        .writes()
-        .into_iter()
-        .filter(|it| it.resource == resource && it.code < 300)
-        .map(|it| it.name)
-        .collect()
 }
 
 #[tokio::test]
-async fn a_hold_and_a_drain_go_on_with_no_needless_write_and_no_extra_eviction() {
-    let cluster = as_the_first_release_left_it().await;
+async fn a_hold_and_a_drain_go_on_with_no_extra_eviction_and_nothing_left_behind() {
+    let cluster = as_it_was_left().await;
     // The held change is no longer sweeping, so only the stored status can keep it held.
     cluster.kubectl(&["delete", "nodes", "web-4", "web-5", "web-6"]);
-    let _controller = controller(&cluster, &[]).await;
-    let hold = async || cluster.policy("held").await.0["status"]["hold"].take();
-    eventually("status.hold", hold, |hold| *hold == json!({"generation": 1, "taints": ["web:NoExecute"]}))
-        .await;
-    stays(3, "the writes to nodes and pods", async || {
-        (cluster.node_writes(), writes(&cluster, "pods/eviction"))
-    })
-    .await;
-    assert_eq!((cluster.node_writes(), drain::leaving_pods(&cluster).await), (0, "old-1".into()));
-    assert_eq!(cluster.policy("held").await.ready("reason"), "RolloutRequired");
-    assert!(!writes(&cluster, "nodetaintpolicies/status").contains(&"settled".into()));
+    // The status names this ReplicaSet. Its replacement has no node.
+    cluster.apply(
+        "{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: app-79fb55645b}, spec: {selector: {matchLabels: {app: app}}, \
+         template: {metadata: {labels: {app: app}}, spec: {nodeSelector: {room: 'yes'}, containers: [{name: a, image: a}]}}}}",
+    );
+    let controller = controller(&cluster, &[]).await;
+    cluster.await_reason("draining", "ReplacementPending").await;
+    cluster.await_taints("old-0", &["k=v:PreferNoSchedule", SEAL]).await;
+    stays(2, "the evictions", async || controller.logged("evicted pod")).await;
+    assert_eq!(controller.logged("evicted pod"), [""; 0]);
 
-    for pod in ["old-1", "old-2"] {
-        eventually("the eviction", async || drain::leaving_pods(&cluster).await, |pods| pods == pod).await;
-        cluster
-            .send(None, "DELETE", &format!("{PODS}/{pod}"), &json!({"gracePeriodSeconds": 0}))
-            .await
-            .unwrap();
+    cluster.label("web-0", "room", Some("yes")).await;
+    cluster.with_kubelets(std::time::Duration::ZERO, cluster.await_synced("draining", 3)).await;
+    assert_eq!(controller.logged("evicted pod").len(), 3);
+    let held = cluster.await_reason("held", "RolloutRequired").await;
+    assert_eq!(held.0["status"]["hold"], json!({"generation": 1, "taints": ["web:NoExecute"]}));
+    for node in cluster.nodes().await.iter().filter(|node| node.name().starts_with("old")) {
+        assert_eq!(
+            (node.taints(), node.record()),
+            (vec!["k=v:NoExecute".into()], Some("v4\ntaint k=v:NoExecute by draining"))
+        );
     }
-    cluster.await_synced("draining", 3).await;
-    let mut written = writes(&cluster, "nodes");
-    written.sort();
-    assert_eq!(written, ["old-1", "old-2", "old-2"]);
-    assert_eq!(writes(&cluster, "pods/eviction"), ["old-2", "old-2"], "a dry run, and the eviction");
+    let written =
+        cluster.writes().into_iter().filter(|it| it.resource == "nodes" && it.user == "taintkeeper");
+    assert!(
+        written.into_iter().all(|it| it.name.starts_with("old")),
+        "a record is not rewritten for its version"
+    );
+    let data = cluster.get(&format!("{CONFIG_MAPS}/taintkeeper-ledger")).await["data"].take();
+    assert_eq!(data.as_object().unwrap().keys().collect::<Vec<_>>(), ["settings.json"]);
+    let notes = async || cluster.policy("draining").await.0["status"]["drainedWorkloads"].take();
+    cluster
+        .with_kubelets(std::time::Duration::ZERO, eventually("the note to go", notes, Value::is_null))
+        .await;
 }
 
+/// Helm keeps a release's values whatever its templates were, so a chart with none stands in for the earlier one.
 #[tokio::test]
-async fn a_crd_that_has_not_been_upgraded_loses_no_hold_and_gets_no_endless_status_writes() {
-    let cluster = as_the_first_release_left_it().await;
-    let field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/hold";
-    let patch = format!("--patch={}", json!([{"op": "remove", "path": field}]));
-    cluster.kubectl(&["patch", "crd", "nodetaintpolicies.taintkeeper.dev", "--type=json", &patch]);
-    let probe = json!({"status": {"hold": {"generation": 1}}});
-    let stored = async || cluster.patch(&format!("{POLICIES}/held/status?dryRun=All"), &probe).await;
-    eventually("the older CRD", stored, |policy| policy["status"].get("hold").is_none()).await;
-    cluster.kubectl(&["delete", "nodes", "web-4", "web-5", "web-6"]);
+async fn reusing_the_earlier_values_fails_before_it_changes_anything_and_names_the_way_on() {
+    for helm in ["helm", "helm4"] {
+        let cluster = SharedCluster::take(Options::default()).await;
+        let earlier = testbed::Scratch::default();
+        earlier.write("Chart.yaml", "{apiVersion: v2, name: taintkeeper, version: 0.1.0}");
+        earlier.write("values.yaml", read("tests/fixtures/values-aa15c0a.yaml"));
+        let install = [
+            "install",
+            "taintkeeper",
+            earlier.path().to_str().unwrap(),
+            "-n=taintkeeper",
+            "--create-namespace",
+        ];
+        cluster.run(helm, &[&install[..], &["--set=hold.nodes=7,admission.mode=off"]].concat());
+        let chart = repository("charts/taintkeeper");
+        let upgrade = |flags: &[&str]| {
+            let command = ["upgrade", "taintkeeper", chart.to_str().unwrap(), "-n=taintkeeper"];
+            cluster.try_run(helm, &[&command[..], flags].concat(), "")
+        };
+        let deployment =
+            async || cluster.try_get("/apis/apps/v1/namespaces/taintkeeper/deployments/taintkeeper").await;
 
-    let _controller = controller(&cluster, &[]).await;
-    let message = async || cluster.policy("held").await.ready("message").to_owned();
-    eventually("the new figures", message, |text| text.contains("4 pods on 4 nodes")).await;
-    unwritten_for(3, &cluster).await;
-    stays(6, "the status writes", async || writes(&cluster, "nodetaintpolicies/status").len()).await;
-    assert_eq!(cluster.node_writes(), 0);
+        let refusal = upgrade(&["--reuse-values"]).unwrap_err();
+        assert_contains(
+            &refusal,
+            "--reset-then-reuse-values instead, or add --set hold.whenBudgetBreaks=true",
+        );
+        assert!(deployment().await.is_err());
+        for way_on in
+            [&["--reuse-values", "--set=hold.whenBudgetBreaks=true"][..], &["--reset-then-reuse-values"]]
+        {
+            assert_contains(&upgrade(&[way_on, &["--dry-run=server"]].concat()).unwrap(), "--hold-nodes=7");
+        }
+        upgrade(&["--reset-then-reuse-values"]).unwrap();
+        let args = async || {
+            deployment().await.unwrap()["spec"]["template"]["spec"]["containers"][0]["args"].to_string()
+        };
+        assert!(!args().await.contains("budget"));
+        upgrade(&["--reuse-values", "--set=hold.whenBudgetBreaks=false"]).unwrap();
+        assert_contains(&args().await, "--hold-when-budget-breaks=false");
+    }
 }

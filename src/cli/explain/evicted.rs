@@ -1,5 +1,6 @@
 //! What has evicted a pod, or will.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Pod, PodSpec};
 
 use super::pending::about;
@@ -7,11 +8,12 @@ use crate::{
     cli::{cluster, describe::ago, snapshot::Snapshot},
     k8s::{self, ApiClient},
     plan::{
-        self, Entry, Kind, NodeTaint, Owner, Stage,
+        self, DrainRules, Entry, Kind, NodeTaint, Owner, Plan, Stage,
         fit::{self, Obstacle},
         pods::NoExecuteTaint,
     },
-    policy::Effect,
+    policy::{Effect, Strategy},
+    rollout::{self, Replacement, Workload},
     status,
 };
 
@@ -121,7 +123,12 @@ fn tolerating(spec: Option<&PodSpec>) -> plan::pods::Pod {
 }
 
 /// The taints on its node that will evict the pod, which a pause does not stop, and those that a check calls for.
-pub async fn to_come(api: &ApiClient, spec: &PodSpec, node: &str) -> anyhow::Result<Vec<String>> {
+pub async fn to_come(
+    api: &ApiClient,
+    name: (&str, &str),
+    spec: &PodSpec,
+    node: &str,
+) -> anyhow::Result<Vec<String>> {
     let pod = tolerating(Some(spec));
     // That the pod is placed is worth saying even to someone who may not read nodes.
     let Some(k8s::objects::Node { node, .. }) = api.list_named(node).await.unwrap_or_default().pop() else {
@@ -141,6 +148,7 @@ pub async fn to_come(api: &ApiClient, spec: &PodSpec, node: &str) -> anyhow::Res
         format!("Kubernetes evicts it after {seconds}s with the node's taint {taint}{whose}.")
     };
     let mut texts: Vec<String> = timed.into_iter().map(word).collect();
+    texts.extend(drain_outlook(api, name, &plan).await?);
     for state in plan.conditional.iter().filter(|it| it.taint.entry.evicts() && !it.is_frozen) {
         let taint = NoExecuteTaint { key: state.taint.entry.key.clone(), value: state.taint.value.clone() };
         let is_coming = matches!(state.stage, Stage::Pending(_) | Stage::Waiting | Stage::Placed);
@@ -154,4 +162,40 @@ pub async fn to_come(api: &ApiClient, spec: &PodSpec, node: &str) -> anyhow::Res
         }
     }
     Ok(texts)
+}
+
+/// What a drain that its node waits for will do with the pod, by the controller's own verdicts.
+async fn drain_outlook(
+    api: &ApiClient,
+    (namespace, name): (&str, &str),
+    plan: &Plan,
+) -> anyhow::Result<Option<String>> {
+    let requests = || plan.requests.iter().filter(|request| request.strategy != Some(Strategy::Immediate));
+    let Some(rules) = requests().map(|request| request.rules).reduce(DrainRules::and) else {
+        return Ok(None);
+    };
+    let Some(k8s::pods::Pod { pod, .. }) = api.get_in(namespace, name).await? else { return Ok(None) };
+    let Some(request) = requests().find(|it| pod.is_drained_by(std::slice::from_ref(&it.taint))) else {
+        return Ok(None);
+    };
+    let mut obstacle = rollout::Obstacle::of_pod(&pod, rules.protects, Timestamp::now());
+    if let Some(workload) =
+        pod.workload.as_ref().filter(|_| obstacle.is_none() && rules.waits_for_replacements)
+    {
+        let (nodes, stored) = (cluster::nodes(api).await?, k8s::policies::list(api).await?);
+        let snapshot = Snapshot::read(api, cluster::policies(api, &stored).await, &nodes).await;
+        let final_nodes: Vec<_> = nodes.iter().map(|node| node.after(&snapshot.plan(node))).collect();
+        // Someone who may not read these gets a verdict from the pod alone.
+        let workload =
+            k8s::workloads::read(api, workload).await.unwrap_or_else(|_| Workload::named(workload));
+        let volumes = k8s::workloads::volumes(api, &pod).await.unwrap_or_default();
+        let cause =
+            Replacement::of(&pod, &workload, volumes).why_stranded(&workload, &pod.node, &final_nodes);
+        obstacle = cause.map(|cause| rollout::Obstacle::stranding(&[cause]));
+    }
+    let waits = format!("Its node waits for policy {}'s taint {}", request.policy, request.taint);
+    Ok(Some(match obstacle {
+        Some(obstacle) => format!("{waits}, but is not drained: {}.", obstacle.message),
+        None => format!("{waits}, which evicts it."),
+    }))
 }

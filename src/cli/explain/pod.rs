@@ -80,6 +80,7 @@ async fn of_missing(api: &ApiClient, namespace: &str, name: &str) -> anyhow::Res
 
 async fn of_existing(api: &ApiClient, pod: Pod) -> anyhow::Result<Report> {
     let cause = evicted::cause_of_stopping(&pod);
+    let [namespace, name] = [pod.metadata.namespace, pod.metadata.name].map(Option::unwrap_or_default);
     let spec = pod.spec.unwrap_or_default();
     let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
     let mut report = Report {
@@ -95,7 +96,7 @@ async fn of_existing(api: &ApiClient, pod: Pod) -> anyhow::Result<Report> {
         }
         Some(node) => {
             report.state = State::Placed;
-            report.advice = evicted::to_come(api, &spec, node).await?;
+            report.advice = evicted::to_come(api, (&namespace, &name), &spec, node).await?;
         }
         None => {
             let diagnosis = Nodes::read(api).await?.diagnose(&spec);

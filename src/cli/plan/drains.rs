@@ -267,7 +267,7 @@ async fn read(
         None => Ok(Vec::new()),
     };
     let error = workload.as_ref().err().or(volumes.as_ref().err()).cloned();
-    let workload = workload.unwrap_or_else(|_| Workload { name: name.clone(), ..Workload::default() });
+    let workload = workload.unwrap_or_else(|_| Workload::named(name));
     let replacement = match &alike.pod {
         Some(pod) => Some(Replacement::of(pod, &workload, volumes.unwrap_or_default())),
         None => Replacement::of_daemon_set(&workload),

@@ -187,7 +187,7 @@ impl<'a> NodeDrain<'a> {
         };
         // The API server's cache will do to find pods, but not to conclude that there are none.
         let mut pods = k8s::pods::list_cached(api, self.node).await?;
-        if count(&pods).0.values().any(|found| found.pods == 0) {
+        if count(&pods).clear_any(&order.requests) {
             pods = k8s::pods::list_on(api, self.node).await?;
         }
         let mut findings = count(&pods);
