@@ -5,7 +5,7 @@ mod request;
 pub mod review;
 mod rotator;
 
-use std::{convert::Infallible, net::TcpListener, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::TcpListener, sync::Arc};
 
 use anyhow::Context;
 use tokio::sync::watch;
@@ -19,17 +19,8 @@ use tokio_rustls::{
 };
 
 use self::{certificates::Certificate, rotator::CertRotator};
-use crate::{k8s::ApiClient, plan::Policies, server};
-
-/// The current policies, once the caches have synced.
-pub type Published = Option<Arc<Policies>>;
-
-pub struct Options {
-    pub namespace: String,
-    /// The name of its Service, its Secret and its MutatingWebhookConfiguration.
-    pub name: String,
-    pub certificate_lifetime: Duration,
-}
+pub use self::{review::Published, rotator::Options};
+use crate::{k8s::ApiClient, server};
 
 /// Serves for ever. `serving` turns true once the API server trusts the certificate in use.
 pub async fn serve(

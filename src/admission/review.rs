@@ -13,15 +13,15 @@ use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
-use super::{
-    Published,
-    request::{self, Refusal},
-};
+use super::request::{self, Refusal};
 use crate::{
     plan::{self, Policies},
     policy::RECORD,
     telemetry::metrics::Metrics,
 };
+
+/// The current policies, once the caches have synced.
+pub type Published = Option<Arc<Policies>>;
 
 /// The API server itself takes no larger request.
 const MAX_BODY: usize = 3 * 1024 * 1024;
@@ -86,24 +86,17 @@ pub fn answer(policies: Option<&Policies>, body: &[u8]) -> Result<(&'static str,
 fn patch(policies: &Policies, node: &plan::Node) -> Option<Value> {
     let plan = plan::admit(policies, node);
     let taints = node.taints_after(&plan.changes, None)?;
-    // `add` replaces a member that exists. The API server always sends `spec`, even when it is empty.
-    let add = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
-    let mut patch = Vec::new();
-    if node.taints.is_empty() {
-        patch.push(add("/spec/taints", json!([])));
+    let mut before = json!({"metadata": {}, "spec": {}});
+    if !node.taints.is_empty() {
+        before["spec"]["taints"] = json!(node.taints);
     }
-    for (index, taint) in taints.iter().enumerate() {
-        match node.taints.get(index) {
-            Some(found) if found == taint => {}
-            Some(_) => patch.push(add(&format!("/spec/taints/{index}/value"), json!(taint.value))),
-            None => patch.push(add("/spec/taints/-", json!(taint))),
-        }
+    if node.annotations.bytes() > 0 {
+        before["metadata"]["annotations"] = json!({});
     }
+    let mut after = before.clone();
+    after["spec"]["taints"] = json!(taints);
     if let Some(record) = plan.record.flatten() {
-        if node.annotations.bytes() == 0 {
-            patch.push(add("/metadata/annotations", json!({})));
-        }
-        patch.push(add(&format!("/metadata/annotations/{}", RECORD.replace('/', "~1")), json!(record)));
+        after["metadata"]["annotations"][RECORD] = json!(record);
     }
-    Some(patch.into())
+    Some(json!(json_patch::diff(&before, &after)))
 }

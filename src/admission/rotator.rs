@@ -8,11 +8,15 @@ use anyhow::Context;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{
-    Options,
-    certificates::{Certificate, Certificates},
-};
+use super::certificates::{Certificate, Certificates};
 use crate::k8s::{ApiClient, ApiError, webhook::WebhookObjects};
+
+pub struct Options {
+    pub namespace: String,
+    /// The name of its Service, its Secret and its MutatingWebhookConfiguration.
+    pub name: String,
+    pub certificate_lifetime: Duration,
+}
 
 pub struct CertRotator {
     options: Options,

@@ -10,29 +10,20 @@ use crate::{
         pages::PAGE_SIZE,
         policies::read_pause_of_all,
     },
-    plan::{Missing, Node, NodePools, Policies},
-    status::describe_pause_of_all,
+    plan::{Missing, Node, Policies},
 };
 
 /// In the order in which people count them.
 pub async fn nodes(api: &ApiClient) -> Result<Vec<Node>, ApiError> {
-    let (mut nodes, mut pools) = (Vec::new(), NodePools::default());
-    let keep = |objects::Node { mut node, .. }| {
-        node.share(&mut pools);
-        nodes.push(node);
-    };
-    k8s::nodes::for_each(api, PAGE_SIZE, keep).await?;
+    let mut nodes = Vec::new();
+    k8s::nodes::for_each(api, PAGE_SIZE, |listed| nodes.push(listed.node)).await?;
     nodes.sort_by(|a, b| as_people_count(&a.name, &b.name));
     Ok(nodes)
 }
 
 /// Why every policy is paused, if they are. Whoever may not read the CRD gets what the controller last reported.
 pub async fn pause_of_all(api: &ApiClient, stored: &[StoredPolicy]) -> Option<String> {
-    let is_paused_by_crd = |stored: &StoredPolicy| {
-        let status = stored.status();
-        status.condition("Ready").is_some_and(|ready| ready.message.contains(&describe_pause_of_all("")))
-    };
-    let reported = || stored.iter().any(is_paused_by_crd).then(String::new);
+    let reported = || stored.iter().any(|stored| stored.status().all_paused).then(String::new);
     read_pause_of_all(api).await.unwrap_or_else(|_| reported())
 }
 

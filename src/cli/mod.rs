@@ -22,9 +22,10 @@ mod run;
 mod snapshot;
 mod status;
 mod validate;
+mod values;
 mod writing;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use output::Outcome;
@@ -111,20 +112,4 @@ fn run(Cli { command, connection }: Cli) -> anyhow::Result<Outcome> {
     // A name lookup that hangs must not delay the exit.
     runtime.shutdown_background();
     result
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|parsed| Duration::try_from(parsed).ok());
-    parsed
-        .filter(|parsed| *parsed <= Duration::from_hours(87_600))
-        .ok_or("write it like 30s, 5m or 2h, up to 87600h")
-}
-
-/// Also takes a name as `kubectl get -o name` prints it, or as `ntp/NAME`.
-fn policy_name(text: &str) -> Result<crate::plan::Name, &'static str> {
-    match text.split_once('/') {
-        None => Ok(text.into()),
-        Some((kind, name)) if kind == "ntp" || kind.starts_with("nodetaintpolic") => Ok(name.into()),
-        Some(_) => Err("give a policy's name, as kubectl get ntp shows it"),
-    }
 }

@@ -38,7 +38,7 @@ Exit status: 0 done, 1 --lift left a taint on or, with --dry-run, would take one
 )]
 pub struct Args {
     /// The policies to pause
-    #[arg(value_name = "POLICY", required_unless_present = "all", value_parser = super::policy_name)]
+    #[arg(value_name = "POLICY", required_unless_present = "all", value_parser = super::values::policy_name)]
     policies: Vec<Name>,
 
     /// Pause every policy, also those that come later or are deleted. Joining nodes still get their taints

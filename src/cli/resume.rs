@@ -31,7 +31,7 @@ Exit status: 0 done or not paused, 1 with --dry-run if something would change, 2
 )]
 pub struct Args {
     /// The policies to resume
-    #[arg(value_name = "POLICY", required_unless_present = "all", value_parser = super::policy_name)]
+    #[arg(value_name = "POLICY", required_unless_present = "all", value_parser = super::values::policy_name)]
     policies: Vec<Name>,
 
     /// End pause --all. A policy that was paused by name stays paused

@@ -9,7 +9,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{connection, duration, listen::bind, liveness::LEASE};
+use super::{connection, listen::bind, liveness::LEASE, values::duration};
 use crate::{
     admission, controller,
     rollout::HoldSettings,

@@ -51,8 +51,7 @@ impl Left {
 /// Plans and patches each node, showing progress. Returns those that could not be written.
 pub async fn write_all(api: &ApiClient, due: &[&objects::Node], plan: impl Fn(&Node) -> Plan) -> Vec<Left> {
     let bar = progress_bar(due.len());
-    let mut results =
-        stream::iter(due).map(|node| write(api, (*node).clone().into(), &plan)).buffered(WRITERS);
+    let mut results = stream::iter(due).map(|node| write(api, (*node).clone(), &plan)).buffered(WRITERS);
     let mut failed = Vec::new();
     while let Some(result) = results.next().await {
         failed.extend(result.err());
@@ -92,7 +91,7 @@ async fn write(api: &ApiClient, mut node: objects::Node, plan: impl Fn(&Node) ->
             Err(PatchError::Gone) => return Ok(()),
             Err(PatchError::Refused(why) | PatchError::Failed(why)) => return Err(left(why)),
             Err(PatchError::Conflict) => match api.get::<objects::Node>(&name).await {
-                Ok(Some(newer)) => node = newer.into(),
+                Ok(Some(newer)) => node = newer,
                 Ok(None) => return Ok(()),
                 Err(error) => return Err(left(error.to_string())),
             },

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tokio::time::sleep;
 
 use super::{
-    live_check::{FAILURES_TO_DISTRUST, retry_after},
+    live_read::{FAILURES_TO_DISTRUST, retry_after},
     replica::Replica,
 };
 use crate::{

@@ -69,7 +69,7 @@ async fn lead(replica: &Arc<Replica>, role: Leadership, stop: &CancellationToken
     let (triggers, triggered) = Triggers::new(replica.api.metrics.queue_depth.clone());
     let (events, send_events) = EventRecorder::new(replica.api.clone());
     let term = Arc::new(Term::new(replica.clone(), triggers, events));
-    replica.attach(&term);
+    term.take_over(&replica.attach(term.clone()));
 
     let evict_until_stopped = async {
         stop.run_until_cancelled(drains::run(&term, role != Leadership::Unelected)).await;

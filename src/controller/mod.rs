@@ -14,9 +14,12 @@ mod check_log;
 mod drains;
 mod leader;
 mod live_check;
+mod live_read;
+mod options;
 mod reconcile;
 mod replica;
 mod report;
+mod status_timer;
 mod status_writer;
 mod stores;
 mod term;
@@ -25,11 +28,12 @@ mod tests;
 mod triggers;
 mod write_log;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
+pub use self::options::Options;
 use self::replica::Replica;
 use crate::{
     k8s::{
@@ -37,20 +41,7 @@ use crate::{
         lease::{LeaderElector, Leadership},
     },
     plan::Policies,
-    rollout::HoldSettings,
 };
-
-pub struct Options {
-    pub orphan_grace: Duration,
-    pub stuck_after: Duration,
-    pub hold: HoldSettings,
-    /// Where the Lease and the ConfigMap with the settings are.
-    pub namespace: String,
-    /// Whether this process also answers admission requests, so that joining nodes should arrive tainted.
-    pub serves_webhook: bool,
-    /// The name of the Lease, if there is an election.
-    pub lease: Option<String>,
-}
 
 /// Runs until `stop`. `published` gets the current policies, from when the stores have synced.
 pub async fn run(
@@ -68,7 +59,7 @@ pub async fn run(
     // These run on every replica. They are tasks of their own, so that a heartbeat does not wake the reconciler.
     let mut tasks = JoinSet::new();
     tasks.spawn(replica.clone().feed_stores(replica.open_watches()?));
-    tasks.spawn(live_check::run(replica.clone()));
+    tasks.spawn(live_read::run(replica.clone()));
 
     let work = async {
         // An unsynced store reads as an empty cluster, so a replica does not even stand for election before this.

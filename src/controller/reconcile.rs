@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::{
     backoff::Fingerprint,
+    replica::Leading,
     stores::lacks_annotations,
     term::Term,
     write_log::{self, Undone},

@@ -22,9 +22,8 @@ use tokio::{
 use super::{
     Options,
     live_check::LiveCheck,
-    status_writer::StatusTimer,
+    status_timer::StatusTimer,
     stores::{Changes, Stores, WatchEvent},
-    term::Term,
 };
 use crate::{
     k8s::{
@@ -32,12 +31,19 @@ use crate::{
         pages::NODES_ON_A_SMALL_PAGE,
         watch::{Target, watch, watch_one},
     },
-    plan::Policies,
+    plan::{Name, Policies},
     policy::CRD_NAME,
 };
 
 /// How many waiting events are applied before planning, so that policies applied together are planned together.
 const BATCH: usize = 100;
+
+/// What a replica tells its term of leadership, while it has one.
+pub trait Leading: Send + Sync {
+    fn on_changes(&self, stores: &Stores, changes: &Changes);
+    /// Has the node reconciled, unless its summary shows that there is nothing to do.
+    fn trigger(&self, stores: &Stores, name: &Name);
+}
 
 pub struct Replica {
     pub api: ApiClient,
@@ -48,7 +54,7 @@ pub struct Replica {
     stores: Mutex<Stores>,
     published: watch::Sender<Option<Arc<Policies>>>,
     /// It is weak so that the replica cannot keep a term alive once the lease is lost.
-    term: Mutex<Weak<Term>>,
+    term: Mutex<Option<Weak<dyn Leading>>>,
 }
 
 impl Replica {
@@ -70,15 +76,15 @@ impl Replica {
     }
 
     /// The current term, if this replica leads.
-    pub fn term(&self) -> Option<Arc<Term>> {
-        self.term.lock().upgrade()
+    pub fn term(&self) -> Option<Arc<dyn Leading>> {
+        self.term.lock().as_ref()?.upgrade()
     }
 
-    /// Shows a new term all that is in the stores, and from then on every change.
-    pub fn attach(&self, term: &Arc<Term>) {
+    /// From now on the term hears of every change. It is given the stores, locked, to take over all that came before.
+    pub fn attach(&self, term: Arc<dyn Leading>) -> MutexGuard<'_, Stores> {
         let stores = self.stores();
-        *self.term.lock() = Arc::downgrade(term);
-        term.take_over(&stores);
+        *self.term.lock() = Some(Arc::downgrade(&term));
+        stores
     }
 
     /// Changes the stores, and plans again the nodes that this can affect. The term hears of it under the same lock,

@@ -179,6 +179,7 @@ fn build_status(
         drained_workloads,
         conditional_taints: Vec::new(),
         agent_faults: Vec::new(),
+        unreadable_daemon_sets: Vec::new(),
         unmatched_names: Vec::new(),
         near_miss: stores.near_miss(name).map(Into::into),
         previous: stored.status.as_ref(),
@@ -194,7 +195,11 @@ fn build_status(
                 policy.conditional.values().map(|it| stores.ceilings.counts(it)).collect();
             let agent_faults = agent::faults(policy, |set| stores.daemon_sets.agent(set));
             let unmatched_names = stores.unmatched_names(name).to_vec();
+            let sets: BTreeSet<_> = policy.daemon_sets().collect();
+            let unreadable =
+                sets.into_iter().filter(|set| matches!(stores.daemon_sets.agent(set), Agent::Unreadable(_)));
             StatusBuilder {
+                unreadable_daemon_sets: unreadable.map(ToString::to_string).collect(),
                 frozen: policy.frozen,
                 problems,
                 conditional_taints,

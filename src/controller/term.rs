@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     backoff::WriteBackoffs,
     drains::Drains,
-    replica::Replica,
+    replica::{Leading, Replica},
     stores::{Changes, NodeChange, Stores, TrackedNode},
     triggers::{Lane, Triggers},
 };
@@ -48,8 +48,25 @@ impl Term {
         self.on_changes(stores, &stores.everything());
     }
 
-    /// Has the node reconciled, unless its summary shows that there is nothing to do.
-    pub fn trigger(&self, stores: &Stores, name: &Name) {
+    fn on_replanned(&self, stores: &Stores, node: &TrackedNode) {
+        let (name, requests) = (node.name(), &node.summary.requests);
+        let is_joining = node.is_joining || requests.iter().any(|request| request.replaces_gate);
+        self.drains.set_requests(
+            name,
+            requests,
+            is_joining && node.age().is_some_and(|age| age < plan::NEW_NODE),
+        );
+        self.backoffs.saw_newer_version(&node.object);
+        if node.summary.needs_reconcile() {
+            self.trigger(stores, name);
+        } else {
+            self.backoffs.settled(name);
+        }
+    }
+}
+
+impl Leading for Term {
+    fn trigger(&self, stores: &Stores, name: &Name) {
         if let Some(node) = stores.nodes.get(name).filter(|node| node.summary.needs_reconcile()) {
             let is_retry = self.backoffs.is_failing(name);
             self.triggers.push(name, Lane { priority: node.summary.priority, is_retry });
@@ -57,7 +74,7 @@ impl Term {
     }
 
     /// Passes changes of the stores on to the drains, the back-offs and the triggers.
-    pub fn on_changes(&self, stores: &Stores, changes: &Changes) {
+    fn on_changes(&self, stores: &Stores, changes: &Changes) {
         for name in &changes.new_specs {
             self.drains.change(|table| table.end_hold(name));
         }
@@ -85,22 +102,6 @@ impl Term {
                     self.on_replanned(stores, node);
                 }
             }
-        }
-    }
-
-    fn on_replanned(&self, stores: &Stores, node: &TrackedNode) {
-        let (name, requests) = (node.name(), &node.summary.requests);
-        let is_joining = node.is_joining || requests.iter().any(|request| request.replaces_gate);
-        self.drains.set_requests(
-            name,
-            requests,
-            is_joining && node.age().is_some_and(|age| age < plan::NEW_NODE),
-        );
-        self.backoffs.saw_newer_version(&node.object);
-        if node.summary.needs_reconcile() {
-            self.trigger(stores, name);
-        } else {
-            self.backoffs.settled(name);
         }
     }
 }

@@ -47,7 +47,7 @@ pub fn faults(policy: &Policy, agent: impl Fn(&DaemonSetRef) -> Agent) -> Vec<St
         let Some(set) = &check.daemon_set else { continue };
         let fault = match agent(set) {
             Agent::Missing => format!("DaemonSet {set} does not exist; create it, or correct its name"),
-            Agent::Unreadable(why) => format!("{}: {why}", cannot_be_read(set)),
+            Agent::Unreadable(why) => format!("DaemonSet {set} cannot be read: {why}"),
             agent if agent.is_repelled_by(entry, value) => format!(
                 "DaemonSet {set} does not tolerate {}, so its pods cannot start under that taint; add the toleration",
                 entry.spell(value)
@@ -59,11 +59,6 @@ pub fn faults(policy: &Policy, agent: impl Fn(&DaemonSetRef) -> Agent) -> Vec<St
         }
     }
     faults
-}
-
-/// `taintkeeper plan` looks for these words in status.
-pub fn cannot_be_read(set: &DaemonSetRef) -> String {
-    format!("DaemonSet {set} cannot be read")
 }
 
 /// Whether an agent's pod is Ready, and since when that has been as it is, if the pod tells.

@@ -7,48 +7,11 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Agent, Inputs, Node, Startup, Version, Why, select::View};
+use super::{
+    Inputs, Node, Reading, Startup, Verdict, Why, agent::Agent, node_status::Version, reading::later,
+    select::View,
+};
 use crate::policy::{Check, DaemonSetRef};
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub enum Verdict {
-    Holds,
-    Fails,
-    /// What it asks about is not there: the condition, the DaemonSet, or that part of the node's status.
-    Absent,
-    /// The DaemonSet or its pods cannot be seen just now.
-    Unreadable,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reading {
-    pub verdict: Verdict,
-    /// Since when the verdict has been this.
-    pub since: Timestamp,
-    /// The cluster has that time. Otherwise it is when this process first saw the state.
-    pub has_own_time: bool,
-    /// Identifies the check, from one plan to the next.
-    check: u64,
-    /// The last transition, as the cluster has it.
-    transition: Option<Timestamp>,
-}
-
-impl Reading {
-    /// When the verdict will have lasted this long.
-    pub fn after(&self, wait: Duration) -> Timestamp {
-        later(self.since, wait)
-    }
-}
-
-/// When this process first saw the present state of each check on one node. Losing it only makes a wait start over.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct FirstSeen(Box<[Reading]>);
-
-impl FromIterator<Reading> for FirstSeen {
-    fn from_iter<I: IntoIterator<Item = Reading>>(readings: I) -> Self {
-        Self(readings.into_iter().collect())
-    }
-}
 
 /// All that a check looks at.
 #[derive(Clone, Copy)]
@@ -146,8 +109,4 @@ fn verdict(holds: Option<bool>) -> Verdict {
         Some(false) => Verdict::Fails,
         None => Verdict::Absent,
     }
-}
-
-fn later(time: Timestamp, by: Duration) -> Timestamp {
-    time.checked_add(by).unwrap_or(Timestamp::MAX)
 }

@@ -11,7 +11,7 @@ use super::{
     Policy, PolicyNodeState,
     check::Observer,
     decide::{Decision, EntryInput},
-    gate::Opening,
+    opening::Opening,
     record::{self, Claim, Record},
     select::View,
     wishes::Wishes,

@@ -74,3 +74,6 @@ impl fmt::Display for Entry {
 pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
+
+/// The name of a policy or a node.
+pub type Name = std::sync::Arc<str>;

@@ -9,20 +9,24 @@
 mod admit;
 mod adopt;
 pub mod agent;
+mod assess;
 mod ceiling;
 mod check;
 mod conditional;
 mod decide;
+mod desired;
 mod draft;
 mod drain_times;
 mod entry;
 pub mod fit;
 mod found_right;
 mod gate;
+mod inputs;
 mod lift;
 mod no_execute;
 mod node;
 mod node_status;
+mod opening;
 mod outcome;
 mod owner;
 mod pairs;
@@ -31,7 +35,7 @@ mod pause;
 mod phase;
 pub mod pods;
 mod policies;
-mod pool;
+mod reading;
 pub mod record;
 pub mod resources;
 mod select;
@@ -39,82 +43,31 @@ mod select;
 pub mod tests;
 mod waits;
 mod wishes;
-
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+mod wishing;
 
 pub use admit::{MAX_ANNOTATION_BYTES, admit};
-use agent::{Agent, AgentOnNode};
 pub use ceiling::{CeilingId, Ceilings, PLACE_ROUNDS};
-pub use check::{FirstSeen, Reading, Verdict};
 pub use conditional::{Conditional, ConditionalState, Count, Stage};
+pub use desired::{Desired, Startup};
 use draft::Draft;
-pub use entry::{Entry, Kind};
+pub use entry::{Entry, Kind, Name};
 pub use found_right::FoundRight;
-use jiff::Timestamp;
+pub use inputs::{Inputs, NEW_NODE};
 pub use lift::lift;
-pub use node::{Node, NodePools, NodeTaint};
+pub use node::{Node, NodeTaint};
 pub use node_status::NodeStatus;
-use node_status::Version;
 pub use outcome::{Change, Finding, Note, Plan, PolicyNodeState, Why};
 pub use owner::{Owner, Tie, owner_of, setter_of, stances, tie_between};
-pub use pairs::{Pairs, Texts};
+pub use pairs::Pairs;
 pub use parts::Part;
 pub use phase::{DrainRules, PendingNoExecute, Protects, RolloutPhase, RolloutPhases};
-pub use policies::{Desired, Freeze, Missing, Policies, Policy, Startup};
-pub use pool::Pool;
+pub use policies::{Freeze, Missing, Policies, Policy};
+pub use reading::{FirstSeen, Reading, Verdict};
 use record::{Record, Unreadable};
 use select::View;
 pub use waits::StartupWait;
 
-use crate::policy::{DaemonSetRef, RECORD};
-
-/// The name of a policy or a node.
-pub type Name = std::sync::Arc<str>;
-
-/// How long a node that has yet to be brought in line counts as new.
-pub const NEW_NODE: Duration = Duration::from_secs(30);
-
-/// All that a plan depends on, besides the policies and the node.
-#[derive(Clone, Debug, Default)]
-pub struct Inputs {
-    /// What the node's last plan returned as [`Plan::found_right`].
-    pub found_right: FoundRight,
-    /// The same for [`Plan::first_seen`].
-    pub first_seen: FirstSeen,
-    pub now: Timestamp,
-    /// The DaemonSets that checks name. One that is not here cannot be seen.
-    pub agents: BTreeMap<DaemonSetRef, AgentOnNode>,
-    /// The conditional taints for which the node has a place under `maxNodes`.
-    pub places: Vec<CeilingId>,
-    /// How far each `NoExecute` taint that the node lacks has got.
-    pub phases: RolloutPhases,
-    /// For how long the record says that the node lost pods. Without it, that line stays as it is.
-    pub hold_window: Option<Duration>,
-    /// The node has only just registered, and has not been right since.
-    pub is_joining: bool,
-    /// It is joining, and less than [`NEW_NODE`] old.
-    pub is_new: bool,
-    /// How long until the node is so old that a startup taint counts as stuck. It is zero from then on.
-    pub stuck_in: Option<Duration>,
-    /// The entries that the API server refuses to have changed. They stay as they are, with the rest of their [`Part`].
-    pub refused: BTreeSet<Entry>,
-}
-
-impl Inputs {
-    /// Whether the change undoes someone else's: it repairs drift, or removes what has been put back.
-    pub fn is_repair(&self, change: &Change) -> bool {
-        change.why == Why::Drift
-            || change.why == Why::Removed && self.is_put_back(&change.policy, &change.entry)
-    }
-
-    /// Whether an entry that the policy removes had been found gone already.
-    fn is_put_back(&self, policy: &Name, entry: &Entry) -> bool {
-        self.found_right.contains(policy, entry, None)
-    }
-}
+use crate::policy::RECORD;
 
 /// Plans one node.
 pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Entry, Kind, NodeStatus, Pairs, Plan, Pool, Texts, pods::NoExecuteTaint};
+use super::{Change, Entry, Kind, NodeStatus, Pairs, Plan, pods::NoExecuteTaint};
 use crate::policy::{Effect, PAUSED, RECORD, SEAL, means_paused};
 
 /// Two equal values get the same plan, so nothing that a heartbeat changes belongs here.
@@ -63,21 +63,7 @@ impl NodeTaint {
     }
 }
 
-/// The nodes of a group have the same keys, taints and record. Keeping one copy of each halves a cache of them.
-#[derive(Default)]
-pub struct NodePools {
-    texts: Pool<Texts>,
-    taints: Pool<[NodeTaint]>,
-}
-
 impl Node {
-    pub fn share(&mut self, pools: &mut NodePools) {
-        self.labels.share(&mut pools.texts);
-        self.annotations.share(&mut pools.texts);
-        self.status.share(&mut pools.texts);
-        pools.taints.share(&mut self.taints);
-    }
-
     pub fn value(&self, entry: &Entry) -> Option<&str> {
         match entry.kind {
             Kind::Taint(effect) => self.taints.iter().find(|t| t.is(&entry.key, effect)).map(|t| &*t.value),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Pairs, Pool, Texts, resources};
+use super::{Pairs, resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "FullStatus")]
@@ -22,11 +22,6 @@ pub struct NodeStatus {
 }
 
 impl NodeStatus {
-    pub(super) fn share(&mut self, pool: &mut Pool<Texts>) {
-        self.conditions.share(pool);
-        self.allocatable.share(pool);
-    }
-
     /// A condition's status and last transition.
     pub fn condition(&self, type_: &str) -> Option<(&str, Option<Timestamp>)> {
         let mut all = self.conditions.iter().zip(&self.transitions);

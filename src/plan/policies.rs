@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Conditional, DrainRules, Entry, Kind, Name, Protects, select::Selector};
+use super::{
+    Conditional, Desired, DrainRules, Entry, Kind, Name, Protects, Startup, desired::duration,
+    select::Selector,
+};
 use crate::policy::{Check, DaemonSetRef, DeletionPolicy, Mode, Rollout, Spec, Strategy};
 
 static DEFAULT_ROLLOUT: Rollout = Rollout::new(Strategy::Drain);
@@ -23,24 +26,6 @@ pub struct Policy {
     pub retain: bool,
     pub adopts: bool,
     pub rollout: Option<Rollout>,
-}
-
-/// What a policy asks of one entry.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Desired {
-    Set(String),
-    Absent,
-    Startup(Startup),
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Startup {
-    pub value: String,
-    pub until: Option<Check>,
-    pub settle: Duration,
-    pub timeout: Option<Duration>,
-    /// It is an `unless` taint, which a node is born with.
-    pub is_conditional: bool,
 }
 
 /// Who wins where policies disagree. The lowest rank does: the highest priority, and then the name that sorts first.
@@ -238,29 +223,5 @@ impl Policy {
         let unless =
             self.conditional.values().filter_map(|it| Some((&it.entry, Desired::Startup(it.at_birth()?))));
         taints.map(|(entry, desired)| (entry, desired.clone())).chain(unless).collect()
-    }
-}
-
-/// Every text that validation lets through can be read.
-pub(super) fn duration(text: &Option<String>) -> Option<Duration> {
-    text.as_ref()?.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
-}
-
-impl Desired {
-    /// Whether one outcome serves both. A startup taint is never rewritten, so its value is no disagreement.
-    pub fn agrees(&self, other: &Self) -> bool {
-        matches!((self, other), (Self::Startup { .. }, Self::Startup { .. })) || self == other
-    }
-
-    pub fn until(&self) -> Option<&Check> {
-        match self {
-            Self::Startup(startup) => startup.until.as_ref(),
-            _ => None,
-        }
-    }
-
-    /// The label that it waits for, if it is a gate or an `unless` taint that waits for one.
-    pub fn awaited_label(&self) -> Option<&str> {
-        self.until()?.label.as_deref()
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Desired, Entry, Name, Reading, Stage, Startup, conditional::JUST_BORN, draft::Draft};
+use super::{Desired, Entry, Name, Reading, Stage, Startup, assess::JUST_BORN, draft::Draft};
 
 /// A startup taint that the node has.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     grammar::*,
     rules,
-    spec::{AnyKey, VersionText},
+    strings::{AnyKey, VersionText},
 };
 
 /// One thing that holds on a node, or does not.

@@ -12,6 +12,7 @@ mod selector;
 mod spec;
 pub mod spelling;
 mod status;
+mod strings;
 mod validate;
 
 pub use check::{Check, ConditionStatus, DaemonSetRef, NodeCondition};

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{rules, spec::DurationText};
+use super::{rules, strings::DurationText};
 
 /// How NoExecute taints reach running nodes. Without it they are drained for with Drain's defaults, unless the change is
 /// sweeping: by default, more than 5 nodes with pods to lose, under policies that select more than half of all nodes.

@@ -10,7 +10,12 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, NodeSelector, Rollout, Status, grammar::*, rules};
+use super::{
+    Check, NodeSelector, Rollout, Status,
+    grammar::*,
+    rules,
+    strings::{AnyKey, DurationText, LabelKey, NamePattern, TaintKey, TaintValue},
+};
 
 /// Which nodes the policy selects, and what it keeps on and off them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -264,31 +269,6 @@ pub enum DeletionPolicy {
     Restore,
     Retain,
 }
-
-/// Names the schema of a kind of string.
-macro_rules! string_schema {
-    ($name:ident, $max:expr, $rules:expr) => {
-        pub(super) struct $name;
-
-        impl JsonSchema for $name {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({"type": "string", "maxLength": $max, "x-kubernetes-validations": $rules})
-            }
-        }
-    };
-}
-
-string_schema!(TaintKey, MAX_KEY, rules::taint_key());
-string_schema!(TaintValue, MAX_VALUE, rules::text(&VALUE));
-string_schema!(AnyKey, MAX_KEY, rules::key());
-string_schema!(LabelKey, MAX_KEY, rules::label_key());
-string_schema!(DurationText, MAX_VALUE, rules::text(&DURATION));
-string_schema!(VersionText, MAX_VALUE, rules::text(&VERSION));
-string_schema!(NamePattern, MAX_NAME, rules::text(&NAME_PATTERN));
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -28,6 +28,14 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<StoredHold>,
 
+    /// Every policy is paused. This tells those who may not read the CRD.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_paused: bool,
+
+    /// The DaemonSets that its checks name and that the controller cannot read, each as namespace/name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreadable_daemon_sets: Vec<String>,
+
     /// Where each conditional taint stands.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = super::grammar::MAX_CONDITIONAL_TAINTS))]

@@ -34,6 +34,7 @@ pub struct StatusBuilder<'a> {
     pub conditional_taints: Vec<ConditionalCounts>,
     /// What is wrong with the DaemonSets that its checks name.
     pub agent_faults: Vec<String>,
+    pub unreadable_daemon_sets: Vec<String>,
     /// The items of `nodeNames` that match no node.
     pub unmatched_names: Vec<String>,
     /// A node that the selector nearly matches. It is told only if no node is selected.
@@ -61,6 +62,8 @@ impl StatusBuilder<'_> {
             conditions: self.conditions(reason, self.message(reason)),
             hold: self.stored_hold(),
             drained_workloads: self.drained_workloads,
+            all_paused: self.paused_all.is_some(),
+            unreadable_daemon_sets: self.unreadable_daemon_sets,
             conditional_taints: self.conditional_taints,
             problems: self.problems,
         }

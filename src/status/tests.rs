@@ -20,6 +20,7 @@ fn status(generation: i64, previous: Option<&Status>, pending: bool, second: i64
         drained_workloads: Vec::new(),
         conditional_taints: Vec::new(),
         agent_faults: Vec::new(),
+        unreadable_daemon_sets: Vec::new(),
         unmatched_names: Vec::new(),
         near_miss: None,
         previous,

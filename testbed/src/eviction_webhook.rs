@@ -47,6 +47,10 @@ impl EvictionWebhook {
 
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, which a test on loopback can do without"
+        )]
         let tls = ServerConfig::builder_with_provider(ring::default_provider().into());
         let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let tls = tls.with_single_cert(vec![identity.cert.der().clone()], key.into()).unwrap();

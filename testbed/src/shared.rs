@@ -32,13 +32,11 @@ impl SharedCluster {
         };
         let Some(mut plane) = idle else {
             let cluster = Cluster::start_with(options).await;
+            let (mut pristine, mut is_settled) = (contents(&cluster).await, !options.workloads);
             // kube-controller-manager goes on making objects of its own for a moment.
-            let mut pristine = contents(&cluster).await;
-            while options.workloads {
+            while !is_settled {
                 tokio::time::sleep(Duration::from_millis(500)).await;
-                if std::mem::replace(&mut pristine, contents(&cluster).await) == pristine {
-                    break;
-                }
+                is_settled = std::mem::replace(&mut pristine, contents(&cluster).await) == pristine;
             }
             return Self(Some(ControlPlane { pristine, cluster, options }));
         };

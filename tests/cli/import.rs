@@ -363,7 +363,7 @@ fn user_data_is_read_part_by_part_however_it_is_saved() {
         );
         assert_notes(&imported, "overrides", &["disk=hdd"]);
     }
-    assert_refused(&feed("import -", mime.replace("--CUT--", "")), "do not end with");
+    assert_refused(&feed("import -", mime.replace("--CUT--", "")), "end the last part with");
     assert_refused(&feed("import -", mime.replace("NoSchedule}", "NoSchedule")), "part 1:");
 
     let writes_config = "#!/bin/sh\nkubelet --node-labels=a=b --register-with-taints=c:NoSchedule\njq '.registerWithTaints = []'";

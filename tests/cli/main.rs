@@ -233,6 +233,17 @@ fn input_past_a_limit_is_refused_and_no_text_reaches_the_terminal_raw() {
 }
 
 #[test]
+fn a_key_that_is_given_twice_is_named_whatever_it_is_called() {
+    for key in ["limits", "budget", "recursion limit exceeded"] {
+        let refused = feed("validate -", format!("{key}: 1\n{key}: 2\n"));
+        assert!(
+            refused.code == 1 && refused.out.contains("duplicate") && refused.out.contains(key),
+            "{refused}"
+        );
+    }
+}
+
+#[test]
 fn five_thousand_nodes_read_as_well_as_five() {
     let node = |i| {
         format!(

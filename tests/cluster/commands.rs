@@ -268,7 +268,12 @@ async fn what_explain_and_export_print_gets_a_pending_pod_placed() {
     let slow =
         async || cluster.list(&format!("{PODS}?labelSelector=app=slow&fieldSelector=spec.nodeName=n1")).await;
     let slow = eventually("the pod", slow, |pods| pods.len() == 1).await;
-    cluster.declare("out", "{nodeNames: [n1], taints: [{key: out, effect: NoExecute}], rollout: {strategy: Immediate}}").await;
+    cluster
+        .declare(
+            "out",
+            "{nodeNames: [n1], taints: [{key: out, effect: NoExecute}], rollout: {strategy: Immediate}}",
+        )
+        .await;
     for (pod, state) in [
         ("web", "is gone"),
         (slow[0]["metadata"]["name"].as_str().unwrap(), "is gone from node n1, or about to be"),

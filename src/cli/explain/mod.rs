@@ -6,9 +6,11 @@ mod node;
 mod pending;
 mod pod;
 mod pods;
+mod shown;
 
 use anyhow::{bail, ensure};
 
+use self::shown::Shown;
 use super::{
     connection,
     output::{Format, Outcome},
@@ -43,13 +45,6 @@ pub struct Args {
     /// The form of the report
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
     output: Format,
-}
-
-/// How much the text shows. JSON always has everything.
-#[derive(Clone, Copy, PartialEq)]
-enum Shown {
-    WhatBears,
-    Everything,
 }
 
 impl Args {

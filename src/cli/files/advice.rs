@@ -1,6 +1,6 @@
 //! What the API server would accept, but is probably a mistake.
 
-use super::policies::Declared;
+use super::Declared;
 use crate::{
     cli::keys,
     plan::{Desired, Entry, Kind},

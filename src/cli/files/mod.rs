@@ -1,6 +1,7 @@
 //! Reading users' files.
 
 pub mod advice;
+mod declared;
 pub mod nodes;
 pub mod policies;
 mod ties;
@@ -13,6 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+pub use declared::Declared;
 use walkdir::WalkDir;
 
 /// The most that one file of policies or node groups may hold, in MiB.

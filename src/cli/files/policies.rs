@@ -8,14 +8,14 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    Source,
+    Declared, Source,
     ties::Ties,
     yaml::{self, Part, Place, Tree},
 };
 use crate::{
     cli::output::{count, suggestion, tell},
     plan::{Name, Policy},
-    policy::{self, Fault, NodeTaintPolicy, SCHEMA, Spec, grammar::UNKNOWN_FIELD, shorten},
+    policy::{self, Fault, NodeTaintPolicy, SCHEMA, grammar::UNKNOWN_FIELD, shorten},
 };
 
 const MAX_POLICIES: usize = 10_000;
@@ -48,12 +48,6 @@ impl fmt::Display for Diagnostic {
         let field = if self.field.is_empty() { String::new() } else { format!("{}: ", self.field) };
         write!(f, "{}: {severity}: {field}{}", self.place, self.message)
     }
-}
-
-pub struct Declared {
-    pub policy: Policy,
-    pub spec: Spec,
-    pub place: Place,
 }
 
 #[derive(Default)]

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use roaring::RoaringBitmap;
 
 use super::{
+    Declared,
     advice::{is_negation, terms},
-    policies::Declared,
 };
 use crate::{
     cli::keys,

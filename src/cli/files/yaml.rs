@@ -7,7 +7,7 @@ use serde::{
     de::{MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
-use serde_saphyr::{Error, Location, Spanned};
+use serde_saphyr::{Error, ExternalMessageSource, Location, Spanned, granit_parser::ErrorKind};
 
 use super::Source;
 
@@ -93,6 +93,10 @@ fn passes_a_limit(error: &Error) -> bool {
         | Error::AliasReplayLimitExceeded { .. }
         | Error::AliasExpansionLimitExceeded { .. }
         | Error::AliasReplayStackDepthExceeded { .. } => true,
+        Error::ExternalMessage { source, .. } => matches!(
+            &**source,
+            ExternalMessageSource::Parser(error) if matches!(error.kind(), ErrorKind::RecursionLimitExceeded)
+        ),
         _ => false,
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{bail, ensure};
 
 use super::{
-    Options, aks, cluster_api, eks, eksctl, fields, foreign, gke,
+    Options, aks, cluster_api, eks, eksctl, encoded, fields, foreign, gke,
     group::Group,
     k3s, karpenter, kops, kubeadm,
     kubelet::{self, Kubelet},
@@ -27,7 +27,7 @@ pub fn read(paths: &[PathBuf], notes: &Notes) -> anyhow::Result<Vec<Source>> {
     let mut sources = Vec::new();
     for path in &found.wanted {
         let mut source = files::read_one(path, files::nodes::MAX_MIB)?;
-        source.text = user_data::decoded(&source.text).unwrap_or(source.text);
+        source.text = encoded::decoded(&source.text).unwrap_or(source.text);
         if source.text.contains('\r') {
             source.text = source.text.replace("\r\n", "\n").replace('\r', "\n");
         }

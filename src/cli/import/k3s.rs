@@ -10,11 +10,10 @@ use std::{
 use anyhow::bail;
 
 use super::{
-    Options,
+    Options, flag_values,
     group::Group,
     kubelet::Kubelet,
     notes::{Note, Notes},
-    script,
 };
 use crate::cli::{files::yaml::Part, output::suggestion};
 
@@ -98,7 +97,7 @@ fn read(configs: &[Part], kubelet: &mut Kubelet) -> anyhow::Result<()> {
 
     let mut take = |name| lists.remove(name).unwrap_or_default();
     for (text, part) in take("node-taint") {
-        kubelet.add_taints(&script::items(text), &part.place().to_string())?;
+        kubelet.add_taints(&flag_values::items(text), &part.place().to_string())?;
     }
     // k3s gives `node-label` to the kubelet as a flag, which one in `kubelet-arg` replaces unless it has a `+`.
     let arguments = take("kubelet-arg");
@@ -108,12 +107,12 @@ fn read(configs: &[Part], kubelet: &mut Kubelet) -> anyhow::Result<()> {
         if is_replaced {
             kubelet.fields.note(Note::Overridden, text);
         } else {
-            kubelet.add_labels(&script::items(text));
+            kubelet.add_labels(&flag_values::items(text));
         }
     }
     for (text, part) in arguments {
         match text.trim_start_matches('-').split_once('=') {
-            Some(("node-labels+", value)) => kubelet.add_labels(&script::items(value)),
+            Some(("node-labels+", value)) => kubelet.add_labels(&flag_values::items(value)),
             Some((name @ ("register-with-taints" | "node-labels"), value)) => {
                 kubelet.read_flag(name, value, part)?
             }

@@ -10,9 +10,9 @@ use anyhow::{anyhow, ensure};
 use super::{
     Options,
     fields::{self, Fields},
+    flag_values,
     group::{Group, spell},
     notes::{Note, Notes},
-    script,
 };
 use crate::{
     cli::{files::yaml::Part, keys},
@@ -69,8 +69,8 @@ impl Kubelet {
     /// Reads one flag, whose name has no dashes before it. Most flags do not matter here.
     pub fn read_flag(&mut self, name: &str, value: &str, at: Part) -> anyhow::Result<()> {
         match name {
-            "register-with-taints" => self.set_taints(&script::items(value), &at.place().to_string())?,
-            "node-labels" => self.add_labels(&script::items(value)),
+            "register-with-taints" => self.set_taints(&flag_values::items(value), &at.place().to_string())?,
+            "node-labels" => self.add_labels(&flag_values::items(value)),
             _ => {}
         }
         Ok(())
@@ -103,12 +103,12 @@ impl Kubelet {
     /// Takes the name of the one node that this is for, unless it is filled in as each node boots.
     pub fn name_node(&mut self, name: Option<&str>) {
         self.node_name =
-            name.filter(|name| !name.is_empty() && script::is_literal(name)).map(str::to_lowercase);
+            name.filter(|name| !name.is_empty() && flag_values::is_literal(name)).map(str::to_lowercase);
     }
 
     fn literal<'a>(&self, items: &'a [String]) -> Vec<&'a str> {
         let (literal, computed): (Vec<&str>, _) =
-            items.iter().map(String::as_str).partition(|item| script::is_literal(item));
+            items.iter().map(String::as_str).partition(|item| flag_values::is_literal(item));
         computed.into_iter().for_each(|item| self.fields.note(Note::Computed, item));
         literal
     }

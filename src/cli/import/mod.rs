@@ -9,7 +9,9 @@ mod aks;
 mod cluster_api;
 mod eks;
 mod eksctl;
+mod encoded;
 mod fields;
+mod flag_values;
 mod foreign;
 mod gke;
 mod group;
@@ -22,6 +24,7 @@ mod kubelet;
 mod nodeadm;
 mod nodes;
 mod notes;
+mod options;
 mod readiness;
 mod script;
 mod shell;
@@ -36,14 +39,15 @@ use anyhow::ensure;
 use self::{
     group::Group,
     notes::{Note, Notes},
+    options::Options,
 };
 use super::{
-    connection, keys, new,
+    connection, new,
     output::{self, Outcome, tell},
 };
 use crate::{
     plan::Node,
-    policy::{NodeSelector, grammar::MAX_VALUE, spelling},
+    policy::{NodeSelector, grammar::MAX_VALUE},
 };
 
 /// Each is compared with every other.
@@ -77,24 +81,6 @@ pub struct Args {
 
     #[command(flatten)]
     options: Options,
-}
-
-/// How to tell a group's nodes.
-#[derive(clap::Args)]
-struct Options {
-    /// The label that names a node's pool [default: that of EKS, eksctl, GKE, AKS, Karpenter or kOps]
-    #[arg(long, value_name = "KEY")]
-    group_by: Option<String>,
-
-    /// The nodes that a script, or a configuration which names no pool, is for [default: those with its labels]
-    #[arg(long, short = 'l', value_parser = spelling::selector, conflicts_with = "from_cluster")]
-    selector: Option<NodeSelector>,
-}
-
-impl Options {
-    fn pool_keys(&self) -> Vec<&str> {
-        self.group_by.as_deref().map_or(keys::POOLS.to_vec(), |key| vec![key])
-    }
 }
 
 impl Args {

@@ -7,15 +7,12 @@ use anyhow::{bail, ensure};
 use regex_lite::Regex;
 
 use super::{
+    flag_values::{COMPUTED, is_literal, items},
     kubelet::Kubelet,
     notes::Note,
     shell::{self, Command, compile},
 };
 use crate::cli::files::Source;
-
-/// What only a shell or a template could resolve. It may hold spaces, commas and quotes. Brackets nest only once, so
-/// that one which is never closed does not have the rest of the line searched again and again.
-const COMPUTED: &str = r#"["']?\$\((?:[^()]|\([^()]*\))*\)["']?|["']?\$\{(?:[^{}]|\{[^{}]*\})*\}["']?|["']?\$\w+["']?|`[^`]*`|\{\{[^{}]*\}\}"#;
 
 static FLAG: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = format!(
@@ -23,8 +20,6 @@ static FLAG: LazyLock<Regex> = LazyLock::new(|| {
     );
     compile(&pattern)
 });
-static ITEM: LazyLock<Regex> = LazyLock::new(|| compile(&format!("(?:{COMPUTED}|[^,])+")));
-
 struct Flag {
     line: usize,
     name: String,
@@ -48,12 +43,6 @@ fn flags(commands: &[Command]) -> Vec<Flag> {
         }
     }
     flags
-}
-
-/// The items of a flag's value, without their quotes.
-pub fn items(value: &str) -> Vec<String> {
-    let items = ITEM.find_iter(value).map(|item| item.as_str().trim().replace(['"', '\'', '\\'], ""));
-    items.filter(|item| !item.is_empty()).take_while(|item| !item.starts_with("--")).collect()
 }
 
 pub fn has_flags(text: &str) -> bool {
@@ -160,11 +149,6 @@ fn refuse_several_groups(source: &Source, commands: &[Command], flags: &[Flag]) 
     Ok(())
 }
 
-/// Whether no shell or template has yet to fill it in.
-pub fn is_literal(text: &str) -> bool {
-    !text.contains(['$', '`', '{', '%'])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -179,6 +163,7 @@ mod tests {
             "bootstrap.sh c --kubelet-extra-args '--node-labels=a=1,b=2 --max-pods=9'",
             "ARGS=\"--node-labels=\\\"a=1,b=2\\\"\"; run",
             "kubelet --node-labels 'a=1,b=2' # --node-labels=c=3",
+            "echo 'step #1'; kubelet --node-labels=a=1,b=2 # it's --node-labels=c=3",
             "kubelet \\\r\n  --node-labels=a=1,\\\r\nb=2 \\\r\n  --v=2\r\n",
             "# --node-labels=old=1\nflags: [\"--node-labels=a=1,b=2\",\"--v=2\"]",
         ] {

@@ -4,6 +4,9 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use regex_lite::Regex;
 
+/// Each one has its command split again, so a line that is full of them must not take for ever.
+const MAX_QUOTED_HASHES: usize = 8;
+
 /// A line with those that continue it, and without its comment.
 pub struct Command {
     pub line: usize,
@@ -23,8 +26,7 @@ pub fn commands(script: &str) -> Vec<Command> {
     let (mut commands, mut text, mut first, mut depth) = (Vec::new(), String::new(), 0, 0);
     for (line, number) in script.lines().chain([""]).zip(1..) {
         first = if text.is_empty() { number } else { first };
-        let code =
-            if line.trim_start().starts_with('#') { "" } else { line.split(" #").next().unwrap_or_default() };
+        let code = without_comment(&text, line);
         if let Some(continued) = code.trim_end().strip_suffix('\\') {
             text += continued;
             continue;
@@ -34,6 +36,15 @@ pub fn commands(script: &str) -> Vec<Command> {
         commands.push(Command { line: first, text: std::mem::take(&mut text), depths });
     }
     commands
+}
+
+/// `before` is the part of the command that earlier lines have. A `#` in quotes begins no comment.
+fn without_comment<'a>(before: &str, line: &'a str) -> &'a str {
+    if line.trim_start().starts_with('#') {
+        return "";
+    }
+    let mut cuts = line.match_indices(" #").take(MAX_QUOTED_HASHES).map(|(at, _)| &line[..at]);
+    cuts.find(|code| shlex::split(&format!("{before}{code}")).is_some()).unwrap_or(line)
 }
 
 fn follow_branches(command: &str, depth: &mut usize) -> Vec<(usize, usize)> {

@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::{
+    encoded,
     notes::{Note, Notes},
-    script, user_data,
+    script,
 };
 use crate::cli::files::yaml::Part;
 
@@ -22,7 +23,7 @@ pub fn has_entries(value: &Value) -> bool {
     let sets_entries = |text: &str| script::has_flags(text) || script::has_settings(text);
     match value {
         Value::String(text) => {
-            sets_entries(text) || user_data::decoded(text).is_some_and(|it| sets_entries(&it))
+            sets_entries(text) || encoded::decoded(text).is_some_and(|it| sets_entries(&it))
         }
         Value::Array(items) => items.iter().any(has_entries),
         Value::Object(fields) => {

@@ -1,7 +1,8 @@
 //! A machine's user data: a script, nodeadm's configuration, or several of those in MIME parts. It may be in base64.
 
-use anyhow::{Context, bail};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use anyhow::{Context, bail, ensure};
+use mail_parser::MessageParser;
+use regex_lite::Regex;
 use serde_json::Value;
 
 use super::{
@@ -24,12 +25,6 @@ pub fn is_mime(text: &str) -> bool {
     })
 }
 
-/// The text that this is the base64 of, as launch templates hold it.
-pub fn decoded(text: &str) -> Option<String> {
-    let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()?;
-    String::from_utf8(bytes).ok().filter(|text| !text.is_empty())
-}
-
 /// A whole file in another language has been turned away already, but a MIME part has not.
 pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
     if !is_mime(&source.text) {
@@ -41,17 +36,17 @@ pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
     if source.text.to_lowercase().matches("boundary").count() > MAX_BOUNDARIES {
         bail!(unreadable());
     }
-    let mail = mailparse::parse_mail(source.text.trim_start().as_bytes()).with_context(unreadable)?;
-    // A last part that is not closed would be dropped.
-    let is_closed = |part: &mailparse::ParsedMail| {
-        part.ctype.params.get("boundary").is_none_or(|it| source.text.contains(&format!("\n--{it}--")))
-    };
-    if mail.subparts.is_empty() || !mail.parts().all(is_closed) {
-        bail!("{}: its MIME parts do not end with a line of --BOUNDARY--; add it", source.name);
-    }
-    for (part, number) in mail.parts().filter(|part| part.subparts.is_empty()).zip(1..) {
+    // cloud-init lets a `#!` or `#cloud-config` follow the headers at once, where MIME asks for a blank line.
+    let text =
+        Regex::new(r"(?im)^((?:content-[a-z-]+|mime-version):.*\n)#")?.replace_all(&source.text, "$1\n#");
+    let mail = MessageParser::default().parse(text.trim_start()).with_context(unreadable)?;
+    for (part, number) in mail.parts.iter().filter(|part| !part.is_multipart()).zip(1..) {
         let name = format!("{} part {number}", source.name);
-        let text = String::from_utf8(body(part).with_context(unreadable)?);
+        ensure!(
+            !part.is_encoding_problem,
+            "{name} is cut short or garbled; end the last part with a line of --BOUNDARY--"
+        );
+        let text = String::from_utf8(part.contents().into());
         let text =
             text.with_context(|| format!("{name} is not UTF-8 text; unpack it, and import it by itself"))?;
         let part = Source { name, text };
@@ -59,15 +54,6 @@ pub fn read(source: &Source, kubelet: &mut Kubelet) -> anyhow::Result<()> {
         read_part(&part, kubelet)?;
     }
     Ok(())
-}
-
-/// cloud-init needs no blank line after the headers if a `#!` or `#cloud-config` follows them, but the library does.
-fn body(part: &mailparse::ParsedMail) -> Result<Vec<u8>, mailparse::MailParseError> {
-    let lines = || part.raw_bytes.split_inclusive(|byte| *byte == b'\n');
-    match lines().take_while(|line| !line.trim_ascii().is_empty()).position(|line| line.starts_with(b"#")) {
-        Some(first) => Ok(lines().skip(first).flatten().copied().collect()),
-        None => part.get_body_raw(),
-    }
 }
 
 /// Reads a script or a configuration that is known to be in no other language.

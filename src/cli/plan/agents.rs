@@ -47,10 +47,9 @@ fn controller_reads(set: &DaemonSetRef, stored: &[StoredPolicy]) -> Option<bool>
     let names_it =
         |stored: &&StoredPolicy| stored.decode().is_ok_and(|it| it.daemon_sets().any(|it| it == set));
     stored.iter().filter(names_it).find_map(|stored| {
-        let status = stored.status();
-        let ready =
-            status.condition("Ready").filter(|it| it.observed_generation == stored.metadata.generation)?;
-        Some(!ready.message.contains(&agent::cannot_be_read(set)))
+        let status =
+            Some(stored.status()).filter(|it| Some(it.observed_generation) == stored.metadata.generation)?;
+        Some(!status.unreadable_daemon_sets.contains(&set.to_string()))
     })
 }
 

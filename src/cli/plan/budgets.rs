@@ -2,22 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
-use super::evictions::{Eviction, Forecast, How};
+use super::forecast::{BrokenBudget, Eviction, Forecast, How};
 use crate::{
     cli::output::{count, some},
     plan::Name,
     rollout::Budget,
 };
-
-#[derive(Serialize)]
-pub struct BrokenBudget {
-    pub namespace: String,
-    pub name: String,
-    pub allowed: usize,
-    pub evicted: usize,
-}
 
 pub fn weigh(budgets: &[Budget], forecast: &mut Forecast, warnings: &mut Vec<String>) {
     // For each pod that a drain must evict, the budgets that have a say.

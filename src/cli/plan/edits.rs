@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     cli::{
         cluster,
-        files::policies::Declared,
+        files::Declared,
         output::{GREEN, PLAIN, Page, RED, YELLOW},
     },
     k8s::{
@@ -25,7 +25,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Deletions {
     /// A policy to delete
-    #[arg(long, value_name = "POLICY", value_parser = crate::cli::policy_name)]
+    #[arg(long, value_name = "POLICY", value_parser = crate::cli::values::policy_name)]
     delete: Vec<Name>,
 
     /// Also delete the policies that the files lack, as Argo CD and Flux do

@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-use super::{Report, evictions::How};
+use super::{Report, forecast::How};
 use crate::cli::output::Outcome;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -7,21 +7,25 @@ mod drains;
 mod edits;
 mod evictions;
 mod fail_on;
+mod forecast;
 mod joining;
+mod preview;
 mod render;
+mod report;
 mod warnings;
 mod workloads;
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use edits::{Deletions, Edits};
 use fail_on::Risk;
-use serde::Serialize;
+use preview::Preview;
+use report::{Cluster, Report};
 use workloads::Survey;
 
 use super::{
     cluster, connection, diff,
-    files::{self, policies::Declared},
+    files::{self, Declared},
     output::{self, Outcome},
     snapshot::Snapshot,
 };
@@ -31,7 +35,7 @@ use crate::{
         objects::{self, StoredPolicy},
         policies::list_if_installed,
     },
-    plan::{Name, Node, Plan, Policies, Policy},
+    plan::{Name, Node, Plan, Policies},
     policy::{self, StoredHold},
 };
 
@@ -75,55 +79,6 @@ enum Format {
     Text,
     Json,
     Markdown,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    summary: String,
-    /// It is null with `--nodes`.
-    cluster: Option<Cluster>,
-    /// It is null where no policy is applied or deleted, as for `resume`.
-    policies: Option<Edits>,
-    total_nodes: usize,
-    changed_nodes: usize,
-    /// Of the changed nodes, those on which only the record changes.
-    record_only_nodes: usize,
-    groups: Vec<diff::Group>,
-    joining: Vec<joining::Forecast>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    conditional_taints: Vec<conditional::Forecast>,
-    #[serde(flatten)]
-    evictions: evictions::Forecast,
-    #[serde(flatten)]
-    workloads: workloads::Forecast,
-    warnings: Vec<String>,
-    /// The risks of `--fail-on` that it has.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    fails_on: Vec<&'static str>,
-}
-
-#[derive(Serialize)]
-struct Cluster {
-    /// What the kubeconfig calls it.
-    name: Option<String>,
-    server: String,
-}
-
-/// The cluster before and after.
-struct Preview {
-    nodes: Vec<Node>,
-    /// The policies that are in force now.
-    before: Policies,
-    after: Snapshot,
-    /// The policies from files.
-    declared: BTreeSet<Name>,
-    /// The policies that are new, edited or resumed.
-    changed: BTreeSet<Name>,
-    /// The holds of the stored policies whose spec stays the same.
-    holds: Vec<(Name, StoredHold)>,
-    /// For each node, were nothing held and the changed policies' `after` over. So a delay hides no eviction.
-    plans: Vec<Plan>,
 }
 
 impl Args {
@@ -179,21 +134,6 @@ impl Cluster {
 }
 
 impl Preview {
-    fn new(
-        nodes: Vec<Node>,
-        before: Policies,
-        after: Snapshot,
-        declared: BTreeSet<Name>,
-        holds: Vec<(Name, StoredHold)>,
-    ) -> Self {
-        let is_changed = |policy: &&Arc<Policy>| before.live.get(&policy.name) != Some(policy);
-        let changed =
-            after.policies.live.values().filter(is_changed).map(|policy| policy.name.clone()).collect();
-        let undelayed = after.without_delays(&changed, &nodes);
-        let plans = nodes.iter().map(|node| undelayed.as_ref().unwrap_or(&after).plan(node)).collect();
-        Self { nodes, before, after, declared, changed, holds, plans }
-    }
-
     async fn report(self, api: Option<&ApiClient>, stored: &[StoredPolicy]) -> Report {
         let mut warnings = warnings::on(&self);
         warnings.extend(warnings::on_failing_writes(&self, stored));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Cluster, Report, conditional,
     drains::Drained,
-    evictions::{Eviction, How},
+    forecast::{Eviction, How},
     joining,
     workloads::DaemonSetPod,
 };

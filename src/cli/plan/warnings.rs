@@ -11,16 +11,6 @@ use crate::{
     status,
 };
 
-impl Preview {
-    pub fn each(&self) -> impl Iterator<Item = (&Node, &Plan)> {
-        self.nodes.iter().zip(&self.plans)
-    }
-
-    pub fn selected(&self, policy: &Name) -> impl Iterator<Item = &Node> {
-        self.each().filter(move |(_, plan)| plan.selects(policy)).map(|(node, _)| node)
-    }
-}
-
 pub fn on(preview: &Preview) -> Vec<String> {
     let mut warnings =
         Vec::from_iter(preview.after.policies.paused_all.as_deref().map(status::describe_pause_of_all));

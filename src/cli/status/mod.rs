@@ -1,20 +1,22 @@
 //! `taintkeeper status`
 
+mod args;
 mod detail;
 mod render;
+mod report;
 mod row;
 mod wait;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
+pub use args::Args;
 use detail::Detail;
-use row::Row;
-use serde::Serialize;
+use report::{Problem, Report};
 
 use super::{
     cluster, connection, describe, diff,
-    liveness::{self, Liveness, State},
-    output::{self, Format, Outcome},
+    liveness::{Liveness, State},
+    output::{self, Outcome},
     snapshot::Snapshot,
 };
 use crate::{
@@ -25,71 +27,11 @@ use crate::{
         writers::Writers,
     },
     plan::{Name, Node, Plan},
-    policy::Reason,
     status,
 };
 
 /// For how many groups of drifted nodes the writer is looked up. Each takes a request.
 const WRITER_LOOKUPS: usize = 10;
-
-/// Show the policies, with drift, conflicts, pauses and the nodes in no group
-#[derive(clap::Args)]
-#[command(after_help = "\
-Examples:
-  taintkeeper status
-  taintkeeper status gpu --wait --timeout 1h
-
-Exit status: 0 every policy is Ready and no node is due a change, 1 otherwise or if the controller has stopped, \
-2 could not tell.")]
-pub struct Args {
-    /// Only this policy, with its selector, entries and nodes
-    #[arg(value_parser = super::policy_name)]
-    policy: Option<Name>,
-
-    /// First wait until every policy is Ready and the entries of deleted ones are gone, or one is Stalled
-    #[arg(long)]
-    wait: bool,
-
-    /// Give up waiting after this long, such as 10m [default: never]
-    #[arg(long, value_name = "DURATION", requires = "wait", value_parser = super::duration)]
-    timeout: Option<Duration>,
-
-    /// The controller's Lease, which is looked for in every namespace
-    #[arg(long, value_name = "NAME", default_value = liveness::LEASE)]
-    lease_name: String,
-
-    /// The form of the report
-    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-}
-
-#[derive(Serialize)]
-struct Problem {
-    policy: Name,
-    reason: Reason,
-    message: String,
-    nodes: Vec<Name>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Report {
-    controller: Liveness,
-    /// Why every policy is paused, if they are.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    paused_all: Option<String>,
-    policies: Vec<Row>,
-    /// The one policy that was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    detail: Option<Detail>,
-    /// The same, if it has been deleted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    deleted: Option<Name>,
-    /// Worked out here, so that it is right even while the controller is down.
-    drift: Vec<diff::Group>,
-    problems: Vec<Problem>,
-    nodes_in_no_group: Vec<Name>,
-}
 
 impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<Outcome> {
@@ -136,15 +78,6 @@ impl Args {
         output::report(self.output, &report, render::page)?;
         let is_unsettled = !report.drift.is_empty() || report.policies.iter().any(|row| !row.ready);
         Ok(Outcome::of(is_unsettled || report.controller.state == State::Stopped))
-    }
-
-    fn is_asked(&self, policy: &str) -> bool {
-        self.policy.as_deref().is_none_or(|asked| asked == policy)
-    }
-
-    fn rows(&self, stored: &[StoredPolicy], is_all_paused: bool, controller: State) -> Vec<Row> {
-        let asked = stored.iter().filter(|it| self.is_asked(&objects::name(&it.metadata)));
-        asked.map(|stored| Row::of(stored, is_all_paused, controller)).collect()
     }
 
     async fn drift(&self, api: &ApiClient, plans: &[(&Node, Plan)]) -> Vec<diff::Group> {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::{notes, survey};
 use crate::{
     clock,
-    controller::{live_check, term::Term},
+    controller::{live_read, term::Term},
     k8s::{
         self, ApiError, ErrorKind,
         evictions::{self, Eviction},
@@ -300,7 +300,7 @@ impl<'a> NodeDrain<'a> {
         evicted: &mut Vec<&'p Pod>,
     ) -> Result<(), ApiError> {
         // A pause or an edit must stop evictions even while a watch is behind.
-        live_check::confirm_node(&self.term.replica, self.node).await?;
+        live_read::confirm_node(&self.term.replica, self.node).await?;
         let confirmed_at = Instant::now();
         for pod in pods {
             let is_still_wanted =

@@ -11,7 +11,7 @@ use tokio::{
 use super::{node, notes, survey};
 use crate::{
     clock,
-    controller::{catch_up, stores::TrackedNode, term::Term},
+    controller::{catch_up, replica::Leading, stores::TrackedNode, term::Term},
     plan::{Missing, Name},
     rollout::{NodeFacts, Read, Turn},
 };

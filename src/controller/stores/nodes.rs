@@ -17,9 +17,7 @@ use tokio::time::Instant;
 use crate::{
     clock,
     k8s::objects::Node,
-    plan::{
-        FirstSeen, FoundRight, Name, NodePools, PendingNoExecute, Plan, PolicyNodeState, record::Unreadable,
-    },
+    plan::{FirstSeen, FoundRight, Name, PendingNoExecute, Plan, PolicyNodeState, record::Unreadable},
     policy::RECORD,
     rollout::NodeFacts,
 };
@@ -125,7 +123,6 @@ impl Mark {
 }
 
 pub struct NodeStore {
-    pools: NodePools,
     /// The objects are in kube-runtime's store, from which it hands them to the reconciler.
     objects: Writer<Node>,
     /// Boxed, because a B-tree keeps about half of its slots empty.
@@ -141,8 +138,8 @@ impl Default for NodeStore {
     fn default() -> Self {
         let mut objects = Writer::default();
         objects.apply_watcher_event(&Event::InitDone);
-        let (pools, tracked, marks, timers) = Default::default();
-        Self { pools, objects, tracked, marks, timers, is_synced: false }
+        let (tracked, marks, timers) = Default::default();
+        Self { objects, tracked, marks, timers, is_synced: false }
     }
 }
 
@@ -280,7 +277,6 @@ impl NodeStore {
         // Every version of a node shares one copy of its name with all that refers to it.
         let name = self.get(&node.node.name).map_or(&node.node.name, TrackedNode::name).clone();
         node.node.name = name.clone();
-        node.node.share(&mut self.pools);
         self.objects.apply_watcher_event(&Event::Apply(node));
         let Some(object) = self.reader().get(&ObjectRef::new(&name)) else { return };
         let mark = self.marks.entry(name.clone()).or_default();

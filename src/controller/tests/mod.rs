@@ -1,6 +1,7 @@
 //! The whole controller on a paused clock, so that each of its waits is tested to the millisecond.
 
 mod ceiling;
+mod drains;
 mod fake_api;
 mod hand_over;
 mod hold;

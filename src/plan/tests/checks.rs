@@ -166,6 +166,6 @@ fn every_duration_that_is_valid_can_be_read() {
         ("9999h99m99s", 36_002_439_000),
     ] {
         assert!(policy::grammar::DURATION.allows(text), "{text}");
-        assert_eq!(policies::duration(&Some(text.into())), Some(Duration::from_millis(millis)));
+        assert_eq!(desired::duration(&Some(text.into())), Some(Duration::from_millis(millis)));
     }
 }

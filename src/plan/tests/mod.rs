@@ -15,10 +15,15 @@ mod records;
 mod roles;
 mod rules;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use super::*;
-use crate::policy::{self, Effect};
+use jiff::Timestamp;
+
+use super::{
+    agent::{Agent, AgentOnNode},
+    *,
+};
+use crate::policy::{self, DaemonSetRef, Effect};
 
 /// A policy for all nodes, unless `spec` selects. `spec` is the inside of a YAML flow map.
 pub fn policy(name: &str, spec: &str) -> Policy {

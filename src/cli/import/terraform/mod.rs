@@ -2,12 +2,13 @@
 
 mod attribute;
 mod names;
+mod pool;
 mod resources;
 
 use anyhow::{anyhow, bail, ensure};
 use serde_json::Value;
 
-use self::{attribute::Attribute, resources::Resource};
+use self::{attribute::Attribute, pool::Pool, resources::Resource};
 use super::{
     group::Group,
     notes::{Note, Notes},
@@ -17,20 +18,6 @@ use crate::{
     cli::{files::yaml::Part, keys},
     policy::{Effect, NodeSelector, Operator, Taint, Term, spelling},
 };
-
-/// A node group, whichever resource or block declares it.
-struct Pool<'a> {
-    address: &'a str,
-    /// The label that has its name.
-    label: &'static str,
-    cluster: Option<&'a str>,
-    name: Option<&'a str>,
-    prefix: Option<&'a str>,
-    labels: Attribute<'a>,
-    taints: Attribute<'a>,
-    /// AKS then taints the pool itself.
-    is_for_critical_addons: bool,
-}
 
 pub fn is_shown(object: Part) -> bool {
     // An empty state has nothing but its version.
@@ -160,10 +147,6 @@ impl<'a> Pool<'a> {
             taints: it.get("node_taints"),
             is_for_critical_addons: *it.get("only_critical_addons_enabled").value == true,
         }
-    }
-
-    fn may_share_cluster(&self, other: &Self) -> bool {
-        self.label == other.label && self.cluster.zip(other.cluster).is_none_or(|(a, b)| a == b)
     }
 
     /// An empty group for its nodes, unless they cannot be told from those of other pools.

@@ -3,7 +3,7 @@
 //! It adds the time, as in `gpu-20260102…`. So `gpu-20*` fits this group and each that replaces it, and unlike
 //! `gpu-*` does not fit `gpu-large-20260102…`.
 
-use super::Pool;
+use super::pool::Pool;
 use crate::cli::keys;
 
 /// How the added part may begin, from the first choice to the last.

@@ -1,0 +1,24 @@
+//! The flags that say how to tell a group's nodes.
+
+use crate::{
+    cli::keys,
+    policy::{NodeSelector, spelling},
+};
+
+/// How to tell a group's nodes.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The label that names a node's pool [default: that of EKS, eksctl, GKE, AKS, Karpenter or kOps]
+    #[arg(long, value_name = "KEY")]
+    pub group_by: Option<String>,
+
+    /// The nodes that a script, or a configuration which names no pool, is for [default: those with its labels]
+    #[arg(long, short = 'l', value_parser = spelling::selector, conflicts_with = "from_cluster")]
+    pub selector: Option<NodeSelector>,
+}
+
+impl Options {
+    pub fn pool_keys(&self) -> Vec<&str> {
+        self.group_by.as_deref().map_or(keys::POOLS.to_vec(), |key| vec![key])
+    }
+}
