@@ -1,18 +1,23 @@
 //! Shows taintkeeper at work on a real, local control plane. With `--keep` it stays up for you to try things.
 
-use std::{process::ExitCode, time::Instant};
+use std::{
+    collections::BTreeSet,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
-use testbed::{Cluster, NodeView, Options, Outcome, eventually, programs};
+use testbed::{Cluster, NodeView, Options, Outcome, Version, eventually, is_ready, programs};
 
 const POLICY: &str = include_str!("frontend.yaml");
 const HEALTH: &str = "{nodeNames: ['frontend-*'], conditionalTaints: [{key: example.com/kernel-deadlock, \
                       effect: NoSchedule, when: {nodeCondition: {type: KernelDeadlock, status: 'True'}}, maxNodes: 1}]}";
 const GROUP: &str = "eks.amazonaws.com/nodegroup=frontend";
 const ILL: &str = r#"{"status": {"conditions": [{"type": "KernelDeadlock", "status": "True"}]}}"#;
-/// One pod on each node of the group.
-const SHOP: &str = "{nodeSelector: {eks.amazonaws.com/nodegroup: frontend}, terminationGracePeriodSeconds: 0, affinity: \
-                    {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: \
-                    [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: shop}}}]}}}";
+/// Its pods spread evenly over the nodes that take them.
+const SHOP: &str = "topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubernetes.io/hostname, nodeTaintsPolicy: Honor, \
+                    whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: shop}}}]";
+/// How long a pod takes to get Ready, and to stop.
+const POD_DELAY: Duration = Duration::from_secs(1);
 const TAINT: &str = "frontend=true:NoExecute";
 const LABEL: &str = "node-role.kubernetes.io/frontend";
 
@@ -49,16 +54,11 @@ async fn tour(keep: bool) {
     let replica = cluster.replica(std::env::current_exe().expect("its own path"), &[]).await;
     let _service = cluster.webhook_service(&[&replica]).await;
     replica.await_metric("leader", Some(1.0)).await;
-    let join = async |name: &str, group: &str| {
-        cluster.join(name, &format!("{group},kubernetes.io/os=linux,kubernetes.io/hostname={name}")).await
-    };
-    join("frontend-0", GROUP).await;
-    join("frontend-1", GROUP).await;
-    join("backend-0", "eks.amazonaws.com/nodegroup=backend").await;
+    join(&cluster, "frontend-0", GROUP).await;
+    join(&cluster, "frontend-1", GROUP).await;
 
     println!("\n1. Apply examples/frontend.yaml to a group of two nodes.");
-    let policy = serde_saphyr::from_str(POLICY).expect("the example is YAML");
-    cluster.create("/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies", &policy).await;
+    apply_policy(&cluster).await;
     // Timed from here, because the API server holds back a create for 2 s while the CRD is new.
     let began = Instant::now();
     await_group(&cluster, 2).await;
@@ -68,7 +68,7 @@ async fn tour(keep: bool) {
     println!("\n2. Scale the group to five.");
     for (i, name) in ["frontend-2", "frontend-3", "frontend-4"].into_iter().enumerate() {
         let began = Instant::now();
-        let born = join(name, GROUP).await.taints();
+        let born = join(&cluster, name, GROUP).await.taints();
         await_group(&cluster, 3 + i).await;
         println!(
             "   {name} was born with {}, and had the label after {:.0?}.",
@@ -92,20 +92,18 @@ async fn tour(keep: bool) {
     }
     println!("\nThe controller's last line:\n{}", replica.logged("updated node").pop().unwrap_or_default());
 
-    preview(&cluster).await;
+    cluster.with_kubelets(POD_DELAY, move_the_shop(&cluster)).await;
 
     if keep {
         let bin = programs::path("kubectl");
         println!(
             "\nThe sandbox stays up until Ctrl-C. In another terminal:\n\n  \
              export KUBECONFIG={}\n  export PATH={}:\"$PATH\"\n  \
-             cargo run -q -- plan -f examples/frontend.yaml\n  \
-             kubectl apply -f examples/frontend.yaml\n  \
-             sleep 5 && cargo run -q -- explain pods\n  \
-             kubectl delete deployment shop\n  \
+             cargo run -q -- plan --delete frontend\n  \
              kubectl taint node frontend-1 frontend-\n  \
              kubectl describe node frontend-1\n  \
              kubectl label node backend-0 --overwrite {GROUP}\n  \
+             cargo run -q -- status --wait && kubectl get pods --output=wide\n  \
              kubectl get ntp frontend --output=yaml\n  \
              cargo run -q -- explain node/frontend-1\n  \
              kubectl patch node frontend-3 --subresource=status --patch '{ILL}'\n  \
@@ -113,13 +111,13 @@ async fn tour(keep: bool) {
              kubectl delete ntp frontend && cargo run -q -- status --wait\n  \
              cargo run -q -- pause --all\n  \
              curl http://{}/metrics\n  tail -f {}\n\n\
-             Its nodes have no kubelets: pods are placed and evicted, but never run or become Ready.",
+             No container runs. A pod in the namespace default is marked Ready a second after it is placed.",
             quote(cluster.kubeconfig()),
             quote(bin.parent().expect("a folder")),
             replica.address,
             quote(&cluster.scratch.join(&format!("{}.log", replica.address))),
         );
-        std::future::pending::<()>().await;
+        cluster.with_kubelets(POD_DELAY, std::future::pending::<()>()).await;
     }
 }
 
@@ -145,18 +143,68 @@ async fn fall_ill_and_recover(cluster: &Cluster) {
     println!("   No node has it now.");
 }
 
-/// Ends with the example in the README.
-async fn preview(cluster: &Cluster) {
+/// What `plan` prints here is the example in the README.
+async fn move_the_shop(cluster: &Cluster) {
     println!(
-        "\n6. Delete the policy, which takes its entries back. Start a shop on the group, and plan the policy again."
+        "\n6. Delete both policies, which takes their entries back. Start a shop on the group, with a budget that"
     );
-    cluster.delete_policy("frontend").await;
+    println!("   keeps 4 of its 5 pods Ready. Add two other nodes, and plan the first policy again.");
+    for policy in ["frontend", "health"] {
+        cluster.delete_policy(policy).await;
+    }
     cluster.await_nodes_with("frontend", &[]).await;
     cluster.deployment("shop", 5, SHOP).await;
-    eventually("the shop's pods", async || cluster.placed_pods().await, |placed| *placed == 5).await;
+    cluster.await_ready_pods(5).await;
+    cluster.budget("shop", 1).await;
+    let budget = async || cluster.get("/apis/policy/v1/namespaces/default/poddisruptionbudgets/shop").await;
+    eventually("the budget to have room", budget, |budget| budget["status"]["disruptionsAllowed"] == 1).await;
+    for name in ["backend-0", "backend-1"] {
+        join(cluster, name, "eks.amazonaws.com/nodegroup=backend").await;
+        cluster.await_taints(name, &[]).await;
+    }
     let mut plan = cluster.command(std::env::current_exe().expect("its own path"));
     let plan = Outcome::of(plan.args(["plan", "-f", "-"]), POLICY.as_bytes());
     print!("\n$ taintkeeper plan -f examples/frontend.yaml\n{}{}", plan.err, plan.out);
+
+    println!("\n7. Apply it. Its NoExecute has no settings, so the nodes are drained one at a time.");
+    let drain = async {
+        apply_policy(cluster).await;
+        cluster.await_synced("frontend", 5).await;
+        cluster.await_ready_pods(5).await;
+    };
+    let fewest = tokio::select! {
+        () = show_ready_count(cluster) => unreachable!(),
+        fewest = cluster.fewest_ready("shop", drain) => fewest,
+    };
+    println!("   All five nodes have the taint, and the shop never had fewer than {fewest} pods Ready.");
+    assert!(fewest >= 4, "the budget was broken");
+}
+
+/// Prints each change from when the first pod leaves.
+async fn show_ready_count(cluster: &Cluster) {
+    let (mut ready, mut has_begun) = (BTreeSet::new(), false);
+    let see = |Version { object: pod, deleted }| {
+        let (name, node) =
+            (pod["metadata"]["name"].to_string(), pod["spec"]["nodeName"].as_str().unwrap_or("no node"));
+        if deleted || !is_ready(&pod) {
+            if ready.remove(&name) {
+                has_begun = true;
+                println!("   {} of 5 Ready: a pod leaves {node}", ready.len());
+            }
+        } else if ready.insert(name) && has_begun {
+            println!("   {} of 5 Ready: its replacement runs on {node}", ready.len());
+        }
+    };
+    cluster.follow("/api/v1/namespaces/default/pods", see).await;
+}
+
+async fn join(cluster: &Cluster, name: &str, group: &str) -> NodeView {
+    cluster.join(name, &format!("{group},kubernetes.io/os=linux,kubernetes.io/hostname={name}")).await
+}
+
+async fn apply_policy(cluster: &Cluster) {
+    let policy = serde_saphyr::from_str(POLICY).expect("the example is YAML");
+    cluster.create("/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies", &policy).await;
 }
 
 async fn await_group(cluster: &Cluster, size: usize) {

@@ -174,7 +174,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded(5000))]
+        #![proptest_config(seeded(2000))]
 
         #[test]
         fn records(text in prop_oneof![

@@ -167,6 +167,6 @@ pub async fn large(nodes: usize, rounds: usize, table: &mut Table) {
     }
     for (i, what) in ["time", "memory"].iter().enumerate() {
         let [small, large] = [0, 1].map(|size| table.get(&names[size].1[i])[1]);
-        table.add(&format!("Ten times the nodes, times the {what}"), large / small);
+        table.add(&format!("Ten times the nodes, times the {what} for each node"), large / small / 10.0);
     }
 }

@@ -6,6 +6,7 @@
 mod chart;
 mod checks;
 mod compare;
+mod drain;
 mod fleet;
 mod growth;
 mod latency;
@@ -22,7 +23,7 @@ use table::Table;
 
 /// These share one cluster.
 const SHARING: [&str; 7] = ["compare", "rollout", "quiet", "policies", "idle", "limits", "checks"];
-const APART: [&str; 4] = ["race", "annotated", "pods", "large"];
+const APART: [&str; 5] = ["race", "drain", "annotated", "pods", "large"];
 
 #[tokio::main]
 async fn main() {
@@ -74,6 +75,9 @@ async fn main() {
     }
     if wants("race") {
         race::run(nodes, rounds, &mut table).await;
+    }
+    if wants("drain") {
+        drain::run(rounds, &mut table).await;
     }
     if wants("annotated") {
         growth::annotated(rounds, &mut table).await;

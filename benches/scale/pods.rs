@@ -1,4 +1,5 @@
-//! What has to read every pod: deciding a hold, and `plan`. There are 6 pods on each node, and then 30.
+//! What has to read every pod: deciding a hold, a drain of every node, and `plan`. There are 30 pods for each node, of
+//! which 2 are Pending.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,8 @@ use crate::{
 };
 
 const SWEEPING: &str = "nodeNames: ['*'], taints: [{key: sweep, effect: NoExecute}]";
+const NAMESPACES: usize = 100;
+const PLACED: usize = 28;
 
 /// Each 30 pods are one Deployment's.
 fn pod(i: usize, nodes: usize) -> Value {
@@ -22,39 +25,81 @@ fn pod(i: usize, nodes: usize) -> Value {
     let env: Value = (0..8).map(|i| json!({"name": format!("SETTING_{i}"), "value": "some-value"})).collect();
     let amounts = json!({"cpu": "100m", "memory": "128Mi"});
     let container = json!({"name": "app", "image": "registry.example.com/team/app:v1", "env": env, "resources": {"requests": amounts, "limits": amounts}});
+    let node = (i < nodes * PLACED).then(|| format!("n-{}", i % nodes));
     json!({
         "metadata": {"name": format!("{app}-{hash}-{i}"), "labels": {"app": app, "pod-template-hash": hash, "team": "shop"}, "ownerReferences": [owner]},
-        "spec": {"nodeName": format!("n-{}", i % nodes), "containers": [container]},
+        "spec": {"nodeName": node, "containers": [container]},
     })
 }
 
-pub async fn run(fleet: &Fleet, rounds: usize, table: &mut Table) {
-    let create =
-        async |i| drop(fleet.cluster.create("/api/v1/namespaces/default/pods", &pod(i, fleet.size)).await);
-    for new in [0..fleet.size * 6, fleet.size * 6..fleet.size * 30] {
-        let pods = new.end;
-        stream::iter(new).for_each_concurrent(16, create).await;
-        for round in 0..rounds.min(4) {
-            // The order alternates, so that neither always meets the warmer server.
-            let mut times = [0.0; 2];
-            for i in [round % 2, 1 - round % 2] {
-                times[i] = if i == 0 { bare_list(fleet).await } else { hold(fleet, pods, table).await };
-            }
-            table.add(&format!("{pods} pods, bare list, s"), times[0]);
-            table.add(&format!("{pods} pods, hold, s"), times[1]);
-            table.add(&format!("{pods} pods, hold / bare list"), times[1] / times[0]);
-        }
-        for (rollout, format) in [("", "text"), (", rollout: {strategy: Immediate}", "json")] {
-            let policy = policy_json("sweep", &format!("{{{SWEEPING}{rollout}}}")).to_string();
-            let mut plan = fleet.cluster.command(&fleet.binary);
-            plan.args(["plan", "-o", format, "-f"]).arg(fleet.cluster.scratch.write("sweep.json", policy));
-            let (seconds, peak) = usage::run(&mut plan, 1);
-            table.add(&format!("{pods} pods, plan -o {format}, s"), seconds);
-            table.add(&format!("{pods} pods, plan -o {format}, peak memory, MiB"), peak);
-        }
+/// There are as many Deployments as nodes. Nothing acts on them.
+async fn populate(fleet: &Fleet) {
+    let (cluster, named) = (&fleet.cluster, |name: String| json!({"metadata": {"name": name}}));
+    for team in 0..NAMESPACES {
+        cluster.create("/api/v1/namespaces", &named(format!("team-{team}"))).await;
+        cluster
+            .create(&format!("/api/v1/namespaces/team-{team}/serviceaccounts"), &named("default".into()))
+            .await;
     }
+    let create = async |app: usize| {
+        let (namespace, labels) =
+            (format!("namespaces/team-{}", app % NAMESPACES), json!({"app": format!("app-{app}")}));
+        let mut deployment = named(format!("app-{app}"));
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app"}]}});
+        deployment["spec"] =
+            json!({"replicas": 30, "selector": {"matchLabels": labels}, "template": template});
+        cluster.create(&format!("/apis/apps/v1/{namespace}/deployments"), &deployment).await;
+        for i in app * 30..(app + 1) * 30 {
+            cluster.create(&format!("/api/v1/{namespace}/pods"), &pod(i, fleet.size)).await;
+        }
+    };
+    stream::iter(0..fleet.size).for_each_concurrent(16, create).await;
+}
+
+pub async fn run(fleet: &Fleet, rounds: usize, table: &mut Table) {
+    populate(fleet).await;
+    for round in 0..rounds.min(4) {
+        // The order alternates, so that neither always meets the warmer server.
+        let mut times = [0.0; 2];
+        for i in [round % 2, 1 - round % 2] {
+            times[i] = if i == 0 { bare_list(fleet).await } else { hold(fleet, table).await };
+        }
+        table.add("Every pod, bare list, s", times[0]);
+        table.add("Every pod, hold, s", times[1]);
+        table.add("Every pod, hold / bare list", times[1] / times[0]);
+    }
+    for (rollout, format) in [("", "text"), (", rollout: {strategy: Immediate}", "json")] {
+        let policy = policy_json("sweep", &format!("{{{SWEEPING}{rollout}}}")).to_string();
+        let mut plan = fleet.cluster.command(&fleet.binary);
+        plan.args(["plan", "-o", format, "-f"]).arg(fleet.cluster.scratch.write("sweep.json", policy));
+        let (seconds, peak) = usage::run(&mut plan, 1);
+        table.add(&format!("Every pod, plan -o {format}, s"), seconds);
+        table.add(&format!("Every pod, plan -o {format}, peak memory, MiB"), peak);
+    }
+    drain(fleet, table).await;
     let one = fleet.cluster.get("/api/v1/pods?limit=1").await;
     table.add("Size of a pod as JSON, kB", one["items"][0].to_string().len() as f64 / 1e3);
+}
+
+/// Every node waits for its turn, and four of them are drained. No controller here replaces a pod, so the drain is told
+/// not to wait for that.
+async fn drain(fleet: &Fleet, table: &mut Table) {
+    let controller = fleet.controller().await;
+    let rollout = "rollout: {strategy: Drain, maxUnavailable: 4, waitForReplacements: false}";
+    let began = Instant::now();
+    fleet.cluster.declare("sweep", &format!("{{{SWEEPING}, {rollout}}}")).await;
+    let evictions = async || {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        controller.metric("evictions_total{result=\"ok\"}").await.unwrap_or(0.0)
+    };
+    eventually_within(PATIENCE, "four nodes' evictions", evictions, |count| *count >= (4 * PLACED) as f64)
+        .await;
+    table.add("Every pod, from declaring a drain to four nodes' evictions, s", began.elapsed().as_secs_f64());
+    let remaining =
+        async || fleet.cluster.policy("sweep").await.0["status"]["rollout"]["remainingPods"].as_u64();
+    let all_but_those = ((fleet.size - 4) * PLACED) as u64;
+    eventually_within(PATIENCE, "every node's count", remaining, |pods| *pods >= Some(all_but_those)).await;
+    table.add("Every pod, drain, peak memory, MiB", peak_mib(&controller));
 }
 
 /// Pages of 500, as kubectl asks for, of which it reads only the token for the next.
@@ -71,7 +116,7 @@ async fn bare_list(fleet: &Fleet) -> f64 {
 }
 
 /// The seconds from declaring the policy until its status has the hold.
-async fn hold(fleet: &Fleet, pods: usize, table: &mut Table) -> f64 {
+async fn hold(fleet: &Fleet, table: &mut Table) -> f64 {
     let (cluster, controller) = (&fleet.cluster, fleet.controller().await);
     let began = Instant::now();
     let decide = async {
@@ -80,13 +125,13 @@ async fn hold(fleet: &Fleet, pods: usize, table: &mut Table) -> f64 {
             tokio::time::sleep(Duration::from_millis(50)).await;
             cluster.policy("sweep").await.ready("message").to_owned()
         };
-        let counted = format!("would evict {pods} pods");
+        let counted = format!("would evict {} pods", fleet.size * PLACED);
         eventually_within(PATIENCE, "the hold", message, |message| message.contains(&counted)).await;
         began.elapsed().as_secs_f64()
     };
-    let took = probed(&controller, &format!("a hold of {pods} pods"), table, decide).await;
-    table.add(&format!("{pods} pods, hold, CPU with the start, s"), controller.process.cpu_seconds());
-    table.add(&format!("{pods} pods, hold, peak memory, MiB"), peak_mib(&controller));
+    let took = probed(&controller, "a hold", table, decide).await;
+    table.add("Every pod, hold, CPU with the start, s", controller.process.cpu_seconds());
+    table.add("Every pod, hold, peak memory, MiB", peak_mib(&controller));
     drop(controller);
     cluster.delete_policy("sweep").await;
     took

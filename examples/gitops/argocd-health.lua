@@ -23,6 +23,9 @@ for _, condition in ipairs(status.conditions or {}) do
     elseif not under_way[condition.reason] then
       health.status = "Degraded"
     end
+  elseif condition.type == "Stalled" and condition.status == "True" then
+    -- A drain that has been blocked for long keeps its reason, but now waits for a person.
+    return { status = "Degraded", message = condition.message }
   end
 end
 return health

@@ -15,7 +15,6 @@ spec:
       helm:
         valuesObject:
           image: {repository: registry.example.com/taintkeeper}
-          hold: {whenBudgetBreaks: true}
           # Or policy. See docs/joining.md.
           admission: {mode: webhook}
   syncPolicy:

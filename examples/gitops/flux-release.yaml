@@ -21,4 +21,3 @@ spec:
       sourceRef: {kind: GitRepository, name: taintkeeper}
   values:
     image: {repository: registry.example.com/taintkeeper}
-    hold: {whenBudgetBreaks: true}

@@ -102,7 +102,10 @@ async fn reconcile(node: Arc<Node>, term: Arc<Term>) -> Result<Action, PatchErro
     term.backoffs.note_patch_of(&node);
     let would_flap = term.backoffs.would_flap(name, &write);
     match k8s::nodes::patch(api, &node, &plan).await {
-        Err(PatchError::Refused(why)) => return set_aside(&node, &policies, &inputs, why, &term).await,
+        Err(PatchError::Refused(why)) => {
+            term.drains.table().saw_version(name, None);
+            return set_aside(&node, &policies, &inputs, why, &term).await;
+        }
         result => result?,
     }
 

@@ -124,7 +124,6 @@ pub async fn write_drained_workloads(
     uid: &str,
     workloads: &[DrainedWorkload],
 ) -> Result<(), ApiError> {
-    let workloads = (!workloads.is_empty()).then_some(workloads);
     // A patch of a custom resource's status ignores a uid in its metadata, so that must be tested for.
     let patch = Patch::<()>::Json(json_patch::Patch(vec![
         PatchOperation::Test(TestOperation {

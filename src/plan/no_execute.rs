@@ -76,13 +76,16 @@ impl Draft<'_> {
             let is_conditional =
                 |name: &Name| self.policies.get(name).is_ok_and(|it| it.conditional.contains_key(entry));
             let is_repair = matches!(decision.cause, Some((_, Why::Drift)));
+            // The mark is the policy's, and only the twin shows which of its taints the node was closed for.
+            let twin = Entry::new(Kind::Taint(Effect::PreferNoSchedule), &entry.key);
             let request = PendingNoExecute {
                 policy: policy.name.clone(),
                 strategy: policy.strategy().filter(|_| !must_not_evict),
                 taint: NoExecuteTaint { key: entry.key.clone(), value: value.clone() },
                 rules: self.rules_for(policy, &decision.serves),
                 is_urgent: is_repair || decision.serves.iter().all(is_conditional),
-                node_is_closed: self.record.draining.contains(&policy.name),
+                node_is_closed: self.record.draining.contains(&policy.name)
+                    && self.node.value(&twin).is_some(),
                 node_is_paused: self.plan.paused || is_all_paused && !must_not_evict,
                 must_not_evict,
                 replaces_gate: self.opening.part_of_joining.contains(entry),

@@ -18,18 +18,12 @@ pub struct Found {
     pub leaving: usize,
     /// The DaemonSets that would lose their pod here. No drain evicts those, since they would only come back.
     pub daemon_sets: BTreeSet<WorkloadName>,
-    /// The policy's taints that evict any of these pods. Its others need not wait.
-    pub evicting: BTreeSet<NoExecuteTaint>,
+    /// The policy's taints that evict any of these pods, each with its share of `pods`. Its others need not wait.
+    pub evicting: BTreeMap<NoExecuteTaint, usize>,
     /// Why one of the DaemonSets would be left with no node at all.
     pub stranded: Option<String>,
     /// The controller may not list pods, so the node is taken to have some.
     pub is_unknown: bool,
-}
-
-impl Found {
-    pub fn has_pods(&self) -> bool {
-        self.pods > 0 || self.is_unknown
-    }
 }
 
 /// By policy.
@@ -44,7 +38,7 @@ impl Findings {
 
     /// Whether they would give any of the requests its permit.
     pub fn clear_any(&self, requests: &[PendingNoExecute]) -> bool {
-        let has_pods = |found: &Found, taint| found.pods > 0 && found.evicting.contains(taint);
+        let has_pods = |found: &Found, taint| found.evicting.get(taint).is_some_and(|pods| *pods > 0);
         requests.iter().any(|it| !self.0.get(&it.policy).is_some_and(|found| has_pods(found, &it.taint)))
     }
 
@@ -56,7 +50,10 @@ impl Findings {
             if evicting.is_empty() || pod.is_gone(now) {
                 continue;
             }
-            found.evicting.extend(evicting);
+            let is_to_be_drained = !pod.is_of_kind("DaemonSet") && !pod.is_terminating();
+            for taint in evicting {
+                *found.evicting.entry(taint).or_default() += usize::from(is_to_be_drained);
+            }
             if pod.is_of_kind("DaemonSet") {
                 found.daemon_sets.extend(pod.workload.clone());
             } else if pod.is_terminating() {

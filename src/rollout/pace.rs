@@ -10,8 +10,6 @@ use crate::{
     policy::{Reason, Status},
 };
 
-/// The share of a workload without a budget that may be unready through a drain.
-const UNREADY_PERCENT: u32 = 25;
 /// After this long, a replacement that is not Ready is in the way, and no longer part of the routine.
 const SLOW_TO_START: SignedDuration = SignedDuration::from_mins(2);
 /// The same for one that has no node, if the scheduler has not said so sooner.
@@ -22,7 +20,7 @@ pub struct Pace<'a> {
     /// The workloads of the node's pods, and all that have a note.
     pub standings: &'a [Standing],
     pub budgets: &'a [Budget],
-    /// This node and all that are closed, as they will be once they have their taints.
+    /// The nodes that are closed or about to be, as they will be once they have their taints.
     pub closed_nodes: &'a [Node],
     pub rules: DrainRules,
     pub first_closed: Option<Timestamp>,
@@ -101,14 +99,12 @@ impl<'a> Pace<'a> {
     /// Whether the pod's budget has only been used up by a drain, `chosen` included. Asking would be in vain, and a
     /// refusal would not mean that the pod is blocked.
     pub fn is_budget_busy(&self, pod: &Pod, chosen: &[&Pod]) -> bool {
-        let lost_one_nearby = |standing: &Standing| {
-            standing.workload.name.namespace == pod.namespace
-                && standing.lost_a_pod_within(SLOW_TO_START, self.now)
-        };
+        let has_just_lost_one =
+            |it: &Standing| pod.is_of(&it.workload.name) && it.lost_a_pod_within(SLOW_TO_START, self.now);
         self.budgets.iter().filter(|budget| pod.ready && budget.covers(pod)).any(|budget| {
             let used = chosen.iter().filter(|other| other.ready && budget.covers(other)).count();
             match budget.disruptions_allowed {
-                0 => budget.is_recovering && self.standings.iter().any(lost_one_nearby),
+                0 => budget.is_recovering && self.standings.iter().any(has_just_lost_one),
                 allowed => used >= allowed,
             }
         })
@@ -125,7 +121,8 @@ impl<'a> Pace<'a> {
             standing.unready(self.now) + going.count() as u32
         };
         let own = || self.standings.iter().filter(|standing| pod.is_of(&standing.workload.name));
-        let is_at_limit = |it: &&Standing| lost(it) >= (it.replicas(self.now) * UNREADY_PERCENT / 100).max(1);
+        // Without a budget, a quarter of its pods may be unready through a drain.
+        let is_at_limit = |it: &&Standing| lost(it) >= (it.replicas(self.now) / 4).max(1);
         if !self.budgets.iter().any(|budget| budget.covers(pod))
             && let Some(standing) = own().find(is_at_limit)
         {
@@ -140,7 +137,7 @@ impl<'a> Pace<'a> {
     /// Whether waiting for the workload would keep others waiting for ever, and do it no good.
     fn is_not_waited_for(&self, standing: &Standing) -> bool {
         let is_unschedulable = standing.pods.unplaced.iter().any(|pod| pod.unschedulable.is_some());
-        standing.pods.has_overdue_pod
+        standing.pods.overdue > 0
             || self.waits_for_closed_node(standing)
             || is_unschedulable && !self.rules.waits_for_replacements
     }

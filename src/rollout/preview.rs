@@ -40,7 +40,7 @@ impl Table {
             .collect();
         table.judge_health(&facts, wall_clock);
         // These plans have every taint on, so they do not show that a node waits. No hold may end for that.
-        table.decide_holds(&facts, |_| true, (now + GATHER, wall_clock));
+        table.decide_holds(&facts, |_| true, now + GATHER, wall_clock);
         table
     }
 

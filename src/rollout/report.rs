@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     plan::{Name, RolloutPhase, pods::NoExecuteTaint},
-    policy::{Progress, StoredHold},
+    policy::{Progress, Reason, StoredHold},
 };
 
 /// Where one policy's `NoExecute` taints stand.
@@ -63,10 +63,16 @@ impl Table {
             let current = taints.map(|taints| StoredHold { generation: 0, taints });
             status.stored_hold = Some(current.or(stored.clone()).unwrap_or_default());
         }
-        for (policy, (node, closer)) in self.place_holders.iter().filter(|(policy, it)| **policy != it.1) {
-            if let Some(status) = all.get_mut(policy).filter(|status| status.waits_for.is_none()) {
-                status.waits_for =
-                    Some(format!("policy {closer} has closed node {node}, which counts here too"));
+        for (policy, (node, closer)) in &self.place_holders {
+            let Some(status) = all.get_mut(policy) else { continue };
+            let closed = format!("policy {closer} has closed node {node}");
+            if self.rows.get(node).is_none_or(Row::is_paused) && !self.closing.contains_key(node) {
+                let message =
+                    format!("{closed}, and one of the two is paused; resume it, or raise maxUnavailable");
+                status.obstacles.insert(node.clone(), Obstacle { reason: Reason::Waiting, message });
+                status.drain.get_or_insert_default().blocked_nodes += 1;
+            } else if policy != closer {
+                status.waits_for.get_or_insert(format!("{closed}, which counts here too"));
             }
         }
         all
@@ -112,11 +118,11 @@ impl Table {
                 status.drain.get_or_insert_default().blocked_nodes += 1;
                 status.obstacles.extend(obstacle.map(|it| (node.clone(), it)));
             }
-            RolloutPhase::Undecided => status.is_undecided |= !row.is_joining && !row.is_clear(request),
             // A node that is about to lose its seal is draining still.
-            RolloutPhase::Permitted if request.node_is_closed => {
+            _ if request.node_is_closed && row.is_clear(request) => {
                 status.drain.get_or_insert_default().draining_nodes += 1;
             }
+            RolloutPhase::Undecided => status.is_undecided |= !row.is_joining && !row.is_clear(request),
             RolloutPhase::Permitted => {}
         }
     }

@@ -20,6 +20,8 @@ use crate::{
 const PERMIT_LASTS: Duration = Duration::from_secs(10);
 /// A budget that a drain has just used may refuse once, so it takes this many refusals for a node to count as blocked.
 const REFUSALS_TO_BLOCK: u32 = 2;
+/// After this many failed readings of a node's pods, the other nodes are judged without it.
+const READS_TO_GO_ON: u32 = 3;
 
 pub struct Row {
     pub requests: Vec<PendingNoExecute>,
@@ -150,6 +152,10 @@ impl Row {
         self.requests.iter().any(|request| request.node_is_closed)
     }
 
+    pub fn is_read_or_unreadable(&self) -> bool {
+        self.findings.is_some() || self.failed_reads >= READS_TO_GO_ON
+    }
+
     pub fn found(&self, request: &PendingNoExecute) -> Option<&Found> {
         self.findings.as_ref().filter(|_| !request.node_is_paused)?.0.0.get(&request.policy)
     }
@@ -157,12 +163,10 @@ impl Row {
     /// Whether the taint would take nothing from the node that a drain cares for. A closed node also waits for the pods
     /// that are stopping, so that its DaemonSets serve them to their end.
     pub fn is_clear(&self, request: &PendingNoExecute) -> bool {
-        self.found(request).is_some_and(|found| {
-            let is_stranding = found.stranded.is_some() && self.health != Health::Dead;
-            let is_harmless = !found.is_unknown && !found.evicting.contains(&request.taint);
-            is_harmless
-                || !found.has_pods() && !is_stranding && (found.leaving == 0 || !request.node_is_closed)
-        })
+        let Some(found) = self.found(request).filter(|found| !found.is_unknown) else { return false };
+        let Some(&pods) = found.evicting.get(&request.taint) else { return true };
+        let is_stranding = found.stranded.is_some() && self.health != Health::Dead;
+        pods == 0 && !is_stranding && (found.leaving == 0 || !request.node_is_closed)
     }
 
     pub fn has_permit(&self, request: &PendingNoExecute, now: Instant) -> bool {

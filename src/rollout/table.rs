@@ -222,9 +222,9 @@ impl Table {
         &mut self,
         nodes: &[NodeFacts],
         is_frozen: impl Fn(&Name) -> bool,
-        now: (Instant, Timestamp),
+        now: Instant,
+        wall_clock: Timestamp,
     ) {
-        let (now, wall_clock) = now;
         let requests = || self.rows.values().flat_map(|row| &row.requests).filter(|it| it.may_be_held());
         let waiting: BTreeSet<Name> =
             requests().filter(|it| !it.node_is_closed).map(|it| it.policy.clone()).collect();
@@ -236,7 +236,7 @@ impl Table {
         self.holds.retain(|policy, _| is_frozen(policy) || waits(policy));
 
         let counted = |row: &&Row| !row.is_paused() && row.requests.iter().any(PendingNoExecute::may_be_held);
-        let is_all_read = self.rows.values().filter(counted).all(|row| row.findings.is_some());
+        let is_all_read = self.rows.values().filter(counted).all(Row::is_read_or_unreadable);
         let unreleased = || self.rows.values().filter(counted).filter(|row| !row.is_released);
         let is_gathered = unreleased().all(|row| now >= row.since + GATHER)
             || unreleased().any(|row| now >= row.since + GATHER_AT_MOST);

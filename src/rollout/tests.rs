@@ -83,6 +83,30 @@ fn a_node_that_would_evict_the_replacement_later_is_no_home_for_it() {
     assert_eq!(["[{key: k}]", "[{key: k, tolerationSeconds: 60}]"].map(tolerating), [true, false]);
 }
 
+#[test]
+fn a_pod_that_was_stuck_stopping_already_hides_no_missing_replacement() {
+    let with = |placed, note| Standing {
+        pods: Headcount { live: placed, placed, ready: placed, leaving: 1, overdue: 1, unplaced: Vec::new() },
+        note,
+        ..standing(Some(3), &pods("db", 1, 0))
+    };
+    let note = Some(with(2, None).note_eviction(NOW));
+    assert_eq!(with(1, note.clone()).unplaced(NOW), 1);
+    assert!(with(2, note).has_recovered(NOW));
+}
+
+#[test]
+fn a_budget_without_room_is_only_busy_if_the_drain_has_just_taken_from_that_workload() {
+    let (web, other) = (pods("web", 2, 1), pods("other", 2, 0));
+    let selector = Some(Default::default());
+    let budgets = [Budget { namespace: "shop".into(), selector, is_recovering: true, ..Budget::default() }];
+    let is_busy_after_a_loss_of = |pods: &[Pod]| {
+        let note = Some(standing(Some(3), pods).note_eviction(NOW));
+        pace(&[Standing { note, ..standing(Some(3), pods) }], &budgets).is_budget_busy(&web[0], &[])
+    };
+    assert_eq!([is_busy_after_a_loss_of(&web), is_busy_after_a_loss_of(&other)], [true, false]);
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 

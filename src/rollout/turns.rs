@@ -116,13 +116,14 @@ impl Table {
         }
     }
 
-    /// Call it before a patch that closes the node is sent. Whatever the answer, the node keeps its place until it has
-    /// another version.
+    /// Call it before a patch that closes the node is sent. Even without an answer, the node keeps its place until it
+    /// has another version.
     pub fn note_closing(&mut self, node: &Name, version: &str, policy: &Name) {
         self.closing.insert(node.clone(), (version.into(), policy.clone()));
     }
 
-    /// A patch has either made the version after the one that it named, or can never apply. A deleted node has none.
+    /// A patch has either made the version after the one that it named, or can never apply. Give no version for a
+    /// node that was deleted, or that refused the patch.
     pub fn saw_version(&mut self, node: &Name, version: Option<&str>) {
         if self.closing.get(node).is_some_and(|(named, _)| Some(&**named) != version) {
             self.closing.remove(node);

@@ -42,8 +42,8 @@ pub struct Headcount {
     pub ready: u32,
     /// The pods that have been told to stop, and that may be replaced only once they are gone.
     pub leaving: u32,
-    /// One of those is past its deadline, so its node may be dead.
-    pub has_overdue_pod: bool,
+    /// Those of them that are past their deadline, so that their nodes may be dead.
+    pub overdue: u32,
     /// A pod that has no node, from each of its ReplicaSets.
     pub unplaced: Vec<Pod>,
 }
@@ -57,7 +57,7 @@ impl Headcount {
             // A ReplicaSet replaces a pod as soon as that is told to stop. Of other kinds there is no telling.
             if !pod.is_of_kind("Deployment") && !pod.is_of_kind("ReplicaSet") {
                 self.leaving += 1;
-                self.has_overdue_pod |= pod.is_gone(now);
+                self.overdue += u32::from(pod.is_gone(now));
             }
             return;
         }
@@ -101,7 +101,8 @@ impl Standing {
     }
 
     pub fn has_recovered(&self, now: Timestamp) -> bool {
-        self.unready(now) == 0 && self.short_of(|note| note.placed_pods, self.pods.placed, now) == 0
+        let placed = self.pods.placed + self.pods.overdue;
+        self.unready(now) == 0 && self.short_of(|note| note.placed_pods, placed, now) == 0
     }
 
     pub fn lost_a_pod_within(&self, span: SignedDuration, now: Timestamp) -> bool {
@@ -116,7 +117,7 @@ impl Standing {
         };
         DrainedWorkload {
             name: self.workload.name.path(),
-            placed_pods: most(|note| note.placed_pods, self.pods.placed),
+            placed_pods: most(|note| note.placed_pods, self.pods.placed + self.pods.leaving),
             ready_pods: most(|note| note.ready_pods, self.pods.ready),
             evicted_at: Some(Time(now)),
         }

@@ -91,7 +91,9 @@ impl StatusBuilder<'_> {
         let drain = self.rollout.drain.clone()?;
         let current = self.previous.filter(|status| status.observed_generation == self.generation);
         let before = current.and_then(|status| status.rollout.clone()).unwrap_or_default();
-        let blocked_since = if drain.blocked_nodes > 0 {
+        let writes_fail =
+            self.problems.iter().any(|it| matches!(it.reason, Reason::Refused | Reason::WriteFailed));
+        let blocked_since = if drain.blocked_nodes > 0 || writes_fail {
             before.blocked_since.or(Some(Time(self.now)))
         } else {
             before.blocked_since.filter(|_| drain.remaining_pods >= before.remaining_pods)
@@ -103,11 +105,9 @@ impl StatusBuilder<'_> {
         let blocked_since = self.drain().and_then(|drain| drain.blocked_since);
         let is_long_blocked =
             blocked_since.is_some_and(|since| self.now.duration_since(since.0) >= STALLED_AFTER);
-        match reason {
-            ReadyReason::Problem(Reason::EvictionRefused | Reason::ReplacementPending) if is_long_blocked => {
-                Health::Stalled
-            }
-            reason => health_of(reason),
+        match (reason, health_of(reason)) {
+            (ReadyReason::Problem(_), Health::Reconciling) if is_long_blocked => Health::Stalled,
+            (_, health) => health,
         }
     }
 

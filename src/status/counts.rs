@@ -84,7 +84,7 @@ pub(super) fn problems_at(state: PolicyNodeState, health: NodeHealth) -> Vec<Rea
         (Reason::Contested, state.selected && writes_are(Reason::Contested)),
         (Reason::ReplacementPending, health.drain_problem == Some(Reason::ReplacementPending)),
         (Reason::EvictionRefused, health.drain_problem == Some(Reason::EvictionRefused)),
-        (Reason::Waiting, state.blocked),
+        (Reason::Waiting, state.blocked || health.drain_problem == Some(Reason::Waiting)),
         (Reason::AtLimit, state.at_limit),
         (Reason::StartupStuck, state.startup_stuck),
         (Reason::NodePaused, health.paused && (state.selected || state.is_unfinished())),

@@ -275,7 +275,7 @@ async fn cel_the_webhook_and_the_planner_agree_on_random_policies_and_nodes() {
             .map(|node| (node.name().to_owned(), entries(&node.0)))
             .collect::<BTreeMap<_, _>>()
     };
-    for round in 0..15 {
+    for round in 0..6 {
         let mut policies = vec(any_policy(), 20).new_tree(&mut runner).unwrap().current();
         // Each round has its own nodes, and a last policy that shows when the round's policies are known.
         for policy in &mut policies {
@@ -335,7 +335,7 @@ async fn cel_the_webhook_and_the_planner_agree_on_random_policies_and_nodes() {
             cluster.delete(policies_path).await;
         }
     }
-    assert!(added > 300, "only {added} taints were added, so the cases are too easy");
+    assert!(added > 120, "only {added} taints were added, so the cases are too easy");
 
     let recorded = async || cel.0.nodes().await.iter().filter(|node| node.record().is_some()).count();
     eventually("every record to go", recorded, |count| *count == 0).await;

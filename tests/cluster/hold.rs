@@ -163,7 +163,10 @@ async fn a_hold_outlasts_a_pause_a_restart_and_a_shrinking_group() {
     cluster.kubectl(&["delete", "nodes", "b-0", "b-1", "b-2", "b-3"]);
     let _second = controller(&cluster, &[]).await;
     unwritten_for(1, &cluster).await;
+    assert_eq!(commands::feed(&cluster, "pause --all", "").code, 0);
     cluster.pause_policy("all", false).await;
+    unwritten_for(2, &cluster).await;
+    assert_eq!(commands::feed(&cluster, "resume --all --yes", "").code, 0);
     unwritten_for(2, &cluster).await;
     let policy = cluster.await_reason("all", "RolloutRequired").await;
     assert_eq!(

@@ -230,6 +230,26 @@ async fn a_replacement_that_waits_only_for_the_closed_node_does_not_deadlock_a_c
 }
 
 #[tokio::test]
+async fn a_pod_is_drained_although_another_deployment_has_taken_the_name_of_its_own() {
+    let cluster = with_workloads(1, 0).await;
+    let story = async {
+        cluster.deployment("web", 1, "{}").await;
+        cluster.await_ready_pods(1).await;
+        cluster.kubectl(&["delete", "deployment", "web", "--cascade=orphan"]);
+        cluster.apply(
+            "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 0, selector: {matchLabels: \
+             {app: new}}, template: {metadata: {labels: {app: new}}, spec: {containers: [{name: app, image: app}]}}}}",
+        );
+        add_node(&cluster, "new-0", "").await;
+        let _controller = controller(&cluster, &[]).await;
+        cluster.declare("p", PLAIN).await;
+        cluster.await_synced("p", 1).await;
+        cluster.await_ready_pods(1).await;
+    };
+    cluster.with_kubelets(QUICK, story).await;
+}
+
+#[tokio::test]
 async fn a_daemon_set_that_would_have_no_node_is_stranded_and_one_that_has_others_is_not() {
     let (cluster, _replica) = with_least_rights(&["old-0", "old-1", "new-0"]).await;
     cluster.label("old-0", "gpu", Some("yes")).await;

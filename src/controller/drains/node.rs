@@ -8,7 +8,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::NodeSelectorTerm;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{notes, survey};
 use crate::{
@@ -24,6 +24,10 @@ use crate::{
 
 /// How long a blocked node stays closed. Strimzi takes two minutes to move a broker once it has been asked to.
 const BLOCKED_FOR_AT_MOST: Duration = Duration::from_mins(10);
+/// A node that has not got its seal by then gives way to the others.
+const CLOSED_WITHIN: Duration = Duration::from_secs(30);
+/// The scheduler tries a Pending pod again within 10 s of a change to a node.
+const PLACED_WITHIN: Duration = Duration::from_secs(12);
 /// For how long one round's readings are acted on.
 const READINGS_LAST: Duration = Duration::from_secs(1);
 
@@ -41,6 +45,7 @@ struct NodeDrain<'a> {
     node: &'a Name,
     epoch: u64,
     closes_regardless: bool,
+    began: Instant,
     is_past_dry_runs: bool,
     /// By uid, why each pod was last refused.
     refusals: BTreeMap<String, String>,
@@ -59,6 +64,7 @@ impl<'a> NodeDrain<'a> {
             node: &turn.node,
             epoch,
             closes_regardless: turn.closes_regardless,
+            began: Instant::now(),
             is_past_dry_runs: false,
             refusals: BTreeMap::new(),
             volumes: BTreeMap::new(),
@@ -71,9 +77,11 @@ impl<'a> NodeDrain<'a> {
     async fn run(mut self) -> Ending {
         while let Some(order) = self.order() {
             // A replacement could come straight back.
-            if self.is_past_dry_runs && !self.stored_node().is_some_and(|node| node.is_sealed()) {
-                sleep((self.last_progress.0.elapsed() / 5).clamp(Duration::from_millis(10), READINGS_LAST))
-                    .await;
+            if self.is_past_dry_runs && !self.is_sealed() {
+                if timeout(CLOSED_WITHIN, self.await_seal()).await.is_err() {
+                    return self
+                        .give_way(Obstacle::refused("it cannot be closed; see its Events for why".into()));
+                }
                 continue;
             }
             let was_past_dry_runs = self.is_past_dry_runs;
@@ -98,6 +106,12 @@ impl<'a> NodeDrain<'a> {
         Ending::Over
     }
 
+    async fn await_seal(&self) {
+        while self.order().is_some() && !self.is_sealed() {
+            sleep((self.last_progress.0.elapsed() / 5).clamp(Duration::from_millis(10), READINGS_LAST)).await;
+        }
+    }
+
     async fn round(&mut self, order: &Order) -> Result<Option<Ending>, ApiError> {
         // List.
         let (pods, stranded_daemon_set) = self.list(order).await?;
@@ -118,7 +132,7 @@ impl<'a> NodeDrain<'a> {
         let protecting = |pod| Obstacle::of_pod(pod, order.rules.protects, clock::now());
         let stranding = stranded_daemon_set.map(|cause| Obstacle::stranding(&[cause]));
         if let Some(obstacle) = stranding.or_else(|| staying.iter().find_map(protecting)) {
-            return Ok(self.give_way(obstacle));
+            return Ok(Some(self.give_way(obstacle)));
         }
         if staying.is_empty() && order.has_place {
             self.tell(stopping, None);
@@ -131,7 +145,7 @@ impl<'a> NodeDrain<'a> {
         let (standings, staying) = notes::standings(self.term, staying).await?;
         self.last_count_of_workloads = Some(Instant::now());
         if let Some(obstacle) = self.stranding(order, &staying, &standings).await? {
-            return Ok(self.give_way(obstacle));
+            return Ok(Some(self.give_way(obstacle)));
         }
         let pace = Pace {
             budgets: &self.budgets(&staying).await?,
@@ -305,8 +319,7 @@ impl<'a> NodeDrain<'a> {
         for pod in pods {
             let is_still_wanted =
                 self.order().is_some_and(|it| it.taints == order.taints && it.is_dead == order.is_dead);
-            let is_sealed = self.stored_node().is_some_and(|node| node.is_sealed());
-            if !is_still_wanted || !is_sealed || confirmed_at.elapsed() > READINGS_LAST {
+            if !is_still_wanted || !self.is_sealed() || confirmed_at.elapsed() > READINGS_LAST {
                 break;
             }
             self.refusals.remove(&pod.uid);
@@ -349,16 +362,21 @@ impl<'a> NodeDrain<'a> {
         Some(self.term.replica.stores().nodes.get(self.node)?.object.node.clone())
     }
 
+    fn is_sealed(&self) -> bool {
+        self.stored_node().is_some_and(|node| node.is_sealed())
+    }
+
+    /// This node counts before it is closed, but only once replacements have had time to start on the one before it.
     fn closed_nodes(&self) -> Vec<Node> {
+        let is_next = |name: &Name| name == self.node && self.began.elapsed() >= PLACED_WITHIN;
         let stores = self.term.replica.stores();
-        let closed =
-            stores.nodes.iter().filter(|it| it.name() == self.node || it.facts().closed_by().is_some());
+        let closed = stores.nodes.iter().filter(|it| is_next(it.name()) || it.facts().closed_by().is_some());
         closed.map(|node| stores.final_node(node)).collect()
     }
 
-    fn give_way(&self, obstacle: Obstacle) -> Option<Ending> {
+    fn give_way(&self, obstacle: Obstacle) -> Ending {
         self.tell(None, Some(obstacle));
-        Some(Ending::Obstructed)
+        Ending::Obstructed
     }
 
     /// Puts what the drain waits for in status. A new kind of obstacle also goes in the log and in an Event.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
+use kube::core::SelectorExt;
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -18,7 +19,7 @@ use crate::{
         pods::{Pod, WorkloadName},
     },
     policy::DrainedWorkload,
-    rollout::{Headcount, Standing},
+    rollout::{Headcount, Standing, Workload},
 };
 
 const READS_AT_ONCE: usize = 8;
@@ -31,8 +32,7 @@ const KEPT_FOR: Duration = Duration::from_mins(10);
 pub async fn standings(term: &Term, pods: Vec<Pod>) -> Result<(Vec<Standing>, Vec<Pod>), ApiError> {
     let mut names: BTreeSet<WorkloadName> = pods.iter().filter_map(|pod| pod.workload.clone()).collect();
     names.extend(term.drains.notes.lock().keys().filter_map(|path| WorkloadName::from_path(path)));
-    let uids: BTreeSet<String> = pods.iter().map(|pod| pod.uid.clone()).collect();
-    let reads = stream::iter(names).map(|name| read(term, name, &uids)).buffered(READS_AT_ONCE);
+    let reads = stream::iter(names).map(|name| read(term, name, &pods)).buffered(READS_AT_ONCE);
     let (mut standings, current): (Vec<Standing>, Vec<Vec<Pod>>) = reads.try_collect().await?;
     for standing in standings.iter_mut().filter(|standing| standing.has_recovered(clock::now())) {
         standing.note = None;
@@ -45,13 +45,14 @@ pub async fn standings(term: &Term, pods: Vec<Pod>) -> Result<(Vec<Standing>, Ve
 }
 
 /// The pods are counted, since a workload's own status lags behind an eviction.
-async fn read(
-    term: &Term,
-    name: WorkloadName,
-    uids: &BTreeSet<String>,
-) -> Result<(Standing, Vec<Pod>), ApiError> {
+async fn read(term: &Term, name: WorkloadName, on_node: &[Pod]) -> Result<(Standing, Vec<Pod>), ApiError> {
     let api = &term.replica.api;
-    let workload = k8s::workloads::read(api, &name).await?;
+    let mut workload = k8s::workloads::read(api, &name).await?;
+    // It was deleted without its pods, and another has taken its name.
+    if on_node.iter().any(|pod| pod.is_of(&name) && !workload.selector.matches(&pod.labels)) {
+        workload = Workload::named(&name);
+    }
+    let uids: BTreeSet<&String> = on_node.iter().map(|pod| &pod.uid).collect();
     let (mut pods, mut current) = (Headcount::default(), Vec::new());
     let count = |pod: Pod| {
         if pod.is_of(&name) {

@@ -62,11 +62,11 @@ fn decide(term: &Term, may_take_turns: bool) -> (Vec<Read>, Vec<Turn>) {
     if !table.has_only_empty_nodes() {
         let nodes: Vec<NodeFacts> = stores.nodes.iter().map(TrackedNode::facts).collect();
         let is_frozen = |name: &Name| match policies.get(name) {
-            Ok(policy) => policy.frozen.is_some(),
+            Ok(policy) => policy.frozen.is_some() || policies.paused_all.is_some(),
             Err(missing) => missing == Missing::Unreadable,
         };
         table.judge_health(&nodes, clock::now());
-        table.decide_holds(&nodes, is_frozen, (now, clock::now()));
+        table.decide_holds(&nodes, is_frozen, now, clock::now());
         if may_take_turns {
             turns = table.start_turns(&nodes, policies, now);
         }

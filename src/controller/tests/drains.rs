@@ -33,7 +33,6 @@ async fn blocked_nodes_take_turns_of_ten_minutes_after_the_others_and_stall_the_
     api.inject(|it| (it.contains("/a/eviction") || it.contains("/b/eviction")).then_some(Fault::Answer(403)));
     api.declare("p", DRAIN);
     let first = api.start().await;
-    let is_stalled = || status(&api)["conditions"][1]["type"] == "Stalled";
     for (at, expected, stalled) in [
         (10_000, "free", false),
         (MINUTE, "a", false),
@@ -43,14 +42,14 @@ async fn blocked_nodes_take_turns_of_ten_minutes_after_the_others_and_stall_the_
         (22 * MINUTE, "a", true),
     ] {
         api.wait_until(at).await;
-        assert_eq!((closed(&api, &nodes), is_stalled()), (vec![expected], stalled), "at {at}");
+        assert_eq!((closed(&api, &nodes), is_stalled(&api)), (vec![expected], stalled), "at {at}");
     }
     assert_eq!(api.reason("p"), "EvictionRefused");
 
     first.task.abort();
     let _second = api.spawn("second", None);
     api.wait_until(23 * MINUTE).await;
-    assert_eq!((closed(&api, &nodes), is_stalled()), (vec!["a"], true));
+    assert_eq!((closed(&api, &nodes), is_stalled(&api)), (vec!["a"], true));
     api.heal();
     api.wait_until(25 * MINUTE).await;
     assert_eq!(api.reason("p"), "Synced");
@@ -113,4 +112,82 @@ async fn a_status_keeps_no_field_that_no_longer_applies() {
     api.wait_until(MINUTE).await;
     let fields: Vec<String> = status(&api).as_object().unwrap().keys().cloned().collect();
     assert_eq!(fields, ["conditions", "observedGeneration", "selectedNodes", "syncedNodes"]);
+}
+
+fn is_stalled(api: &FakeApi) -> bool {
+    status(api)["conditions"][1]["type"] == "Stalled"
+}
+
+fn taints(api: &FakeApi, node: &str) -> Vec<String> {
+    testbed::NodeView(api.get("nodes", node).unwrap()).taints()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_refuses_its_seal_gives_way_and_one_that_refuses_its_taint_stalls_the_policy_too() {
+    for (refuses_from, others) in [(1000, "k:NoExecute"), (5000, "k:PreferNoSchedule")] {
+        let api = with_pods(&["a", "b"]);
+        let _controller = api.start().await;
+        api.declare("p", DRAIN);
+        if refuses_from > api.now() {
+            api.wait_until(refuses_from).await;
+        }
+        api.fail("PATCH /api/v1/nodes/a", Fault::Answer(403));
+        api.wait_until(17 * MINUTE).await;
+        assert_eq!((taints(&api, "b"), api.reason("p")), (vec![others.into()], "Refused".into()));
+        assert!(is_stalled(&api), "{}", status(&api));
+        api.heal();
+        api.wait_until(23 * MINUTE).await;
+        assert_eq!(api.reason("p"), "Synced");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closed_node_that_is_paused_is_named_and_stalls_the_policy() {
+    let api = with_pods(&["a", "b"]);
+    api.declare("p", DRAIN);
+    let _controller = api.start().await;
+    api.wait_until(5000).await;
+    api.merge("nodes", "a", &json!({"metadata": {"annotations": {"taintkeeper.dev/paused": "true"}}}));
+    api.wait_until(16 * MINUTE).await;
+    assert_eq!((closed(&api, &["a", "b"]), is_stalled(&api)), (vec!["a"], true));
+    assert!(
+        status(&api)["conditions"][0]["message"].to_string().contains("node a, and one of the two is paused")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_pods_cannot_be_read_keeps_no_other_from_its_drain() {
+    let api = with_pods(&["a", "b"]);
+    api.fail("nodeName%3Da", Fault::Answer(500));
+    api.declare("p", "taints: [{key: k, effect: NoExecute}]");
+    let _controller = api.start().await;
+    api.wait_until(16 * MINUTE).await;
+    assert_eq!((taints(&api, "a"), taints(&api, "b")), (vec![], vec!["k:NoExecute".into()]));
+    assert!(is_stalled(&api));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_closes_a_node_takes_no_held_taint_along_whether_it_ends_or_clears() {
+    for (clears, expected) in [(false, &["c:NoExecute"][..]), (true, &[])] {
+        let api = with_pods(&["a", "b", "c", "d", "e", "f"]);
+        api.merge(
+            "pods",
+            "stays",
+            &json!({"spec": {"nodeName": "a", "tolerations": [{"key": "c", "operator": "Exists"}]}}),
+        );
+        let check = "conditionalTaints: [{key: c, effect: NoExecute, when: {label: sick}, after: 0s}]";
+        api.declare("p", &format!("taints: [{{key: k, effect: NoExecute}}], {check}"));
+        let _controller = api.start().await;
+        api.wait_until(5000).await;
+        api.merge("nodes", "a", &json!({"metadata": {"labels": {"sick": ""}}}));
+        api.wait_until(10_000).await;
+        assert_eq!(closed(&api, &["a"]), ["a"]);
+        if clears {
+            api.merge("nodes", "a", &json!({"metadata": {"labels": {"sick": null}}}));
+        }
+        api.wait_until(10 * MINUTE).await;
+        assert_eq!(taints(&api, "a"), expected);
+        assert!(api.get("pods", "stays").unwrap()["metadata"]["deletionTimestamp"].is_null());
+        assert_eq!(api.reason("p"), "RolloutRequired");
+    }
 }

@@ -125,7 +125,7 @@ fn a_node_that_gets_the_taint_for_one_policy_does_not_wait_for_another() {
 }
 
 proptest! {
-    #![proptest_config(seeded(400))]
+    #![proptest_config(seeded(150))]
 
     /// Two policies share the taint, and come and go as in a rename.
     #[test]

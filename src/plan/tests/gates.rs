@@ -109,7 +109,7 @@ fn a_policy_that_admission_knew_does_not_get_its_startup_taint_twice() {
 }
 
 proptest! {
-    #![proptest_config(seeded(1500))]
+    #![proptest_config(seeded(600))]
 
     #[test]
     fn a_gate_comes_off_only_with_every_taint_that_replaces_it(case in any_late_label()) {

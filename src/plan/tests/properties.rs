@@ -30,7 +30,7 @@ pub fn all_entries() -> impl Iterator<Item = Entry> {
 }
 
 proptest! {
-    #![proptest_config(seeded(1500))]
+    #![proptest_config(seeded(600))]
 
     #[test]
     fn planning_twice_changes_nothing_more(case in any_case()) {

@@ -991,6 +991,9 @@ spec:
             description: How far the selected nodes match the policy.
             nullable: true
             properties:
+              allPaused:
+                description: Every policy is paused. This tells those who may not read the CRD.
+                type: boolean
               conditionalTaints:
                 description: Where each conditional taint stands.
                 items:
@@ -1229,6 +1232,13 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              unreadableDaemonSets:
+                description: >-
+                  The DaemonSets that its checks name and that the controller cannot read, each
+                  as namespace/name.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec
