@@ -160,7 +160,7 @@ async fn move_the_shop(cluster: &Cluster) {
     eventually("the budget to have room", budget, |budget| budget["status"]["disruptionsAllowed"] == 1).await;
     for name in ["backend-0", "backend-1"] {
         join(cluster, name, "eks.amazonaws.com/nodegroup=backend").await;
-        cluster.await_taints(name, &[]).await;
+        cluster.await_node(name, "no taint", |node| node.0["spec"]["taints"].is_null()).await;
     }
     let mut plan = cluster.command(std::env::current_exe().expect("its own path"));
     let plan = Outcome::of(plan.args(["plan", "-f", "-"]), POLICY.as_bytes());

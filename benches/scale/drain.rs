@@ -64,7 +64,7 @@ async fn join_pool(cluster: &Cluster, pool: usize) {
         cluster.join(&node, &format!("pool={pool},kubernetes.io/hostname={node}")).await;
     }
     for node in nodes_of(pool) {
-        cluster.await_taints(&node, &[]).await;
+        cluster.await_node(&node, "no taint", |node| node.0["spec"]["taints"].is_null()).await;
     }
 }
 

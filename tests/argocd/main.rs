@@ -46,7 +46,7 @@ async fn story() {
         let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
         cluster.patch(&path, &json!({"status": status})).await;
     }
-    // By now the controller has filled in its Secret, its webhook and its ledger, and none of that is a difference.
+    // By now the controller has filled in its Secret, its webhook and its settings, and none of that is a difference.
     for application in ["taintkeeper", "node-policies"] {
         argo.await_synced(application, &first, "Healthy").await;
         argo.refresh(application).await;

@@ -157,7 +157,7 @@ async fn policies(it: &mut Transcript<'_>) {
     it.watch(&POLICY.replace("policies/p", "policies?"), &first).await;
 }
 
-async fn the_lease_and_the_ledger(it: &mut Transcript<'_>) {
+async fn the_lease_and_the_settings(it: &mut Transcript<'_>) {
     for (path, field) in [
         ("/apis/coordination.k8s.io/v1/namespaces/default/leases", "spec"),
         ("/api/v1/namespaces/default/configmaps", "data"),
@@ -259,7 +259,7 @@ async fn versions_conflicts_pages_and_watches_are_alike() {
     let simulated = Api { client: link.client() };
     compare(&cluster, &simulated, nodes).await;
     compare(&cluster, &simulated, policies).await;
-    compare(&cluster, &simulated, the_lease_and_the_ledger).await;
+    compare(&cluster, &simulated, the_lease_and_the_settings).await;
 
     tokio::join!(cluster.api_server.restart(), link.restart_api_server(Duration::ZERO));
     let from_long_ago = async |it: &mut Transcript| {

@@ -66,6 +66,12 @@ async fn prometheus_scrapes_every_metric_that_the_dashboard_the_alerts_and_the_d
         )
         .await;
     cluster.await_reason("drain", "Draining").await;
+    for value in ["1", "2"] {
+        cluster
+            .declare(&format!("tie-{value}"), &format!("{{nodeNames: [n1], labels: {{tie: '{value}'}}}}"))
+            .await;
+    }
+    replica.await_metric("policy_stalled{policy=\"tie-2\",reason=\"Conflict\"}", Some(1.0)).await;
 
     let config = json!({
         "global": {"scrape_interval": "250ms"},

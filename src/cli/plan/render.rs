@@ -28,7 +28,11 @@ pub fn summary(report: &Report) -> String {
     }
     let evicted = forecast.evictions.iter().filter(|it| matches!(it.how, How::Taint | How::Drain)).count();
     parts.push(if forecast.pods_seen {
-        format!("{}{} to evict", if forecast.at_least { "at least " } else { "" }, count(evicted, "pod"))
+        format!(
+            "{}{} to evict",
+            if forecast.at_least && evicted > 0 { "at least " } else { "" },
+            count(evicted, "pod")
+        )
     } else {
         "pods not seen".into()
     });

@@ -20,9 +20,7 @@ const STALL: Duration = Duration::from_secs(6);
 enum Stage {
     /// No policy selects a node.
     Between,
-    /// No node of the other side has the label that `rare` needs.
-    Stranding,
-    /// None has the CPU that `big` needs. It is redeployed once the drain has stalled on that, at this time.
+    /// No node of the other side has the CPU that `big` needs. It is redeployed once the drain has stalled on that, at this time.
     Full(Option<Instant>),
     Finishing,
 }
@@ -74,15 +72,16 @@ impl<'a> Drains<'a> {
     }
 
     pub async fn move_on(&mut self) {
+        // No node of the other side has the label that `rare` needs, until the drain has stalled on that.
+        let lacks_a_home = !self.checker.borrow().rare_has_a_home;
+        if lacks_a_home && self.has_reason("WouldStrand").await {
+            self.checker.borrow_mut().rare_has_a_home = true;
+            for node in SIDES[self.open_side] {
+                self.cluster.label(node, "rare", Some("true")).await;
+            }
+        }
         match self.stage {
             Stage::Between if self.is_done().await => self.begin().await,
-            Stage::Stranding if self.has_reason("WouldStrand").await => {
-                self.checker.borrow_mut().rare_has_a_home = true;
-                for node in SIDES[self.open_side] {
-                    self.cluster.label(node, "rare", Some("true")).await;
-                }
-                self.stage = Stage::Full(None);
-            }
             Stage::Full(None)
                 if self.has_reason("ReplacementPending").await && self.big_lacks_a_node().await =>
             {
@@ -118,7 +117,7 @@ impl<'a> Drains<'a> {
                 self.cluster.label(node, "open", Some(&(side == self.open_side).to_string())).await;
             }
         }
-        self.stage = Stage::Stranding;
+        self.stage = Stage::Full(None);
         self.declare().await;
     }
 
