@@ -11,7 +11,7 @@ use super::{
     drains::{self, Drains},
 };
 use crate::{
-    Api,
+    Api, NodeView,
     chaos::{CRD_PATH, PAUSED, PODS},
 };
 
@@ -66,8 +66,9 @@ impl<'a> World<'a> {
         }
         let (node, policy) = (self.rng.usize(..HOLD_NODES), self.rng.usize(..HOLD_POLICIES));
         let name = format!("h-{node}");
-        // A hit comes too long after the last one to be gathered with it.
-        if self.clock.is_multiple_of(4) {
+        // A hit comes too long after the last one to be gathered with it. Most come while few nodes wait, so that only
+        // the nodes that lost pods earlier can make the change sweeping.
+        if self.clock.is_multiple_of(4) && (self.waiting_nodes().await < 3 || self.rng.u8(..20) == 0) {
             self.hit(policy).await;
         }
         match self.rng.u8(..40) {
@@ -93,6 +94,16 @@ impl<'a> World<'a> {
             }
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+
+    async fn waiting_nodes(&self) -> usize {
+        let is_tainted = |node: &NodeView| node.taints().iter().any(|taint| taint.ends_with(":NoExecute"));
+        self.cluster
+            .nodes()
+            .await
+            .iter()
+            .filter(|node| node.label("hit").is_some() && !is_tainted(node))
+            .count()
     }
 
     /// Relabels the next node into a policy.
