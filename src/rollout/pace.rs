@@ -87,6 +87,7 @@ impl<'a> Pace<'a> {
         if refused.is_empty() && choice.obstacle.is_some() {
             choice.evict.clear();
         }
+        choice.evict = by_turns(choice.evict);
         choice
     }
 
@@ -155,6 +156,18 @@ impl<'a> Pace<'a> {
         self.standings.len() <= Status::MAX_WORKLOADS
             || self.standings.iter().filter(needs_note).count() <= Status::MAX_WORKLOADS
     }
+}
+
+/// Every workload's first pod goes before any second one. An eviction that follows another under the same budget at once
+/// often collides with the disruption controller, and the API server then waits for half a second.
+fn by_turns(pods: Vec<&Pod>) -> Vec<&Pod> {
+    let (mut seen, mut turns) = (BTreeMap::<_, usize>::new(), BTreeMap::<usize, Vec<&Pod>>::new());
+    for pod in pods {
+        let count = seen.entry(&pod.workload).or_default();
+        turns.entry(*count).or_default().push(pod);
+        *count += 1;
+    }
+    turns.into_values().flatten().collect()
 }
 
 fn describe_unplaced(standing: &Standing, pod: Option<&Pod>, now: Timestamp) -> String {

@@ -59,6 +59,13 @@ fn one_single_replica_workload_goes_at_a_time_beside_the_others() {
 }
 
 #[test]
+fn workloads_take_turns_within_a_round() {
+    let all = [pods("a", 8, 0), pods("b", 8, 0)];
+    let standings = all.each_ref().map(|pods| standing(Some(8), pods));
+    assert_eq!(chosen(&pace(&standings, &[]), &all.concat()), ["a-0", "b-0", "a-1", "b-1"]);
+}
+
+#[test]
 fn a_budget_sets_the_pace_in_place_of_the_quarter() {
     let web = pods("web", 4, 0);
     let selector = Some(Default::default());
