@@ -39,5 +39,5 @@ pub use report::{HoldCause, HoldReport, RolloutStatus};
 pub use row::{Ending, Order};
 pub use stranding::Replacement;
 pub use table::Table;
-pub use turns::Turn;
+pub use turns::{Closes, Turn};
 pub use workload::{Headcount, Standing, Workload};

@@ -28,8 +28,15 @@ const TURNS_AT_ONCE: usize = 64;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Turn {
     pub node: Name,
-    /// The node is to be closed even if it could not finish soon.
-    pub closes_regardless: bool,
+    pub closes: Closes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Closes {
+    /// There is no place for it. The turn only finds out whether a pod still keeps the drain from the node.
+    Never,
+    IfItCanFinish,
+    Regardless,
 }
 
 /// Why a node would get a turn. The lowest goes first.
@@ -178,7 +185,7 @@ impl Table {
         for (node, row, policy) in self.candidates(now).filter(|(_, row, _)| row.tries.next <= now) {
             let is_dead = row.health == Health::Dead;
             if is_dead || row.has_place && places.full(node).is_none() {
-                turns.push((Turn { node: node.clone(), closes_regardless: true }, policy.clone()));
+                turns.push((Turn { node: node.clone(), closes: Closes::Regardless }, policy.clone()));
                 if !is_dead {
                     places.take(node, policy);
                 }
@@ -217,13 +224,21 @@ impl Table {
         let (mut turns, mut holders, mut next_retry) = (Vec::new(), BTreeMap::new(), self.next_retry);
         for (claim, node, policy) in self.queue(now) {
             let is_retry = matches!(claim, Claim::Retry(_));
-            if let Some(full) = places.full(node) {
-                holders.entry(policy.clone()).or_insert_with(|| places.holder(full));
-            } else if !is_retry || next_retry.is_none_or(|at| at <= now) {
+            let closes = match (places.full(node), claim) {
+                (Some(full), _) => {
+                    holders.entry(policy.clone()).or_insert_with(|| places.holder(full));
+                    Closes::Never
+                }
+                (None, Claim::Blocked(_)) => Closes::Regardless,
+                (None, _) => Closes::IfItCanFinish,
+            };
+            let has_use = closes != Closes::Never || self.rows[node].tries.last == Ending::Obstructed;
+            if has_use && (!is_retry || next_retry.is_none_or(|at| at <= now)) {
                 next_retry = if is_retry { Some(now + RETRY_PACE) } else { next_retry };
-                places.take(node, policy);
-                let closes_regardless = matches!(claim, Claim::Blocked(_));
-                turns.push((Turn { node: node.clone(), closes_regardless }, policy.clone()));
+                if closes != Closes::Never {
+                    places.take(node, policy);
+                }
+                turns.push((Turn { node: node.clone(), closes }, policy.clone()));
             }
         }
         self.next_retry = next_retry;

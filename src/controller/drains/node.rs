@@ -19,7 +19,7 @@ use crate::{
         evictions::{self, Eviction},
     },
     plan::{self, Name, Node, pods::Pod},
-    rollout::{Budget, Choice, Ending, Findings, Obstacle, Order, Pace, Replacement, Standing, Turn},
+    rollout::{Budget, Choice, Closes, Ending, Findings, Obstacle, Order, Pace, Replacement, Standing, Turn},
 };
 
 /// How long a blocked node stays closed. Strimzi takes two minutes to move a broker once it has been asked to.
@@ -44,7 +44,7 @@ struct NodeDrain<'a> {
     term: &'a Term,
     node: &'a Name,
     epoch: u64,
-    closes_regardless: bool,
+    closes: Closes,
     began: Instant,
     is_past_dry_runs: bool,
     /// By uid, why each pod was last refused.
@@ -63,7 +63,7 @@ impl<'a> NodeDrain<'a> {
             term,
             node: &turn.node,
             epoch,
-            closes_regardless: turn.closes_regardless,
+            closes: turn.closes,
             began: Instant::now(),
             is_past_dry_runs: false,
             refusals: BTreeMap::new(),
@@ -146,6 +146,10 @@ impl<'a> NodeDrain<'a> {
         self.last_count_of_workloads = Some(Instant::now());
         if let Some(obstacle) = self.stranding(order, &staying, &standings).await? {
             return Ok(Some(self.give_way(obstacle)));
+        }
+        if self.closes == Closes::Never {
+            self.tell(None, None);
+            return Ok(Some(Ending::Over));
         }
         let pace = Pace {
             budgets: &self.budgets(&staying).await?,
@@ -270,14 +274,14 @@ impl<'a> NodeDrain<'a> {
                 Eviction::Refused(why) => drop(self.refusals.insert(pod.uid.clone(), why)),
                 Eviction::Failed(error) => return Err(error),
             }
-            if !self.refusals.is_empty() && !self.closes_regardless {
+            if !self.refusals.is_empty() && self.closes != Closes::Regardless {
                 break;
             }
         }
         let Choice { obstacle, .. } = pace.choose(pods, &self.refusals);
         let can_finish = obstacle.is_none() && !has_jobs;
         self.tell(None, obstacle);
-        if !can_finish && !self.closes_regardless {
+        if !can_finish && self.closes != Closes::Regardless {
             return Ok(Some(Ending::Deferred));
         }
         self.close();

@@ -191,3 +191,17 @@ async fn a_check_that_closes_a_node_takes_no_held_taint_along_whether_it_ends_or
         assert_eq!(api.reason("p"), "RolloutRequired");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_obstacle_that_has_gone_leaves_the_status_while_another_node_has_the_only_place() {
+    let api = with_pods(&["a", "b"]);
+    let mark = |value: Value| json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": value}}});
+    api.merge("pods", "a", &mark(json!("true")));
+    api.declare("p", DRAIN);
+    let _controller = api.start().await;
+    api.wait_until(4000).await;
+    assert_eq!((closed(&api, &["a", "b"]), api.reason("p")), (vec!["b"], "EvictionRefused".into()));
+    api.merge("pods", "a", &mark(Value::Null));
+    api.wait_until(20_000).await;
+    assert_eq!((closed(&api, &["a", "b"]), api.reason("p")), (vec!["b"], "Draining".into()));
+}
