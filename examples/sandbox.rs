@@ -18,6 +18,7 @@ const SHOP: &str = "topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubern
                     whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: shop}}}]";
 /// How long a pod takes to get Ready, and to stop.
 const POD_DELAY: Duration = Duration::from_secs(1);
+const DRAIN: &str = r#"{"spec": {"rollout": {"strategy": "Drain"}}}"#;
 const TAINT: &str = "frontend=true:NoExecute";
 const LABEL: &str = "node-role.kubernetes.io/frontend";
 
@@ -103,13 +104,15 @@ async fn tour(keep: bool) {
              kubectl taint node frontend-1 frontend-\n  \
              kubectl describe node frontend-1\n  \
              kubectl label node backend-0 --overwrite {GROUP}\n  \
+             cargo run -q -- status --wait    # held, since it is the sixth node to lose pods in 10 minutes\n  \
+             kubectl patch ntp frontend --type=merge --patch '{DRAIN}'\n  \
              cargo run -q -- status --wait && kubectl get pods --output=wide\n  \
              kubectl get ntp frontend --output=yaml\n  \
              cargo run -q -- explain node/frontend-1\n  \
              kubectl patch node frontend-3 --subresource=status --patch '{ILL}'\n  \
              cargo run -q -- explain node/frontend-3\n  \
              kubectl delete ntp frontend && cargo run -q -- status --wait\n  \
-             cargo run -q -- pause --all\n  \
+             cargo run -q -- pause --all && cargo run -q -- resume --all\n  \
              curl http://{}/metrics\n  tail -f {}\n\n\
              No container runs. A pod in the namespace default is marked Ready a second after it is placed.",
             quote(cluster.kubeconfig()),
@@ -146,12 +149,10 @@ async fn fall_ill_and_recover(cluster: &Cluster) {
 /// What `plan` prints here is the example in the README.
 async fn move_the_shop(cluster: &Cluster) {
     println!(
-        "\n6. Delete both policies, which takes their entries back. Start a shop on the group, with a budget that"
+        "\n6. Delete the policy, which takes its entries back. Start a shop on the group, with a budget that"
     );
-    println!("   keeps 4 of its 5 pods Ready. Add two other nodes, and plan the first policy again.");
-    for policy in ["frontend", "health"] {
-        cluster.delete_policy(policy).await;
-    }
+    println!("   keeps 4 of its 5 pods Ready. Add two other nodes, and plan the policy again.");
+    cluster.delete_policy("frontend").await;
     cluster.await_nodes_with("frontend", &[]).await;
     cluster.deployment("shop", 5, SHOP).await;
     cluster.await_ready_pods(5).await;

@@ -70,12 +70,14 @@ impl Reporter {
             let (counts, rollout) =
                 (counts.get(name).unwrap_or(&none), rollouts.remove(name).unwrap_or_default());
             let held_nodes = rollout.hold.as_ref().map_or(0, |hold| hold.nodes);
-            // A new leader leaves the last one's word on a hold or a drain, until it has read the pods for itself.
+            // A new leader leaves the last one's word on a hold or a drain, until it has read the pods for itself. Nor
+            // is a hold told with only a part of its figures.
             let tells_of_rollout = |status: &Status| {
                 status.observed_generation == stored.revision.generation
                     && (status.rollout.is_some() || status.condition("Stalled").is_some())
             };
-            let awaits_count = rollout.is_undecided && stored.status.as_ref().is_some_and(tells_of_rollout);
+            let awaits_count = rollout.is_undecided
+                && (held_nodes > 0 || stored.status.as_ref().is_some_and(tells_of_rollout));
             let status = build_status(stores, term, name, stored, counts, rollout);
             set_metrics(metrics, name, counts, &status, held_nodes);
             let is_frozen = stored.policy.as_ref().is_ok_and(|policy| policy.frozen.is_some());

@@ -27,7 +27,7 @@ impl Obstacle {
     /// `causes` are from [`Replacement::why_stranded`](super::Replacement::why_stranded).
     pub fn stranding(causes: &[String]) -> Self {
         let message = format!(
-            "no node would take {}. Add a node or a toleration, or set waitForReplacements: false",
+            "no node would take {}. Add a node or a toleration, or set rollout: {{strategy: Drain, waitForReplacements: false}}",
             causes.join(", nor ")
         );
         Self { reason: Reason::WouldStrand, message }
@@ -41,7 +41,7 @@ impl Obstacle {
             mark.or((is_bare && protects == Protects::MarkedAndBarePods).then_some("no controller"))
         {
             return Some(Self::refused(format!(
-                "pod {pod} has {mark}; wait for it to end, delete it, or set protectPods: false"
+                "pod {pod} has {mark}; wait for it to end, delete it, or set rollout: {{strategy: Drain, protectPods: false}}"
             )));
         }
         let why = if is_bare {

@@ -171,7 +171,7 @@ fn by_turns(pods: Vec<&Pod>) -> Vec<&Pod> {
 }
 
 fn describe_unplaced(standing: &Standing, pod: Option<&Pod>, now: Timestamp) -> String {
-    const WAY_OUT: &str = "or set waitForReplacements: false";
+    const WAY_OUT: &str = "or set rollout: {strategy: Drain, waitForReplacements: false}";
     let Some(pod) = pod else {
         return format!(
             "the drain waits for {}, which has not created {} of its pods. See its Events for why, {WAY_OUT}",

@@ -46,7 +46,12 @@ impl Replacement {
         // That the pod's own node does not take it is no news.
         let closest =
             nodes.iter().min_by_key(|node| (&*node.name == own_node, self.obstacles(node).len()))?;
-        Some(format!("{} (on node {}, {})", workload.name, closest.name, self.obstacles(closest).first()?))
+        Some(format!(
+            "{} (node {} comes closest, but {})",
+            workload.name,
+            closest.name,
+            self.obstacles(closest).first()?
+        ))
     }
 
     fn obstacles(&self, node: &Node) -> Vec<String> {

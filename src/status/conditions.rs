@@ -182,6 +182,12 @@ impl StatusBuilder<'_> {
         };
         let mut parts = vec![summary];
         parts.extend(detail);
+        if matches!(reason, ReadyReason::Audit | ReadyReason::Paused) && self.counts.closed > 0 {
+            parts.push(format!(
+                "its drain keeps {} closed to new pods meanwhile",
+                count(self.counts.closed, "node")
+            ));
+        }
         parts.extend(self.agent_faults.iter().cloned());
         parts.extend(describe_counts(&self.conditional_taints));
         parts.extend(describe_unmatched_names(&self.unmatched_names));

@@ -26,6 +26,8 @@ pub struct PolicyCounts {
     pub unfinished: i64,
     /// Nodes on which it is too early to take its entries back.
     pub cleanup_pending: i64,
+    /// Nodes that its drain has closed.
+    pub closed: usize,
     /// On how many nodes the policy has each problem.
     pub by_reason: BTreeMap<Reason, i64>,
     gravest: BTreeSet<(Reason, Name)>,
@@ -46,6 +48,7 @@ impl PolicyCounts {
         };
         let is_synced = !state.is_unfinished() && !reasons.iter().any(keeps_from_sync);
         self.selected += i64::from(state.selected);
+        self.closed += usize::from(state.has_closed);
         self.synced += i64::from(state.selected && is_synced);
         self.unfinished += i64::from(state.is_unfinished() && !health.paused);
         self.cleanup_pending += i64::from(state.cleanup_pending);

@@ -21,7 +21,7 @@ pub fn describe_hold(hold: &HoldReport) -> String {
         ),
     };
     let taints: Vec<String> = hold.taints.iter().map(ToString::to_string).collect();
-    format!("NoExecute is held, because it {cost}. {why}. To proceed, {way_on}. Held: {}", taints.join(", "))
+    format!("NoExecute is held. It {cost}. {why}. To proceed, {way_on}. Held: {}", taints.join(", "))
 }
 
 fn excess(settings: &HoldSettings, tally: &Tally) -> String {
@@ -32,11 +32,11 @@ fn excess(settings: &HoldSettings, tally: &Tally) -> String {
     let nodes = waiting_nodes + earlier_nodes;
     let earlier = match earlier_nodes {
         0 => String::new(),
-        _ => format!(", with {earlier_nodes} that lost pods in the last {:#}", settings.window),
+        _ => format!(" That includes {earlier_nodes} that lost pods in the last {:#}.", settings.window),
     };
     format!(
-        "Policies without a rollout take pods from {}{earlier}, which is {} over the limit of {}. They select {}% of the \
-         cluster's nodes ({selected_nodes} of {cluster_nodes}), where the limit is {}%",
+        "Policies without a rollout take pods from {}, which is {} over the limit of {}.{earlier} With all that those \
+         policies select, that is {}% of the cluster's nodes ({selected_nodes} of {cluster_nodes}), where the limit is {}%",
         count(nodes, "node"),
         nodes - settings.nodes,
         settings.nodes,

@@ -49,9 +49,9 @@ async fn nodes_that_are_relabelled_one_by_one_add_up_across_leaders_and_policies
         }
     }
     let message = async || cluster.policy("web").await.ready("message").to_owned();
-    let says = "would evict 10 pods on 10 nodes. Policies without a rollout take pods from 16 nodes, with 6 that lost pods in \
-                the last 10m, which is 11 over the limit of 5. They select 100% of the cluster's nodes (16 of 16), where the \
-                limit is 40%.";
+    let says = "would evict 10 pods on 10 nodes. Policies without a rollout take pods from 16 nodes, which is 11 over the limit \
+                of 5. That includes 6 that lost pods in the last 10m. With all that those policies select, that is 100% of \
+                the cluster's nodes (16 of 16), where the limit is 40%.";
     eventually("the hold", message, |message| message.contains(says)).await;
     keeps_its_pods(&cluster, 10).await;
 

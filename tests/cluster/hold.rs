@@ -216,7 +216,7 @@ async fn a_holds_figures_follow_its_nodes_and_it_ends_with_the_last_of_them() {
     eventually("new figures", message, |text| text.contains("would evict 5 pods on 5 nodes.")).await;
     cluster.kubectl(&["label", "nodes", "--all", "group-"]);
     assert_eq!(cluster.await_reason("web", "NoNodesSelected").await.0["status"].get("hold"), None);
-    controller.await_log("NoExecute is held, because it would evict 8 pods").await;
+    controller.await_log("NoExecute is held. It would evict 8 pods").await;
     controller.await_log("the hold has ended").await;
     cluster.label("a-0", "group", Some("web")).await;
     cluster.await_taints("a-0", &["web=a:NoExecute"]).await;

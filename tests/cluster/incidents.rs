@@ -42,7 +42,8 @@ async fn waiting_trusts_a_controller_and_one_policy_is_shown_whole(cluster: &Clu
         transcript(cluster, &["status web", "explain node/n2", "explain node/n2 -v"])
     );
     cluster.annotate("n9", PAUSED, None).await;
-    cluster.await_taints("n9", &[WEB_TAINT]).await;
+    assert_eq!(run(cluster, "status web --wait").code, 0);
+    assert_eq!(cluster.node("n9").await.taints(), [WEB_TAINT]);
 }
 
 async fn a_repair_names_the_writer_and_the_policy_has_events(cluster: &Cluster, controller: &Controller) {

@@ -100,7 +100,7 @@ async fn a_workload_without_a_budget_loses_a_quarter_at_a_time_over_a_restart_an
     let story = async {
         let first = controller(&cluster, &[]).await;
         cluster.declare("p", PLAIN).await;
-        eventually("the first round", async || evicted(&first), |apps| apps == &["half", "half", "web"])
+        eventually("the first round", async || evicted(&first), |apps| apps == &["half", "web", "half"])
             .await;
         drop(first);
         let _second = controller(&cluster, &[]).await;
@@ -147,9 +147,9 @@ async fn no_pod_is_evicted_that_no_node_would_take_while_the_other_nodes_go_on()
         let policy = eventually("the stall", async || cluster.policy("p").await, is_stalled).await;
         assert_eq!((policy.ready("reason"), policy.condition("Stalled").is_some()), ("WouldStrand", true));
         for cause in [
-            "Deployment default/train (on node new-0, it needs 2 of nvidia.com/gpu)",
-            "Deployment default/store (on node new-0, its claim data needs rack In (a))",
-            "Deployment default/edited (on node new-0, its nodeSelector needs tier=gold)",
+            "Deployment default/train (node new-0 comes closest, but it needs 2 of nvidia.com/gpu)",
+            "Deployment default/store (node new-0 comes closest, but its claim data needs rack In (a))",
+            "Deployment default/edited (node new-0 comes closest, but its nodeSelector needs tier=gold)",
         ] {
             assert_contains(&policy.problems(), cause);
             assert_contains(&foreseen.json()["warnings"].to_string(), cause);
@@ -158,7 +158,7 @@ async fn no_pod_is_evicted_that_no_node_would_take_while_the_other_nodes_go_on()
         let explained = commands::run(&cluster, &format!("explain pod/{}", pod.as_str().unwrap())).out;
         assert_contains(
             &explained,
-            "no node would take Deployment default/train (on node new-0, it needs 2 of",
+            "no node would take Deployment default/train (node new-0 comes closest, but it needs 2 of",
         );
         assert_eq!(
             (evicted(&replica), cluster.node("old-gpu").await.taints()),
@@ -247,6 +247,20 @@ async fn a_pod_is_drained_although_another_deployment_has_taken_the_name_of_its_
         cluster.await_ready_pods(1).await;
     };
     cluster.with_kubelets(QUICK, story).await;
+}
+
+#[tokio::test]
+async fn waiting_does_not_trust_a_status_from_before_a_node_was_relabelled() {
+    let cluster = with_workloads(1, 0).await;
+    let controller = controller(&cluster, &[]).await;
+    cluster
+        .declare("p", "{nodeSelector: {matchLabels: {a: b}}, taints: [{key: k, effect: NoExecute}]}")
+        .await;
+    cluster.await_reason("p", "NoNodesSelected").await;
+    drop(controller);
+    cluster.label("old-0", "a", Some("b")).await;
+    let waited = feed(&cluster, "status --wait --timeout 1s", "");
+    assert!(waited.code == 1 && waited.err.contains("1 node still to change\ngave up waiting"), "{waited}");
 }
 
 #[tokio::test]

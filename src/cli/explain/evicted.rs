@@ -196,6 +196,9 @@ async fn drain_outlook(
     let waits = format!("Its node waits for policy {}'s taint {}", request.policy, request.taint);
     Ok(Some(match obstacle {
         Some(obstacle) => format!("{waits}, but is not drained: {}.", obstacle.message),
-        None => format!("{waits}, which evicts it."),
+        None => format!(
+            "{waits}, which evicts it. taintkeeper status {} says what that waits for.",
+            request.policy
+        ),
     }))
 }

@@ -95,7 +95,7 @@ fn body(report: &Report) -> Page {
             How::Drain if forecast.at_least => {
                 format!("{taint} evicts at least {number}, within disruption budgets")
             }
-            How::Blocked => format!("{taint} would evict {number} if their nodes could be drained"),
+            How::Blocked => format!("{taint} would evict {number} if nothing were in the drain's way"),
             How::Drain => format!("{taint} evicts {number}, within disruption budgets"),
             How::Held => format!("{taint} would evict {number} if it were not held"),
         });

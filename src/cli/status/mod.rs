@@ -80,11 +80,14 @@ impl Args {
         Ok(Outcome::of(is_unsettled || report.controller.state == State::Stopped))
     }
 
+    fn is_due(&self, plan: &Plan) -> bool {
+        plan.policies.iter().any(|(policy, it)| it.pending && self.is_asked(policy))
+    }
+
     async fn drift(&self, api: &ApiClient, plans: &[(&Node, Plan)]) -> Vec<diff::Group> {
-        let is_due =
-            |plan: &Plan| plan.policies.iter().any(|(policy, it)| it.pending && self.is_asked(policy));
-        let mut groups =
-            diff::groups(plans.iter().filter(|(_, plan)| is_due(plan)).map(|(node, plan)| (*node, plan)));
+        let mut groups = diff::groups(
+            plans.iter().filter(|(_, plan)| self.is_due(plan)).map(|(node, plan)| (*node, plan)),
+        );
         for group in groups.iter_mut().take(WRITER_LOOKUPS) {
             let Some(repair) = group.changes.iter().find(|change| change.is_repair) else { continue };
             let writers = Writers::of_node(api, &group.nodes[0]).await.without_taintkeeper();

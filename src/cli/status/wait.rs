@@ -10,6 +10,7 @@ use crate::{
         cluster,
         liveness::{Liveness, State},
         output::{count, progress_bar, tell},
+        snapshot::Snapshot,
     },
     k8s::{
         ApiClient,
@@ -21,7 +22,7 @@ use crate::{
 
 /// How often the Lease is looked at. Until the first time, a controller is trusted to be on its way.
 const LEASE_INTERVAL: Duration = Duration::from_secs(5);
-/// Without `--timeout`, how long deleted policies' entries may stand still. No status would say why they never go.
+/// Without `--timeout`, how long the work that is left under Ready policies may stand still. No status would say why it is never done.
 const LEFTOVER_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Returns whether there was anything to wait for.
@@ -73,20 +74,24 @@ pub async fn until_settled(args: &Args, api: &ApiClient) -> anyhow::Result<bool>
     Ok(!progress.message.is_empty())
 }
 
-/// Says which deleted policy still has entries on nodes, if one has. A paused node keeps them, so it does not count.
+/// Says what is left to do although every policy is Ready. A paused node stays as it is, so it does not count.
 async fn leftovers(args: &Args, api: &ApiClient, stored: &[StoredPolicy]) -> anyhow::Result<Option<String>> {
     let names: Vec<Name> = stored.iter().map(|it| objects::name(&it.metadata)).collect();
-    if args.policy.as_ref().is_some_and(|asked| names.contains(asked)) {
-        return Ok(None);
-    }
+    let nodes = cluster::nodes(api).await?;
+    let running = || nodes.iter().filter(|node| !node.is_paused());
     let mut left = Vec::new();
-    for node in cluster::nodes(api).await?.iter().filter(|node| !node.is_paused()) {
+    for node in running() {
         let (record, _) = plan::read_record(node);
         left.extend(record.policies().find(|name| args.is_asked(name) && !names.contains(name)).cloned());
     }
-    let Some(first) = left.iter().min() else { return Ok(None) };
-    let nodes = count(left.iter().filter(|name| *name == first).count(), "node");
-    Ok(Some(format!("{first}: it is deleted, and still has entries on {nodes}")))
+    if let Some(first) = left.iter().min() {
+        let nodes = count(left.iter().filter(|name| *name == first).count(), "node");
+        return Ok(Some(format!("{first}: it is deleted, and still has entries on {nodes}")));
+    }
+    // A node that has just joined or been relabelled leaves its policy Ready.
+    let snapshot = Snapshot::read(api, cluster::policies(api, stored).await, &nodes).await;
+    let due = running().filter(|node| args.is_due(&snapshot.plan(node))).count();
+    Ok((due > 0).then(|| format!("{} still to change", count(due, "node"))))
 }
 
 struct Progress {

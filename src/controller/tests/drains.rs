@@ -205,3 +205,14 @@ async fn an_obstacle_that_has_gone_leaves_the_status_while_another_node_has_the_
     api.wait_until(20_000).await;
     assert_eq!((closed(&api, &["a", "b"]), api.reason("p")), (vec!["b"], "Draining".into()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_policy_says_that_it_keeps_a_node_closed() {
+    let api = with_pods(&["a", "b"]);
+    api.declare("p", DRAIN);
+    let _controller = api.start().await;
+    api.wait_until(5000).await;
+    api.merge(POLICIES, "p", &json!({"metadata": {"annotations": {"taintkeeper.dev/paused": "true"}}}));
+    api.wait_until(10_000).await;
+    assert!(status(&api)["conditions"][0]["message"].to_string().contains("keeps 1 node closed"));
+}
