@@ -97,8 +97,9 @@ async fn drain(fleet: &Fleet, table: &mut Table) {
     table.add("Every pod, from declaring a drain to four nodes' evictions, s", began.elapsed().as_secs_f64());
     let remaining =
         async || fleet.cluster.policy("sweep").await.0["status"]["rollout"]["remainingPods"].as_u64();
-    let all_but_those = ((fleet.size - 4) * PLACED) as u64;
-    eventually_within(PATIENCE, "every node's count", remaining, |pods| *pods >= Some(all_but_those)).await;
+    // The drain goes on meanwhile.
+    let most = (fleet.size * PLACED * 9 / 10) as u64;
+    eventually_within(PATIENCE, "every node's count", remaining, |pods| *pods >= Some(most)).await;
     table.add("Every pod, drain, peak memory, MiB", peak_mib(&controller));
 }
 

@@ -25,6 +25,10 @@ impl Obstacle<'_> {
     pub fn is_taint(&self) -> bool {
         matches!(self, Self::Taint(_))
     }
+
+    pub fn is_about_labels(&self) -> bool {
+        matches!(self, Self::Label { .. } | Self::Affinity(_))
+    }
 }
 
 /// A clause about the pod.
@@ -86,8 +90,19 @@ pub fn lasting_obstacles<'a>(pod: &'a PodSpec, node: &'a Node) -> Vec<Obstacle<'
     all
 }
 
+/// Whether a taint that lasts keeps the pod off the node.
+pub fn is_repelled(pod: &PodSpec, node: &Node) -> bool {
+    let mut lasting = node.taints.iter().filter(|taint| taint.repels() && !is_system_taint(&taint.key));
+    lasting.any(|taint| !tolerates(pod, &taint.key, &taint.value, &taint.effect))
+}
+
 pub fn tolerates(pod: &PodSpec, key: &str, value: &str, effect: &str) -> bool {
-    pod.tolerations.iter().flatten().map(Toleration::from).any(|it| it.matches(key, value, effect))
+    let for_the_key = pod
+        .tolerations
+        .iter()
+        .flatten()
+        .filter(|it| it.key.as_deref().is_none_or(|own| own.is_empty() || own == key));
+    for_the_key.map(Toleration::from).any(|it| it.matches(key, value, effect))
 }
 
 /// Whether the pod asks for an OS or an architecture other than the one that the node reports.

@@ -34,7 +34,8 @@ impl Replacement {
     }
 
     pub fn fits(&self, node: &Node) -> bool {
-        self.obstacles(node).is_empty()
+        // In a large cluster most nodes are ruled out by a taint, which is quick to see.
+        !fit::is_repelled(&self.spec, node) && self.obstacles(node).is_empty()
     }
 
     /// `nodes` are all of the cluster's, as they will be once every policy has finished. The answer completes "no node
@@ -43,9 +44,11 @@ impl Replacement {
         if nodes.iter().any(|node| self.fits(node)) {
             return None;
         }
-        // That the pod's own node does not take it is no news.
-        let closest =
-            nodes.iter().min_by_key(|node| (&*node.name == own_node, self.obstacles(node).len()))?;
+        // That the pod's own node does not take it is no news. No other can come closer than one with a single obstacle.
+        let others = || nodes.iter().filter(|node| &*node.name != own_node);
+        let closest = (others().find(|node| self.obstacles(node).len() == 1))
+            .or_else(|| others().min_by_key(|node| self.obstacles(node).len()))
+            .or(nodes.first())?;
         Some(format!(
             "{} (node {} comes closest, but {})",
             workload.name,
