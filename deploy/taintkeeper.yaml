@@ -1225,6 +1225,12 @@ spec:
                 required:
                 - generation
                 type: object
+              matchedSelector:
+                description: >-
+                  The last selector that matched a node. Until another has, nodes keep the
+                  entries that the policy still declares.
+                nullable: true
+                type: string
               observedGeneration:
                 default: -1
                 description: >-
@@ -1358,7 +1364,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 ---
@@ -1670,6 +1677,70 @@ spec:
       message: taintkeeper may change only the caBundle of its webhook
       reason: Forbidden
 ---
+# Source: taintkeeper/templates/edit-guard.yaml
+# Objects to a hand edit that the controller would undo, since pods can land before the repair. It is against
+# mistakes and not against intent: whoever also takes the line out of the record passes.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: taintkeeper-edit-guard
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: 0.1.0
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: "*"}
+  matchConditions:
+    - name: is-not-exempt
+      expression: "!(request.userInfo.username in [\"system:serviceaccount:taintkeeper:taintkeeper\"])"
+    - name: is-not-a-kubelet
+      expression: "!has(request.userInfo.groups) || !('system:nodes' in request.userInfo.groups)"
+    - name: has-a-record
+      expression: "[object, oldObject].all(o, has(o.metadata.annotations) && 'taintkeeper.dev/applied' in o.metadata.annotations)"
+    - name: is-not-paused
+      expression: >-
+        !(object.metadata.?annotations[?'taintkeeper.dev/paused'].orValue('').lowerAscii() in ['true', 'yes', 'on', '1'])
+  variables:
+    - name: taints
+      expression: >-
+        [oldObject, object].map(o, o.?spec.?taints.orValue([]).map(t,
+        t.key + (t.?value.orValue('') == '' ? '' : '=' + t.value) + ':' + t.effect))
+    - name: lostTaints
+      expression: variables.taints[0].filter(t, !(t in variables.taints[1]))
+    # How the record's line would begin, for each entry that this edit changes or takes off.
+    - name: lost
+      expression: >-
+        variables.lostTaints.map(t, 'taint ' + t + ' by ') + variables.lostTaints.map(t, 'twin ' + t + ' by ') +
+        oldObject.metadata.?labels.orValue({}).filter(k,
+        object.metadata.?labels[?k] != oldObject.metadata.?labels[?k]).map(k,
+        'label ' + k + '=' + oldObject.metadata.labels[k] + ' by ') +
+        oldObject.metadata.annotations.filter(k,
+        object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]).map(k,
+        'annotation ' + k + '=' + strings.quote(oldObject.metadata.annotations[k]) + ' by ')
+    - name: records
+      expression: "[oldObject, object].map(o, o.metadata.annotations['taintkeeper.dev/applied'].split('\\n'))"
+    - name: broken
+      expression: >-
+        variables.records[0].filter(line, variables.lost.exists(start, line.startsWith(start)) && line in variables.records[1])
+    - name: start
+      expression: variables.lost.filter(start, variables.broken[0].startsWith(start))[0]
+    - name: policies
+      expression: variables.broken[0].substring(size(variables.start)).split(' ')[0].replace('(retain)', '').replace(',', ' ')
+  validations:
+    - expression: size(variables.broken) == 0
+      message: taintkeeper keeps this entry; pause the node first, or run taintkeeper pause POLICY --lift
+      messageExpression: >-
+        'policy ' + variables.policies + ' keeps ' + variables.start.substring(0, size(variables.start) - 4) +
+        ', and would put it back. Edit the policy, or first run "kubectl annotate node ' + object.metadata.name +
+        ' taintkeeper.dev/paused=true"' + (variables.start.matches('^(taint|twin) ') ?
+        ', or take its taints off everywhere with "taintkeeper pause ' + variables.policies + ' --lift"' : '')
+      reason: Forbidden
+---
 # Source: taintkeeper/templates/kubelet-guard.yaml
 # NodeRestriction stops a kubelet from changing its taints, but not its annotations.
 apiVersion: admissionregistration.k8s.io/v1
@@ -1725,6 +1796,18 @@ metadata:
 spec:
   policyName: taintkeeper-webhook-guard
   validationActions: [Deny]
+---
+# Source: taintkeeper/templates/edit-guard.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: taintkeeper-edit-guard
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: 0.1.0
+spec:
+  policyName: taintkeeper-edit-guard
+  validationActions: [Warn]
 ---
 # Source: taintkeeper/templates/kubelet-guard.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -67,7 +67,7 @@ kubeletGuard:
 
 editGuard:
   # What a hand edit of an entry that taintkeeper set meets: None, Warn or Deny. See docs/security.md.
-  action: None
+  action: Warn
   # Users who always pass, such as system:serviceaccount:NAMESPACE:NAME.
   exemptUsers: []
 

@@ -1,5 +1,7 @@
 //! The planner's view of a cluster, as the commands read it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::anyhow;
 
 use super::output::{as_people_count, suggestion};
@@ -8,9 +10,8 @@ use crate::{
         self, ApiClient, ApiError,
         objects::{self, StoredPolicy},
         pages::PAGE_SIZE,
-        policies::read_pause_of_all,
     },
-    plan::{Missing, Node, Policies},
+    plan::{Missing, Name, Node, Policies, Policy},
 };
 
 /// In the order in which people count them.
@@ -24,7 +25,7 @@ pub async fn nodes(api: &ApiClient) -> Result<Vec<Node>, ApiError> {
 /// Why every policy is paused, if they are. Whoever may not read the CRD gets what the controller last reported.
 pub async fn pause_of_all(api: &ApiClient, stored: &[StoredPolicy]) -> Option<String> {
     let reported = || stored.iter().any(|stored| stored.status().all_paused).then(String::new);
-    read_pause_of_all(api).await.unwrap_or_else(|_| reported())
+    k8s::crd::read(api).await.map_or_else(|_| reported(), |crd| crd.paused_all)
 }
 
 /// The stored policies, as a controller that has seen them all would take them.
@@ -36,7 +37,18 @@ pub async fn policies(api: &ApiClient, stored: &[StoredPolicy]) -> Policies {
             Err(_) => drop(policies.missing.insert(objects::name(&policy.metadata), Missing::Unreadable)),
         }
     }
+    policies.never_matched = never_matched(&policies, stored);
     policies
+}
+
+/// The policies whose selector is not the one that their status has as the last to match. `Snapshot` looks at the nodes.
+pub fn never_matched(policies: &Policies, stored: &[StoredPolicy]) -> BTreeSet<Name> {
+    let matched: BTreeMap<Name, String> = stored
+        .iter()
+        .filter_map(|it| Some((objects::name(&it.metadata), it.status().matched_selector?)))
+        .collect();
+    let has_matched = |policy: &Policy| matched.get(&policy.name) == Some(&policy.selector.to_string());
+    policies.live.values().filter(|policy| !has_matched(policy)).map(|policy| policy.name.clone()).collect()
 }
 
 pub fn no_policies() -> Policies {

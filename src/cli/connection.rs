@@ -1,6 +1,6 @@
 //! Which cluster a command talks to.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
 use anyhow::anyhow;
 use kube::{
@@ -8,7 +8,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-use crate::{k8s::ApiClient, telemetry::metrics::Metrics};
+use crate::k8s::ApiClient;
 
 #[derive(clap::Args)]
 #[group(id = "connection")]
@@ -25,7 +25,7 @@ pub struct Args {
 
 impl Args {
     pub async fn connect(&self) -> anyhow::Result<ApiClient> {
-        Ok(ApiClient::new(self.config().await?, Arc::new(Metrics::new()))?)
+        Ok(ApiClient::patient(self.config().await?)?)
     }
 
     /// What the kubeconfig calls the cluster. In a pod there is none.
@@ -39,7 +39,7 @@ impl Args {
         self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)
     }
 
-    async fn config(&self) -> anyhow::Result<Config> {
+    pub async fn config(&self) -> anyhow::Result<Config> {
         // A kubeconfig that was asked for and is broken must not lead to some other cluster.
         let asked = self.kubeconfig.is_some()
             || self.context.is_some()

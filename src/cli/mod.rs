@@ -9,7 +9,6 @@ mod explain;
 mod export;
 pub mod files;
 pub mod import;
-mod keys;
 mod listen;
 mod liveness;
 pub mod new;

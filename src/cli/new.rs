@@ -3,13 +3,10 @@
 use anyhow::{anyhow, bail};
 use serde::Serialize;
 
-use super::{
-    keys,
-    output::{self, Outcome, tell},
-};
+use super::output::{self, Outcome, tell};
 use crate::policy::{
     self, Mode, NodeSelector, NodeTaintPolicy, RemovedTaint, Rollout, Spec, StartupTaint, Strategy, Taint,
-    spelling,
+    keys, spelling,
 };
 
 /// Print a policy, from kubectl's spelling

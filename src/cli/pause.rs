@@ -1,9 +1,10 @@
 //! `taintkeeper pause`
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
 use serde::Serialize;
+use tokio::time::{sleep, timeout};
 
 use super::{
     cluster, connection, diff,
@@ -12,20 +13,22 @@ use super::{
 };
 use crate::{
     k8s::{
-        ApiClient,
+        ApiClient, ApiError, ErrorKind, crd,
         objects::{self, StoredPolicy},
-        policies::{self, Pause},
+        pause::{self, Pause},
+        policies,
     },
     plan::{self, Finding, Name, Node, Plan, Policies},
-    policy::ReadyReason,
+    policy::{ReadyReason, is_lifted},
 };
 
 /// How long a controller gets to report the pause.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
+const TRIES: usize = 5;
 /// The reason is quoted in status, whose messages are short.
 const MAX_REASON: usize = 500;
 
-/// Stop policies from changing nodes and evicting pods, until they are resumed
+/// Stop policies from changing running nodes and evicting pods, until they are resumed
 #[derive(clap::Args)]
 #[command(
     override_usage = "taintkeeper pause [OPTIONS] <POLICY...|--all>",
@@ -41,7 +44,7 @@ pub struct Args {
     #[arg(value_name = "POLICY", required_unless_present = "all", value_parser = super::values::policy_name)]
     policies: Vec<Name>,
 
-    /// Pause every policy, also those that come later or are deleted. Joining nodes still get their taints
+    /// Pause every policy, also those that come later or are deleted
     #[arg(long, conflicts_with_all = ["policies", "lift"])]
     all: bool,
 
@@ -49,7 +52,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = reason)]
     reason: Option<String>,
 
-    /// Also take the policies' taints off now. It shows what would change, and asks first
+    /// Also take the policies' taints off now, and keep them off joining nodes. It shows what would change, and asks first
     #[arg(long)]
     lift: bool,
 
@@ -68,6 +71,17 @@ pub struct Args {
 
 fn reason(text: &str) -> Result<String, String> {
     if text.len() > MAX_REASON { Err(format!("keep it to {MAX_REASON} bytes")) } else { Ok(text.into()) }
+}
+
+/// The client tries again after an overload. The brake also does after any other failure of the server or the network.
+async fn insist<T>(request: impl AsyncFn() -> Result<T, ApiError>) -> Result<T, ApiError> {
+    for _ in 1..TRIES {
+        match request().await {
+            Err(error) if error.kind == ErrorKind::Unavailable => sleep(Duration::from_secs(1)).await,
+            result => return result,
+        }
+    }
+    request().await
 }
 
 #[derive(Default, Serialize)]
@@ -102,14 +116,21 @@ impl Args {
             return Ok(Outcome::of(!report.groups.is_empty()));
         }
 
-        let pause = Pause::On { reason: self.reason.as_deref() };
+        let reason = self.reason.as_deref();
         if self.all {
-            policies::set_pause(&api, None, &pause).await?;
+            let annotated =
+                insist(async || crd::annotate(&api, &Pause::On { reason, is_lifted: false }).await).await?;
+            if let Err(error) = insist(async || crd::copy_pause_to_status(&api, &annotated).await).await {
+                tell(format!("warning: the pause is on, but ends if the CRD is replaced: {error}"));
+            }
         }
-        for name in existing {
-            policies::set_pause(&api, Some(name), &pause).await.with_context(|| match &*report.paused {
-                [] => "nothing was paused".into(),
-                paused => format!("only {} could be paused", paused.join(", ")),
+        for (name, was_lifted) in existing {
+            let pause = Pause::On { reason, is_lifted: self.lift || was_lifted };
+            insist(async || pause::set(&api, name, &pause).await).await.with_context(|| {
+                match &*report.paused {
+                    [] => "nothing was paused".into(),
+                    paused => format!("only {} could be paused", paused.join(", ")),
+                }
             })?;
             report.paused.push(name.clone());
         }
@@ -129,18 +150,20 @@ impl Args {
         Ok(Outcome::of(!report.left.is_empty()))
     }
 
+    /// Each comes with whether it is lifted already.
+    ///
     /// A misspelt name stops the whole command. A policy that was deleted under `pause --all` has left its taints, so
     /// it can be lifted, although there is nothing to pause.
-    async fn existing_policies(&self, api: &ApiClient) -> anyhow::Result<Vec<&Name>> {
+    async fn existing_policies(&self, api: &ApiClient) -> anyhow::Result<Vec<(&Name, bool)>> {
         // Pausing all depends on nothing that could fail first.
         if self.all {
             return Ok(Vec::new());
         }
-        let (stored, mut existing) = (policies::list(api).await?, Vec::new());
+        let (stored, mut existing) = (insist(async || policies::list(api).await).await?, Vec::new());
         for name in &self.policies {
             let is_named = |node: &Node| plan::read_record(node).0.policies().any(|it| it == name);
             match cluster::find(&stored, name) {
-                Ok(_) => existing.push(name),
+                Ok(found) => existing.push((name, is_lifted(&found.metadata))),
                 Err(_) if self.lift && cluster::nodes(api).await?.iter().any(is_named) => {}
                 Err(error) if **name == *"all" => {
                     return Err(error.context("to pause every policy, write --all"));
@@ -187,12 +210,16 @@ impl Args {
             let stopped = [ReadyReason::Paused.as_str(), ReadyReason::Invalid.as_str()];
             stored.status().condition("Ready").is_some_and(|ready| stopped.contains(&&*ready.reason))
         };
-        let began = Instant::now();
-        while began.elapsed() < CONFIRM_WITHIN {
-            if policies::list(api).await.is_ok_and(|stored| stored.iter().filter(is_meant).all(is_stopped)) {
-                return true;
+        let confirmed = async {
+            while !policies::list(api)
+                .await
+                .is_ok_and(|stored| stored.iter().filter(is_meant).all(is_stopped))
+            {
+                sleep(Duration::from_millis(200)).await;
             }
-            tokio::time::sleep(Duration::from_millis(200)).await;
+        };
+        if timeout(CONFIRM_WITHIN, confirmed).await.is_ok() {
+            return true;
         }
         tell(
             "warning: the pause is stored, but no controller has reported it. Check with: taintkeeper status. \
@@ -221,7 +248,7 @@ impl Args {
         } else {
             page.line(
                 BOLD,
-                format!("Paused {names}. Running nodes keep what they have, and new or gated ones open without it; --lift takes the taints off."),
+                format!("Paused {names}. Running nodes keep what they have, and joining ones get the taints, unless --lift takes them off."),
             );
         }
         if self.all {

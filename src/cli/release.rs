@@ -27,10 +27,15 @@ const LEASE_AT_MOST: Duration = Duration::from_secs(20);
 Examples:
   taintkeeper release --dry-run
   helm uninstall taintkeeper -n taintkeeper && taintkeeper release
+  taintkeeper release --keep
 
 It also takes back the entries of policies with deletionPolicy: Retain. What a policy only adopted stays.
 Exit status: 0 nothing is left, 1 something is, 2 could not do it.")]
 pub struct Args {
+    /// Leave every taint, label and annotation, and drop only the records and what drains have put on
+    #[arg(long)]
+    keep: bool,
+
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -62,7 +67,7 @@ impl Args {
             self.check_lease(&api).await?;
         }
         let policies = Policies {
-            orphans: Missing::Deleted { retain: Some(false), keeps_adopted: true },
+            orphans: Missing::Deleted { retain: Some(self.keep), keeps_adopted: true },
             complete: true,
             ..Policies::default()
         };

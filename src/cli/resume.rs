@@ -11,8 +11,10 @@ use super::{
 };
 use crate::{
     k8s::{
+        crd,
         objects::{self, StoredPolicy},
-        policies::{self, Pause},
+        pause::{self, Pause},
+        policies,
     },
     plan::{Freeze, Name},
     policy,
@@ -73,6 +75,7 @@ impl Args {
         for name in &names {
             if let Some(policy) = after.live.get_mut(name).map(Arc::make_mut) {
                 policy.frozen = policy.is_audit.then_some(Freeze::Audit);
+                policy.is_lifted = false;
             }
         }
         let still_paused = if after.paused_all.is_some() {
@@ -110,10 +113,10 @@ impl Args {
             );
         }
         if self.all {
-            policies::set_pause(&api, None, &Pause::Off).await?;
+            crd::copy_pause_to_status(&api, &crd::annotate(&api, &Pause::Off).await?).await?;
         }
         for name in &names {
-            policies::set_pause(&api, Some(name), &Pause::Off).await?;
+            pause::set(&api, name, &Pause::Off).await?;
         }
         tell(format!("Ended {what}."));
         Ok(Outcome::Fine)

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{connection, listen::bind, liveness::LEASE, values::duration};
 use crate::{
     admission, controller,
+    k8s::ApiClient,
     rollout::HoldSettings,
     server,
     telemetry::{self, logs},
@@ -109,7 +110,7 @@ impl Args {
     pub async fn run(self, connection: &connection::Args) -> anyhow::Result<()> {
         logs::init(self.log_format);
         let stop = stop_on_signal()?;
-        let api = connection.connect().await?;
+        let api = ApiClient::new(connection.config().await?)?;
         let listener = self.listen.map(|address| bind("--listen", address)).transpose()?;
         let webhook = self.webhook_listen.map(|address| bind("--webhook-listen", address)).transpose()?;
         let namespace = self.namespace.unwrap_or_else(|| api.default_namespace().into());

@@ -34,7 +34,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Reads the DaemonSets that checks name. `nodes` must have all that a policy with conditional taints selects.
+    /// Reads the DaemonSets that checks name. `nodes` are all of the cluster's, unless no plan depends on others.
     pub async fn read(api: &ApiClient, policies: Policies, nodes: &[Node]) -> Self {
         let mut agents = BTreeMap::new();
         for set in policies.live.values().flat_map(|policy| policy.daemon_sets()).collect::<BTreeSet<_>>() {
@@ -46,20 +46,29 @@ impl Snapshot {
             });
             agents.insert(set.clone(), found);
         }
-        Self { agents, ..Self::without_pods(policies, &[]) }.with_places(nodes)
+        Self::new(policies, agents, nodes)
     }
 
     /// Sees no DaemonSet, so the taints that check one stay as they are.
     pub fn without_pods(policies: Policies, nodes: &[Node]) -> Self {
-        let (ceilings, agents) = (Ceilings::default(), BTreeMap::new());
-        Self { policies, ceilings, agents, now: Timestamp::now(), hold_window: None }.with_places(nodes)
+        Self::new(policies, BTreeMap::new(), nodes)
     }
 
-    /// For one node, whose places under `maxNodes` depend on the others.
+    fn new(mut policies: Policies, agents: BTreeMap<DaemonSetRef, AgentPods>, nodes: &[Node]) -> Self {
+        let live = &policies.live;
+        policies.never_matched.retain(|name| {
+            live.get(name).is_some_and(|it| !nodes.iter().any(|node| plan::selects(it, node)))
+        });
+        Self { policies, ceilings: Ceilings::default(), agents, now: Timestamp::now(), hold_window: None }
+            .with_places(nodes)
+    }
+
+    /// For one node. The others decide its places under `maxNodes`, and whether a new selector has a slip in it.
     pub async fn read_for(api: &ApiClient, policies: Policies, node: &Node) -> Result<Self, ApiError> {
         let has_ceiling =
-            policies.live.values().any(|it| !it.conditional.is_empty() && plan::why_not(it, node).is_empty());
-        let nodes = if has_ceiling { cluster::nodes(api).await? } else { Vec::new() };
+            policies.live.values().any(|it| !it.conditional.is_empty() && plan::selects(it, node));
+        let may_slip = plan::read_record(node).0.policies().any(|it| policies.never_matched.contains(it));
+        let nodes = if has_ceiling || may_slip { cluster::nodes(api).await? } else { Vec::new() };
         Ok(Self::read(api, policies, &nodes).await)
     }
 

@@ -19,6 +19,7 @@ mod options;
 mod reconcile;
 mod replica;
 mod report;
+mod rollback;
 mod status_timer;
 mod status_writer;
 mod stores;
@@ -28,7 +29,7 @@ mod tests;
 mod triggers;
 mod write_log;
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc};
 
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -54,34 +55,60 @@ pub async fn run(
         Some(name) => Some(LeaderElector::new(&api, &options.namespace, name)?),
         None => None,
     };
-    let mut synced = published.subscribe();
-    let replica = Arc::new(Replica::new(api, options, published));
-    // These run on every replica. They are tasks of their own, so that a heartbeat does not wake the reconciler.
-    let mut tasks = JoinSet::new();
-    tasks.spawn(replica.clone().feed_stores(replica.open_watches()?));
-    tasks.spawn(live_read::run(replica.clone()));
-
-    let work = async {
+    let role = if elector.is_some() { Leadership::Follower } else { Leadership::Unelected };
+    let (announce, leadership) = watch::channel(role);
+    let campaign = async {
         // An unsynced store reads as an empty cluster, so a replica does not even stand for election before this.
-        if stop.run_until_cancelled(synced.wait_for(Option::is_some)).await.is_none() {
-            return;
-        }
-        let Some(elector) = &mut elector else {
-            let (_unchanging, leadership) = watch::channel(Leadership::Unelected);
-            return leader::run(&replica, leadership, &stop).await;
-        };
-        let (announce, leadership) = watch::channel(Leadership::Follower);
-        tokio::select! {
-            () = leader::run(&replica, leadership, &stop) => {}
-            never = elector.campaign(&announce) => match never {},
+        let is_synced = published.subscribe().wait_for(Option::is_some).await.is_ok();
+        match &mut elector {
+            Some(elector) if is_synced => elector.campaign(&announce).await,
+            _ => pending().await,
         }
     };
+    let work = async {
+        while !stop.is_cancelled() {
+            let replica = Arc::new(Replica::new(api.clone(), options.clone(), published.clone()));
+            run_replica(&replica, published.subscribe(), leadership.clone(), &stop).await?;
+        }
+        Ok(())
+    };
     let result = tokio::select! {
-        () = work => Ok(()),
-        Some(Err(panic)) = tasks.join_next() => Err(panic.into()),
+        result = work => result,
+        never = campaign => match never {},
     };
     if let Some(elector) = elector {
         elector.resign().await;
     }
     result
+}
+
+/// Runs until `stop`, or until the cluster has gone back in time. All that the replica knew is dropped then.
+async fn run_replica(
+    replica: &Arc<Replica>,
+    mut published: watch::Receiver<Option<Arc<Policies>>>,
+    leadership: watch::Receiver<Leadership>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    // These run on every replica. They are tasks of their own, so that a heartbeat does not wake the reconciler.
+    let mut tasks = JoinSet::new();
+    tasks.spawn(replica.clone().feed_stores(replica.open_watches()?));
+    tasks.spawn(live_read::run(replica.clone()));
+    tasks.spawn(rollback::look_out(replica.clone()));
+    let work = async {
+        // Policies are first published when the stores have synced.
+        if stop.run_until_cancelled(published.changed()).await.is_some() {
+            leader::run(replica, leadership, stop).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = replica.rolled_back.cancelled() => {
+            tracing::warn!("the cluster has gone back to an earlier state, as after a restore of etcd; listing all afresh");
+            replica.api.metrics.leader.set(0);
+        }
+        () = work => {}
+        Some(Err(panic)) = tasks.join_next() => return Err(panic.into()),
+    }
+    tasks.shutdown().await;
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::rollout::HoldSettings;
 
+#[derive(Clone)]
 pub struct Options {
     pub orphan_grace: Duration,
     pub stuck_after: Duration,

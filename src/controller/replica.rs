@@ -11,13 +11,13 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{core::PartialObjectMeta, runtime::watcher::Event};
+use kube::runtime::watcher::Event;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Options,
@@ -28,6 +28,7 @@ use super::{
 use crate::{
     k8s::{
         ApiClient, ApiError,
+        crd::Crd,
         pages::NODES_ON_A_SMALL_PAGE,
         watch::{Target, watch, watch_one},
     },
@@ -50,6 +51,8 @@ pub struct Replica {
     pub options: Options,
     pub live_check: LiveCheck,
     pub status_timer: StatusTimer,
+    /// It is cancelled once the stores are known to be from before a restore of etcd.
+    pub rolled_back: CancellationToken,
     /// Take this lock before any other, and never across an `await`.
     stores: Mutex<Stores>,
     published: watch::Sender<Option<Arc<Policies>>>,
@@ -65,6 +68,7 @@ impl Replica {
             options,
             live_check: LiveCheck::default(),
             status_timer: StatusTimer::default(),
+            rolled_back: CancellationToken::new(),
             published,
             term: Mutex::default(),
         }
@@ -92,6 +96,9 @@ impl Replica {
     pub fn update(&self, change: impl FnOnce(&mut Stores)) {
         let mut stores = self.stores();
         change(&mut stores);
+        if stores.is_rolled_back {
+            return self.rolled_back.cancel();
+        }
         let Some(changes) = stores.replan() else { return };
         if let Some(term) = self.term() {
             term.on_changes(&stores, &changes);
@@ -120,12 +127,12 @@ impl Replica {
             Event::InitDone => Event::InitDone,
         });
         let policies = watch(&self.api, Target::all("nodetaintpolicies"))?.events;
-        let crds = Target::<PartialObjectMeta<CustomResourceDefinition>>::all("customresourcedefinitions");
+        let crds = Target::<Crd>::all("customresourcedefinitions");
         let crd = watch_one(&self.api, crds, CRD_NAME)?.events;
         let all = stream::select_all([
             nodes.map(|event| WatchEvent::Node(Box::new(event))).boxed(),
             policies.map(|event| WatchEvent::Policy(Box::new(event))).boxed(),
-            crd.map(|crd| WatchEvent::Crd(crd.map(|crd| Box::new(crd.metadata)))).boxed(),
+            crd.map(|crd| WatchEvent::Crd(crd.map(Crd::state).unwrap_or_default())).boxed(),
         ]);
         Ok(all.boxed())
     }

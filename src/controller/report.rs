@@ -119,6 +119,9 @@ impl Reporter {
         for (policy, counts) in counts.iter().filter(|(_, counts)| counts.cleanup_pending > 0) {
             let waiting_for = match stores.current_policies().get(policy) {
                 Err(Missing::Waiting) => stores.policies().describe_wait(policy),
+                _ if stores.current_policies().complete => {
+                    "a few seconds, in case more of the change follows".into()
+                }
                 _ => "a live read of the policies and the CRD to confirm the cache".into(),
             };
             if logged.get(policy) != Some(&waiting_for) {
@@ -173,6 +176,7 @@ fn build_status(
     let builder = StatusBuilder {
         generation: stored.revision.generation,
         frozen: None,
+        is_lifted: stored.revision.lifted,
         pause_reason: stored.pause_reason.as_deref(),
         paused_all: stores.current_policies().paused_all.as_deref(),
         counts,
@@ -184,6 +188,7 @@ fn build_status(
         unreadable_daemon_sets: Vec::new(),
         unmatched_names: Vec::new(),
         near_miss: stores.near_miss(name).map(Into::into),
+        matched_selector: stored.matched_selector(),
         previous: stored.status.as_ref(),
         now: clock::now(),
     };
@@ -229,6 +234,7 @@ fn describe(stores: &Stores, term: Option<&Term>, policy: &Policy, reason: Reaso
             let faults = agent::faults(policy, |set| stores.daemon_sets.agent(set));
             [from_plan(RolloutPhase::Undecided)].into_iter().chain(faults).collect::<Vec<_>>().join("; ")
         }
+        Reason::Waiting => from_plan(RolloutPhase::Undecided),
         _ => from_plan(RolloutPhase::Permitted),
     }
 }
@@ -240,7 +246,7 @@ fn plan_at(phase: RolloutPhase, stores: &Stores, node: &TrackedNode) -> Plan {
 }
 
 fn count_stuck_nodes(stores: &Stores, metrics: &Metrics) {
-    let is_stuck = |node: &&TrackedNode| node.summary.policies.iter().any(|(_, state)| state.startup_stuck);
+    let is_stuck = |node: &&TrackedNode| node.summary.has(|state| state.startup_stuck);
     let notes = |node| plan_at(RolloutPhase::Undecided, stores, node).notes;
     for note in stores.nodes.iter().filter(is_stuck).flat_map(notes) {
         let awaited = match &note.finding {

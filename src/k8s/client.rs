@@ -6,12 +6,14 @@ use axum::body::{Bytes, HttpBody};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
 use kube::{
     Client, Config,
-    client::{Body, ClientBuilder},
+    client::{Body, ClientBuilder, retry::RetryPolicy},
 };
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tower::{
     BoxError, Service,
+    buffer::BufferLayer,
+    retry::RetryLayer,
     util::{MapFutureLayer, MapResponseLayer},
 };
 
@@ -19,7 +21,12 @@ use super::{ApiError, ErrorKind, error::DeadlineExceeded};
 use crate::telemetry::{logs::ErrorDedup, metrics::Metrics};
 
 /// How long a response may take to begin. It is above the 10 s that an admission webhook gets by default.
-const DEADLINE: Duration = Duration::from_secs(15);
+pub const DEADLINE: Duration = Duration::from_secs(15);
+/// The same for a command, with all its tries.
+const PATIENCE: Duration = Duration::from_secs(60);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const MAX_RETRY: Duration = Duration::from_secs(4);
+const REQUESTS_AT_ONCE: usize = 1024;
 /// The server is asked to end each watch after this long, so a healthy connection is never silent for longer.
 pub(super) const WATCH_SECONDS: u32 = 44;
 /// This is within the 5 s margin after which kube's watcher would reconnect without reporting an error.
@@ -32,8 +39,10 @@ type Observer = Arc<dyn Fn(StatusCode, &HeaderMap) + Send + Sync>;
 #[derive(Clone)]
 pub struct ApiClient {
     pub(super) client: Client,
-    /// A disruption budget refuses with 429 too. That says nothing of the server's load, so it must pause nothing.
+    /// A disruption budget refuses with 429 too. That says nothing of the server's load, so it has a pause of its own,
+    /// which counts only once the answer has been read.
     pub(super) eviction_client: Client,
+    evictions_paused_until: Arc<Mutex<Instant>>,
     paused_until: Arc<Mutex<Instant>>,
     /// Makes a client with connections of its own.
     connect: Arc<dyn Fn(Observer) -> Result<Client, ApiError> + Send + Sync>,
@@ -43,14 +52,38 @@ pub struct ApiClient {
 }
 
 impl ApiClient {
-    pub fn new(mut config: Config, metrics: Arc<Metrics>) -> Result<Self, ApiError> {
-        // kube's own retries last minutes, and would send a patch long after it was planned.
+    /// The controller's client. It sends nothing twice, since a patch must not go out long after it was planned.
+    pub fn new(config: Config) -> Result<Self, ApiError> {
+        let (config, server) = (Self::configure(config.clone()), config.cluster_url);
+        Self::with_builder(
+            move || ClientBuilder::try_from(config.clone()),
+            server,
+            Arc::new(Metrics::new()),
+            DEADLINE,
+        )
+    }
+
+    /// A command's client. A command is needed most when the API server is struggling, so it tries each request again
+    /// after a 429, 503 or 504, and no sooner than the server asks.
+    pub fn patient(config: Config) -> Result<Self, ApiError> {
+        let (config, server) = (Self::configure(config.clone()), config.cluster_url);
+        let builder = move || {
+            let policy = RetryPolicy::new(FIRST_RETRY, MAX_RETRY, u32::MAX, true).unwrap_or_default();
+            // Only a service that can be cloned can be called again.
+            let builder =
+                ClientBuilder::try_from(config.clone())?.with_layer(&BufferLayer::new(REQUESTS_AT_ONCE));
+            Ok(builder.with_layer(&RetryLayer::new(policy)))
+        };
+        Self::with_builder(builder, server, Arc::new(Metrics::new()), PATIENCE)
+    }
+
+    fn configure(mut config: Config) -> Config {
+        // kube's own retries last for hours.
         config.default_retry = false;
         config.read_timeout = Some(READ_TIMEOUT);
         let agent = HeaderValue::from_static(concat!("taintkeeper/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
-        let server = config.cluster_url.clone();
-        Self::with_builder(move || ClientBuilder::try_from(config.clone()), server, metrics)
+        config
     }
 
     /// Lays the deadline and the pause over whatever carries the requests, which in a test may be no network at all.
@@ -58,14 +91,15 @@ impl ApiClient {
         builder: impl Fn() -> kube::Result<ClientBuilder<S>> + Send + Sync + 'static,
         server: http::Uri,
         metrics: Arc<Metrics>,
+        deadline: Duration,
     ) -> Result<Self, ApiError>
     where
         S: Service<Request<Body>, Response = Response<B>, Error = BoxError, Future: Send> + Send + 'static,
         B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let connect = move |observe: Observer| {
-            let deadline = MapFutureLayer::new(|response: S::Future| async move {
-                timeout(DEADLINE, response).await.map_err(|_| DeadlineExceeded(DEADLINE))?
+            let deadline = MapFutureLayer::new(move |response: S::Future| async move {
+                timeout(deadline, response).await.map_err(|_| DeadlineExceeded(deadline))?
             });
             let observer = MapResponseLayer::new(move |response: Response<B>| {
                 observe(response.status(), response.headers());
@@ -74,10 +108,11 @@ impl ApiClient {
             let builder = builder().map_err(ApiError::bad_kubeconfig)?;
             Ok(builder.with_layer(&deadline).with_layer(&observer).build())
         };
-        let paused_until = Arc::new(Mutex::new(Instant::now()));
+        let [paused_until, evictions_paused_until] = [(); 2].map(|()| Arc::new(Mutex::new(Instant::now())));
         Ok(Self {
             client: connect(pause_after_429(paused_until.clone(), || {}))?,
-            eviction_client: connect(Arc::new(|_, _| {}))?,
+            eviction_client: connect(pause_after_429(evictions_paused_until.clone(), || {}))?,
+            evictions_paused_until,
             paused_until,
             connect: Arc::new(connect),
             errors: ErrorDedup::default(),
@@ -101,6 +136,12 @@ impl ApiClient {
     /// Whether the API server has answered 429, and the wait that it asked for is not over.
     pub fn is_throttled(&self) -> bool {
         Instant::now() < *self.paused_until.lock()
+    }
+
+    /// Call it if the 429 for an eviction came from an overloaded server.
+    pub(super) fn pause_as_eviction_asked(&self) {
+        let mut until = self.paused_until.lock();
+        *until = (*until).max(*self.evictions_paused_until.lock());
     }
 
     pub async fn wait_out_throttling(&self) {

@@ -50,6 +50,12 @@ impl ApiError {
             kube::Error::SerdeError(_) => {
                 (ErrorKind::Unreadable, format!("cannot {task}: the answer is not understood"))
             }
+            _ if causes(error).any(|cause| cause.is::<DeadlineExceeded>()) => (
+                ErrorKind::TimedOut,
+                format!(
+                    "cannot reach the API server at {server}, or it is overloaded; check the network and its health"
+                ),
+            ),
             _ => (
                 if is_timeout(error) { ErrorKind::TimedOut } else { ErrorKind::Unavailable },
                 format!(
@@ -113,10 +119,9 @@ fn causes(error: &kube::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
 }
 
 fn is_timeout(error: &kube::Error) -> bool {
-    causes(error).any(|cause| {
-        let io_kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
-        cause.is::<DeadlineExceeded>() || io_kind == Some(io::ErrorKind::TimedOut)
-    })
+    causes(error)
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|it| it.kind() == io::ErrorKind::TimedOut)
 }
 
 fn detail(error: &kube::Error) -> String {

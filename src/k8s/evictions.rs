@@ -46,12 +46,15 @@ async fn send(api: &ApiClient, pod: &Pod, dry_run: bool) -> Eviction {
     let Err(cause) = pods.evict(&pod.name, &params).await else { return Eviction::Allowed };
     let error = ApiError::new("create pods/eviction", &api.server, &cause);
     let kube::Error::Api(status) = cause else { return Eviction::Failed(error) };
-    let says_when_to_return = status.details.as_ref().is_some_and(|details| details.retry_after_seconds > 0);
-    // The budget is named only in the cause. An API server that is overloaded answers 429 too, but only says when to return.
+    // A 429 is a refusal only if it names a budget or a webhook. An API server that is overloaded names neither.
+    let is_denied = status.message.contains(" denied ");
     match (error.kind, status.details.and_then(|details| details.causes.into_iter().next())) {
         (ErrorKind::NotFound | ErrorKind::Conflict, _) => Eviction::Gone,
         (_, Some(cause)) if status.code == 429 => Eviction::Refused(cause.message),
-        (_, None) if status.code == 429 && says_when_to_return => Eviction::Failed(error),
+        (_, None) if status.code == 429 && !is_denied => {
+            api.pause_as_eviction_asked();
+            Eviction::Failed(error)
+        }
         // A pod that has two budgets gets a 500, as does one whose webhook is down.
         _ if status.code > 500 || status.code == 401 => Eviction::Failed(error),
         _ => Eviction::Refused(error.detail),

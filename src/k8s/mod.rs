@@ -3,6 +3,7 @@
 //! [`nodes`] is the only module that writes Nodes, and [`evictions`] the only one that evicts pods.
 
 mod client;
+pub mod crd;
 mod error;
 pub mod events;
 pub mod evictions;
@@ -10,6 +11,7 @@ pub mod lease;
 pub mod nodes;
 pub mod objects;
 pub mod pages;
+pub mod pause;
 pub mod pods;
 pub mod policies;
 pub mod rate_limit;
@@ -23,6 +25,8 @@ pub mod workloads;
 pub mod writers;
 
 pub use client::ApiClient;
+#[cfg(test)]
+pub use client::DEADLINE;
 pub use error::{ApiError, ErrorKind};
 
 /// The name under which the API server records our writes in `managedFields`.

@@ -144,3 +144,14 @@ pub async fn for_each(api: &ApiClient, page_size: u32, each: impl FnMut(Node)) -
     api.log_outcome("list nodes", &result);
     result
 }
+
+/// The version that the list of nodes has now. No node has a later one.
+pub async fn current_version(api: &ApiClient) -> Result<String, ApiError> {
+    let (nodes, params) = (Api::<Node>::all(api.client.clone()), ListParams::default().limit(1));
+    Ok(api
+        .call("list nodes", nodes.list_metadata(&params))
+        .await?
+        .metadata
+        .resource_version
+        .unwrap_or_default())
+}

@@ -92,7 +92,7 @@ impl StoredPolicy {
 
     pub fn decode(&self) -> Result<Policy, String> {
         match policy::decode(&self.spec) {
-            Ok(spec) => Ok(Policy::new(name(&self.metadata), &spec, policy::is_paused(&self.metadata))),
+            Ok(spec) => Ok(Policy::of(&self.metadata, &spec)),
             Err(faults) => Err(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
         }
     }
@@ -107,10 +107,11 @@ pub fn revision(metadata: &ObjectMeta) -> Revision {
         uid: metadata.uid.clone().unwrap_or_default(),
         generation: metadata.generation.unwrap_or_default(),
         paused: policy::is_paused(metadata),
+        lifted: policy::is_lifted(metadata),
     }
 }
 
-/// The uid of a CRD that is not being deleted.
-pub fn lasting_uid(metadata: ObjectMeta) -> Option<String> {
-    metadata.uid.filter(|_| metadata.deletion_timestamp.is_none())
+/// Whether one resource version is surely from before another. They are etcd's revisions, and so numbers.
+pub fn is_older(version: &str, other: &str) -> bool {
+    matches!((version.parse::<u64>(), other.parse::<u64>()), (Ok(version), Ok(other)) if version < other)
 }

@@ -206,6 +206,7 @@ impl From<FullPod> for Pod {
                 deadline: metadata.deletion_timestamp.map(|time| time.0),
                 ready: ready.is_some_and(|ready| ready.status == "True"),
                 ready_changed: ready.and_then(|it| it.last_transition_time.as_ref()).map(|time| time.0),
+                created: metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
                 started: started.map(|time| time.0).unwrap_or_default(),
                 is_pinned: metadata.managed_fields.iter().any(|it| it.fields.spec.node_name.is_some()),
                 mark: metadata.annotations.mark(),

@@ -1,31 +1,28 @@
-//! Reading policies past the cache, writing their status, and pausing them.
+//! Reading policies past the cache, and writing their status.
 
 use std::collections::BTreeMap;
 
 use json_patch::{AddOperation, PatchOperation, TestOperation, jsonptr::PointerBuf};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Resource,
-    api::{ListParams, ObjectMeta, Patch, PatchParams},
+    api::{ListParams, ObjectMeta, Patch},
 };
 use serde_json::json;
 
 use super::{
     ApiClient, ApiError, ErrorKind,
+    crd::{self, CrdState},
     objects::{self, StoredPolicy},
     patch_params,
-    read::missing_as_none,
 };
 use crate::{
     plan::Name,
-    policy::{self, CRD_NAME, DrainedWorkload, PAUSE_REASON, PAUSED, Status},
+    policy::{DrainedWorkload, Status},
 };
 
 /// The policies and their CRD, as the API server has them at one moment.
 pub struct LivePolicies {
-    /// The CRD's uid, unless it is missing or being deleted.
-    pub crd: Option<String>,
-    pub is_all_paused: bool,
+    pub crd: CrdState,
     pub policies: BTreeMap<Name, ObjectMeta>,
 }
 
@@ -74,11 +71,8 @@ pub async fn read_live(api: &ApiClient) -> Result<LivePolicies, ApiError> {
         let policies = Api::<StoredPolicy>::all(api.client.clone());
         let list = api.call(TASK, policies.list_metadata(&ListParams::default())).await?;
         // The CRD is read last. If it is not being deleted by then, its deletion has not thinned out the list.
-        let crds = Api::<CustomResourceDefinition>::all(api.client.clone());
-        let crd = missing_as_none(api.call(TASK, crds.get_metadata(CRD_NAME)).await)?;
         Ok(LivePolicies {
-            is_all_paused: crd.as_ref().is_some_and(|crd| policy::is_paused(&crd.metadata)),
-            crd: crd.and_then(|crd| objects::lasting_uid(crd.metadata)),
+            crd: crd::read(api).await?,
             policies: (list.into_iter().map(|item| item.metadata))
                 .filter(|metadata| metadata.deletion_timestamp.is_none())
                 .map(|metadata| (objects::name(&metadata), metadata))
@@ -139,44 +133,4 @@ pub async fn write_drained_workloads(
     api.call_and_log("patch nodetaintpolicies/status", policies.patch_status(name, &patch_params(), &patch))
         .await?;
     Ok(())
-}
-
-/// Why every policy is paused, if they are.
-pub async fn read_pause_of_all(api: &ApiClient) -> Result<Option<String>, ApiError> {
-    let crds = Api::<CustomResourceDefinition>::all(api.client.clone());
-    let crd = missing_as_none(api.call("get customresourcedefinitions", crds.get_metadata(CRD_NAME)).await)?;
-    Ok(crd.and_then(|crd| policy::pause_reason(&crd.metadata)))
-}
-
-pub enum Pause<'a> {
-    /// Without a reason, an earlier one stays.
-    On {
-        reason: Option<&'a str>,
-    },
-    Off,
-}
-
-/// Pauses or resumes one policy or, with no name, all of them.
-pub async fn set_pause(api: &ApiClient, policy: Option<&str>, pause: &Pause<'_>) -> Result<(), ApiError> {
-    let annotations = match pause {
-        Pause::On { reason: Some(reason) } => json!({PAUSED: "true", PAUSE_REASON: reason}),
-        Pause::On { reason: None } => json!({PAUSED: "true"}),
-        Pause::Off => json!({PAUSED: null, PAUSE_REASON: null}),
-    };
-    let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
-    // Flux takes off what kubectl has added, but leaves the fields of this manager.
-    let params = PatchParams { field_manager: Some("flux-client-side-apply".into()), ..Default::default() };
-    match policy {
-        Some(name) => {
-            let policies = Api::<StoredPolicy>::all(api.client.clone());
-            api.call("patch nodetaintpolicies", policies.patch_metadata(name, &params, &patch))
-                .await
-                .map(drop)
-        }
-        None => {
-            let crds = Api::<CustomResourceDefinition>::all(api.client.clone());
-            let request = crds.patch_metadata(CRD_NAME, &params, &patch);
-            api.call("patch customresourcedefinitions", request).await.map(drop)
-        }
-    }
 }

@@ -60,6 +60,8 @@ pub async fn find(
     // The search begins at the end. If the dry runs ran out last time, the parts that they did not reach go there.
     fastrand::shuffle(&mut parts);
     parts.sort_by_key(|part| !known.iter().any(|it| it.is_confirmed && it.entries == *part));
+    // A taint comes off only in a patch that has the new ones, so those are tried first.
+    parts.sort_by_key(|part| plan.puts_a_taint_on(part));
     let (first, second) = parts.split_at(parts.len() / 2);
     let (mut untried, mut refusals) = (vec![first, second], Vec::new());
     // Each batch is tried together with those accepted so far, since annotations may fit one by one but not all at once.

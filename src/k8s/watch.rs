@@ -25,6 +25,9 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(60);
 /// and a list may still get through.
 const MAX_BREAKS: u32 = 5;
 
+/// An API server that was away for this long may have come back on a restored etcd, whose versions mean something else.
+const OUTAGE: Duration = Duration::from_secs(3);
+
 /// Which objects to watch.
 pub struct Target<K> {
     /// The name in logs and metrics. It begins with the resource as RBAC spells it.
@@ -103,6 +106,7 @@ pub fn watch<K: Object>(api: &ApiClient, target: Target<K>) -> Result<Watch<Even
         failures: 0,
         breaks: 0,
         resumed_at: Instant::now(),
+        failing_since: Instant::now(),
     };
     let events =
         futures::stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await, watcher)) });
@@ -147,6 +151,7 @@ struct Watcher<K> {
     failures: u32,
     breaks: u32,
     resumed_at: Instant,
+    failing_since: Instant,
 }
 
 impl<K: Object> Watcher<K> {
@@ -183,15 +188,17 @@ impl<K: Object> Watcher<K> {
             self.failures = 0;
             self.breaks = 0;
         }
+        let is_first_failure = self.fault.advice().is_none();
+        if is_first_failure {
+            self.failing_since = Instant::now();
+        }
         let (error, can_resume) = self.classify(error);
+        let may_be_away = !is_first_failure && !self.api.is_throttled();
         // 410 is the server's routine way to ask for a new list.
         if error.kind != ErrorKind::Expired {
             self.api.metrics.watch_errors.get_or_create(&[("watch", self.name.clone())]).inc();
             self.api.errors.failed(&self.task, &error.advice, &error.detail);
             *self.fault.0.lock() = Some(error.advice);
-        }
-        if !can_resume {
-            self.start_over();
         }
 
         self.failures = self.failures.saturating_add(1);
@@ -199,6 +206,9 @@ impl<K: Object> Watcher<K> {
         let wait = backoff::exponential(self.failures, FIRST_RETRY, MAX_RETRY);
         self.api.wait_out_throttling().await;
         tokio::time::sleep(wait.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        if !can_resume || may_be_away && self.failing_since.elapsed() > OUTAGE {
+            self.start_over();
+        }
         self.resumed_at = Instant::now();
     }
 

@@ -10,7 +10,7 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
-use kube::{Api, api::ListParams, core::Selector};
+use kube::{Api, ResourceExt, api::ListParams, core::Selector};
 
 use super::{ApiClient, ApiError, read::Object};
 use crate::{
@@ -97,6 +97,23 @@ fn workload(
         selector: selector.and_then(|selector| Selector::try_from(selector).ok()).unwrap_or_default(),
         template: template.and_then(|template| template.spec).map(fit::placement),
     }
+}
+
+/// Those of all namespaces, but for any that are being deleted.
+pub async fn daemon_sets(api: &ApiClient) -> Result<Vec<Workload>, ApiError> {
+    let mut sets = Vec::new();
+    let note = |set: DaemonSet| {
+        let name = WorkloadName {
+            namespace: set.namespace().unwrap_or_default(),
+            kind: "DaemonSet".into(),
+            name: set.name_any(),
+        };
+        let is_lasting = set.metadata.deletion_timestamp.is_none();
+        sets.extend(of_daemon_set(set).filter(|_| is_lasting).map(|workload| Workload { name, ..workload }));
+    };
+    let result = api.for_each(Api::all(api.client.clone()), ListParams::default().match_any(), note).await;
+    api.log_outcome("list daemonsets", &result);
+    result.map(|()| sets)
 }
 
 /// Each of the pod's claims whose volume only some nodes can reach, with the terms of that volume's node affinity.

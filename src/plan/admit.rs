@@ -12,7 +12,7 @@ use crate::policy::RECORD;
 /// The API server refuses an object whose annotations, keys and values together, have more bytes than this.
 pub const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
-/// Gives the node the taints, startup taints and `unless` taints of every enforcing policy, and their record.
+/// Gives the node the taints, startup taints and `unless` taints of every policy that serves joining nodes, and their record.
 ///
 /// No label is added, because NodeRestriction refuses a kubelet's Node that has a role label. Priority and
 /// `remove` cannot keep a taint off, because CEL gets its policies one at a time and in no fixed order.
@@ -24,7 +24,7 @@ pub fn admit(policies: &Policies, node: &Node) -> Plan {
     }
     let labels = View::plain(node);
     let mut selected: Vec<_> = (policies.live.values())
-        .filter(|policy| policy.frozen.is_none() && policy.selector.selects(&node.name, &labels))
+        .filter(|policy| policy.serves_joining_nodes() && policy.selector.selects(&node.name, &labels))
         .collect();
     selected.sort_by_key(|policy| policy.rank());
 

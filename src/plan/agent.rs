@@ -66,22 +66,29 @@ pub fn faults(policy: &Policy, agent: impl Fn(&DaemonSetRef) -> Agent) -> Vec<St
 pub struct Readiness {
     pub is_ready: bool,
     pub since: Option<Timestamp>,
+    /// When the pod was created. Without a pod it is nothing.
+    pub created: Option<Timestamp>,
 }
 
 impl Readiness {
     pub fn of(pod: &Pod) -> Self {
         // A pod that is being deleted may be marked Ready still, and the time that it has is then of becoming so.
         let is_leaving = pod.ready && pod.is_terminating();
-        Self { is_ready: pod.ready && !is_leaving, since: pod.ready_changed.filter(|_| !is_leaving) }
+        let since = pod.ready_changed.filter(|_| !is_leaving);
+        Self { is_ready: pod.ready && !is_leaving, since, created: Some(pod.created) }
     }
 
     /// Of a node that has all these pods, as it has two during an update. With none, it is not Ready.
     pub fn of_all(pods: impl Iterator<Item = Self>) -> Self {
         let both = |a: Self, b: Self| match (a.is_ready, b.is_ready) {
-            (true, true) => Self { is_ready: true, since: a.since.into_iter().chain(b.since).min() },
+            (true, true) => Self {
+                since: a.since.into_iter().chain(b.since).min(),
+                created: a.created.max(b.created),
+                ..a
+            },
             (true, false) => a,
             (false, true) => b,
-            (false, false) => Self { is_ready: false, since: a.since.zip(b.since).map(|(a, b)| a.max(b)) },
+            (false, false) => Self { since: a.since.zip(b.since).map(|(a, b)| a.max(b)), ..a },
         };
         pods.reduce(both).unwrap_or_default()
     }

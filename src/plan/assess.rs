@@ -5,7 +5,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Conditional, ConditionalState, Count, Desired, Entry, Name, Stage, draft::Draft, record::Claim};
+use super::{
+    Conditional, ConditionalState, Count, Desired, Entry, Name, Policy, Stage, draft::Draft, record::Claim,
+};
+use crate::policy::keys;
 
 /// An `unless` taint that a node registers with gets no line in the record. It is taken for that while the node is this
 /// young. On an older one it may be ours, from a policy that was deleted with `Retain`, and must count.
@@ -14,7 +17,9 @@ pub const JUST_BORN: Duration = Duration::from_mins(15);
 impl Draft<'_> {
     /// Also gives what the policy wants of the entry. A taint that needs a place is wanted, but in stage `Waiting`.
     pub fn assess(&self, taint: &Arc<Conditional>) -> (ConditionalState, Option<Desired>) {
-        let (reading, now) = (self.observer().read(&taint.check), self.inputs.now);
+        let (observer, now) = (self.observer(), self.inputs.now);
+        let reading =
+            if taint.is_unless { observer.read(&taint.check) } else { observer.read_when(&taint.check) };
         let (found, count) = (self.found(&taint.entry), self.count(taint));
         let claim = self.intact_claim(&taint.entry);
         let is_kept_by_it = claim.is_some() && self.has_line_for(taint);
@@ -46,7 +51,8 @@ impl Draft<'_> {
             _ => self.without_taint(taint),
         };
         let is_frozen = self.policies.get(&taint.policy).is_ok_and(|policy| policy.frozen.is_some());
-        (ConditionalState { taint: taint.clone(), reading, stage, count, is_frozen }, desired)
+        let pool = keys::POOLS.iter().find_map(|key| self.view.get(key)).map(Into::into);
+        (ConditionalState { taint: taint.clone(), reading, stage, count, is_frozen, pool }, desired)
     }
 
     /// What the policy wants of the entry where it does not keep the taint on: an `unless` taint comes off once its check
@@ -82,9 +88,13 @@ impl Draft<'_> {
         self.record.claims.get(entry).filter(|claim| self.found(entry) == Some(&claim.value))
     }
 
-    /// Whether the record claims the entry for this policy, or for one that is gone and may be its earlier name.
+    /// Whether the record claims the entry for this policy, or for one that it may have been renamed or split from.
     fn has_line_for(&self, taint: &Conditional) -> bool {
-        let is_it = |holder: &Name| *holder == taint.policy || self.policies.get(holder).is_err();
+        let has_left = |holder: &Policy| {
+            holder.frozen.is_none() && self.selected.iter().all(|it| it.name != holder.name)
+        };
+        let is_it =
+            |holder: &Name| *holder == taint.policy || self.policies.get(holder).ok().is_none_or(has_left);
         self.record
             .claims
             .get(&taint.entry)

@@ -72,6 +72,8 @@ struct Ceiling {
     nodes: BTreeMap<Name, Standing>,
     /// How many of them are `Tainted` or `Reserved`.
     counted: usize,
+    /// The pool of each of them that has one.
+    pools: BTreeMap<Name, Name>,
     /// The nodes that are due, in the order of their turns.
     queue: BTreeSet<(Turn, Name)>,
     placed: BTreeSet<Name>,
@@ -84,13 +86,19 @@ impl Ceiling {
             is_frozen: state.is_frozen,
             nodes: BTreeMap::new(),
             counted: 0,
+            pools: BTreeMap::new(),
             queue: BTreeSet::new(),
             placed: BTreeSet::new(),
         }
     }
 
     /// Returns whether that is a change.
-    fn set(&mut self, node: &Name, new: Option<Standing>) -> bool {
+    fn set(&mut self, node: &Name, state: Option<&ConditionalState>) -> bool {
+        let (new, pool) = (state.map(Standing::of), state.and_then(|state| state.pool.clone()));
+        let old_pool = match pool.clone() {
+            Some(pool) => self.pools.insert(node.clone(), pool),
+            None => self.pools.remove(node),
+        };
         let old = match new {
             Some(new) => self.nodes.insert(node.clone(), new),
             None => self.nodes.remove(node),
@@ -103,7 +111,7 @@ impl Ceiling {
         }
         self.counted += usize::from(new.is_some_and(Standing::is_counted));
         self.counted -= usize::from(old.is_some_and(Standing::is_counted));
-        old != new
+        old != new || old_pool != pool
     }
 
     /// `written` nodes may have got the taint unseen, and `earlier` policies have given places for the same entry.
@@ -118,7 +126,26 @@ impl Ceiling {
             earlier.iter().filter(|other| other.taint.value == self.taint.value).flat_map(|it| &it.placed);
         let is_due = |node: &&Name| matches!(self.nodes.get(*node), Some(Standing::Due(_)));
         let next = self.queue.iter().map(|(_, node)| node).filter(|node| !unseen.contains(node));
+        let mut in_pools = self.free_in_pools(&unseen);
+        let next = next.filter(|node| {
+            let Some(free) = self.pools.get(*node).and_then(|pool| in_pools.get_mut(pool)) else {
+                return true;
+            };
+            std::mem::replace(free, free.saturating_sub(1)) > 0
+        });
         written.keys().chain(shared).filter(is_due).chain(next.take(free)).cloned().collect()
+    }
+
+    /// How many more nodes of each pool may get the taint, so that a fault in a small pool cannot close all of it.
+    fn free_in_pools(&self, unseen: &BTreeSet<&Name>) -> BTreeMap<&Name, usize> {
+        let mut pools = BTreeMap::<&Name, (usize, usize)>::new();
+        for (node, pool) in self.pools.iter().filter(|_| !self.queue.is_empty()) {
+            let (selected, taken) = pools.entry(pool).or_default();
+            *selected += 1;
+            *taken += usize::from(self.nodes[node].is_counted() || unseen.contains(node));
+        }
+        let free = |(selected, taken)| self.taint.limit_in_pool(selected).saturating_sub(taken);
+        pools.into_iter().map(|(pool, counts)| (pool, free(counts))).collect()
     }
 
     fn waiting(&self) -> impl Iterator<Item = &Name> {
@@ -150,7 +177,7 @@ impl Ceilings {
         }
         for ((entry, _), ceiling) in &mut self.all {
             let state = states.iter().find(|state| Arc::ptr_eq(&state.taint, &ceiling.taint));
-            if ceiling.set(node, state.map(Standing::of)) {
+            if ceiling.set(node, state) {
                 self.stale.insert(entry.clone());
             }
         }

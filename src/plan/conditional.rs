@@ -46,6 +46,11 @@ impl Conditional {
         node_limit(&self.max_nodes, selected)
     }
 
+    /// The same for this many of them that are in one pool. Only a percentage says anything about that.
+    pub(super) fn limit_in_pool(&self, selected: usize) -> usize {
+        if matches!(self.max_nodes, IntOrString::String(_)) { self.limit(selected) } else { selected }
+    }
+
     /// What an `unless` taint is to a new node.
     pub fn at_birth(&self) -> Option<Startup> {
         let until = Some(self.check.clone());
@@ -61,7 +66,7 @@ impl Conditional {
             Verdict::Fails => Some(self.is_unless),
             // A check of something that is not there does not hold. That ends a `when` taint, but starts nothing.
             Verdict::Absent if !self.is_unless => Some(false),
-            Verdict::Absent | Verdict::Unreadable => None,
+            Verdict::Absent | Verdict::Unknown | Verdict::Unreadable => None,
         }
     }
 }
@@ -107,4 +112,6 @@ pub struct ConditionalState {
     pub count: Count,
     /// Its policy is paused or in `Audit` mode, so a place leads to no write.
     pub is_frozen: bool,
+    /// The name of the node's pool, if it has one of the usual labels.
+    pub pool: Option<Name>,
 }

@@ -68,7 +68,7 @@ struct Contender<'a> {
     rank: Rank<'a>,
     desired: Cow<'a, Desired>,
     retain: bool,
-    /// False for a frozen or unreadable policy, which only defends what it holds.
+    /// False for one that only defends what it holds: it is frozen or unreadable, or its selector has slipped.
     is_enforcing: bool,
 }
 
@@ -92,6 +92,11 @@ impl<'a> EntryInput<'a> {
         self.keep_losing_no_execute_off(&contenders, &mut decision);
         self.wait_for_inactive_rollout(&contenders, &mut decision);
         self.note_what_frozen_policies_would_change(&contenders, &mut decision);
+        for policy in self.holders().filter_map(|name| self.policies.get(name).ok()) {
+            if self.keeps_through_slip(policy) && decision.value.as_deref() == self.found {
+                self.note(&mut decision, &policy.name, Finding::SelectorMatchesNothing);
+            }
+        }
         decision
     }
 
@@ -99,7 +104,7 @@ impl<'a> EntryInput<'a> {
     fn contenders(&self) -> Vec<Contender<'a>> {
         let mut contenders = Vec::new();
         let with_a_say = self.selected.iter().copied().chain(self.deselected_gate_holders());
-        for policy in with_a_say.filter(|policy| policy.frozen.is_none()) {
+        for policy in with_a_say.filter(|policy| policy.frozen.is_none() || self.is_joining_work(policy)) {
             if let Some(desired) = self.wish_of(policy) {
                 let desired = Cow::Borrowed(desired);
                 contenders.push(Contender {
@@ -117,7 +122,7 @@ impl<'a> EntryInput<'a> {
         if let Some(claim) = self.claim {
             for (name, recorded_retain) in &claim.holders {
                 let (rank, retain) = match self.policies.get(name) {
-                    Ok(policy) if policy.frozen.is_some() => (policy.rank(), policy.retain),
+                    Ok(policy) if self.only_defends(policy) => (policy.rank(), policy.retain),
                     Err(Missing::Unreadable) => (Rank::unknown(name), *recorded_retain),
                     _ => continue,
                 };
@@ -137,6 +142,45 @@ impl<'a> EntryInput<'a> {
         contenders
     }
 
+    fn only_defends(&self, holder: &'a Policy) -> bool {
+        let has_a_say =
+            || self.is_selected(holder) || self.deselected_gate_holders().any(|it| it.name == holder.name);
+        holder.frozen.is_some() && !(self.is_joining_work(holder) && has_a_say())
+            || self.keeps_through_slip(holder)
+    }
+
+    fn is_selected(&self, policy: &Policy) -> bool {
+        self.selected.iter().any(|it| it.name == policy.name)
+    }
+
+    /// Whether a paused policy decides the entry all the same, since that is part of joining.
+    fn is_joining_work(&self, policy: &'a Policy) -> bool {
+        policy.serves_joining_nodes()
+            && self.entry.is_taint()
+            && match self.wish_of(policy) {
+                // An `unless` taint that was not there from the start comes off only once the policy is resumed.
+                Some(Desired::Startup(startup)) => {
+                    self.claim.map_or(!startup.is_conditional || self.found.is_none(), |it| it.startup)
+                }
+                Some(Desired::Set(_)) => {
+                    let is_missing = self.claim.is_none_or(|claim| claim.startup);
+                    let is_joining = self.inputs.is_new || self.is_behind_a_gate(policy);
+                    is_joining && is_missing && policy.desired.contains_key(self.entry)
+                }
+                Some(Desired::Absent) | None => false,
+            }
+    }
+
+    /// Whether a gate has kept the node closed since it joined, for a label that the policy selects by.
+    fn is_behind_a_gate(&self, policy: &Policy) -> bool {
+        self.record.claims.iter().any(|(gate, claim)| {
+            let holders = claim.holders.keys().filter_map(|name| self.policies.get(name).ok());
+            let mut labels = holders.filter_map(|holder| holder.desired.get(gate)?.awaited_label());
+            let is_on = claim.startup && self.observer.node.value(gate) == Some(&claim.value);
+            is_on && gate.repels() && labels.any(|label| policy.selector.needs_label(label))
+        })
+    }
+
     fn wish_of(&self, policy: &'a Policy) -> Option<&'a Desired> {
         self.wishes.of(policy, self.entry)
     }
@@ -147,13 +191,26 @@ impl<'a> EntryInput<'a> {
         let is_startup_taint = self.is_intact() && self.claim.is_some_and(|claim| claim.startup);
         let has_its_label =
             |policy: &Policy| policy.desired.get(self.entry).is_some_and(|it| self.has_its_label(it));
-        let is_selected = |policy: &Policy| self.selected.iter().any(|it| it.name == policy.name);
         let holders = self.holders().filter_map(|name| self.policies.get(name).ok());
-        holders.filter(move |policy| is_startup_taint && has_its_label(policy) && !is_selected(policy))
+        holders.filter(move |policy| is_startup_taint && has_its_label(policy) && !self.is_selected(policy))
     }
 
     fn has_its_label(&self, desired: &Desired) -> bool {
         desired.awaited_label().is_some_and(|key| self.observer.labels.get(key).is_some())
+    }
+
+    /// Whether a holder keeps the entry, since it has lost the node through a selector that has never matched any.
+    fn keeps_through_slip(&self, holder: &Policy) -> bool {
+        // A taint that the same edit has replaced with another must not come off without that one.
+        let lacks_a_taint = |policy: &Policy| {
+            let mut taints = policy.desired.iter().filter(|(_, desired)| matches!(desired, Desired::Set(_)));
+            taints.any(|(entry, _)| entry.repels() && self.observer.node.value(entry).is_none())
+        };
+        self.policies.never_matched.contains(&holder.name)
+            && !self.is_selected(holder)
+            && self.is_intact()
+            && self.deselected_gate_holders().all(|it| it.name != holder.name)
+            && (holder.declares(self.entry) || self.entry.repels() && lacks_a_taint(holder))
     }
 
     /// The holder about which too little is known to go against its claim, if there is one.
@@ -263,7 +320,10 @@ impl<'a> EntryInput<'a> {
                 decision.cause = Some((policy.clone(), Why::Drift));
                 return;
             }
-            None => (Why::Declared, self.found.map(Into::into)),
+            None => {
+                let lifted = self.record.lifted.get(self.entry).map(|line| line.value.clone());
+                (Why::Declared, self.found.map(Into::into).or(lifted))
+            }
         };
         decision.value = Some(value.into());
         decision.claim =
@@ -388,7 +448,7 @@ impl<'a> EntryInput<'a> {
     }
 
     fn note_what_frozen_policies_would_change(&self, contenders: &[Contender], decision: &mut Decision) {
-        for policy in self.selected.iter().filter(|policy| policy.frozen.is_some()) {
+        for policy in self.selected.iter().filter(|it| it.frozen.is_some() && !self.is_joining_work(it)) {
             let Some(desired) = self.wish_of(policy) else { continue };
             let would_lose = |best: &Contender| best.rank < policy.rank() && !best.desired.agrees(desired);
             if contenders.first().is_some_and(would_lose) {
@@ -417,7 +477,11 @@ impl<'a> EntryInput<'a> {
         let ([only], Some(claim)) = (contenders, self.claim) else { return };
         let wants_it =
             |policy: &&Policy| policy.name == *only.name() && self.wishes.of(policy, self.entry).is_some();
-        let is_frozen = !only.is_enforcing && !only.rank.is_unknown();
+        let is_frozen = self
+            .policies
+            .get(only.name())
+            .is_ok_and(|it| it.frozen.is_some() && !self.keeps_through_slip(it))
+            && !only.is_enforcing;
         if is_frozen && self.is_intact() && !self.selected.iter().any(wants_it) {
             let (found, wanted) = (decision.value.clone(), claim.value_to_restore(self.policies));
             if found != wanted {

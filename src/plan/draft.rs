@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Change, Desired, Entry, Finding, FoundRight, Freeze, Inputs, Kind, Name, Node, Note, Plan, Policies,
-    Policy, PolicyNodeState,
+    Change, Desired, Entry, Finding, FoundRight, Freeze, Inputs, Kind, Missing, Name, Node, Note, Plan,
+    Policies, Policy, PolicyNodeState,
     check::Observer,
     decide::{Decision, EntryInput},
     opening::Opening,
@@ -128,6 +128,16 @@ impl<'a> Draft<'a> {
         input.decide()
     }
 
+    /// Leaves an entry and its claim as they are for now. Returns the policies that wanted the change.
+    pub fn keep_back(&mut self, entry: &Entry) -> Vec<Name> {
+        let found = self.found(entry);
+        let Some(decision) = self.decided.get_mut(entry) else { return Vec::new() };
+        decision.value = found.map(Into::into);
+        decision.claim = self.record.claims.get(entry).cloned();
+        decision.needs_live_check = false;
+        decision.serves.clone()
+    }
+
     /// The entry's value and claim, as earlier rounds have left them.
     fn so_far(&self, entry: &Entry) -> (Option<&str>, Option<&Claim>) {
         match self.decided.get(entry) {
@@ -214,10 +224,27 @@ impl<'a> Draft<'a> {
         for (entry, decision) in std::mem::take(&mut self.decided) {
             self.add_decision(entry, decision);
         }
+        self.keep_lifted_lines();
         if self.new_record != *self.record {
             self.plan.record = Some(record::format(&self.new_record));
         }
         self.plan
+    }
+
+    /// A lifted taint's line stays until the taint is claimed again, or its policy no longer asks for it.
+    fn keep_lifted_lines(&mut self) {
+        self.new_record.lifted.clear();
+        for (entry, lifted) in &self.record.lifted {
+            let is_awaited = match self.policies.get(&lifted.policy) {
+                Ok(policy) => policy.frozen.is_some() || policy.desired.contains_key(entry),
+                Err(missing) => !self.policies.complete || !matches!(missing, Missing::Deleted { .. }),
+            };
+            let is_back = self.new_record.claims.contains_key(entry);
+            let stays = !is_back && (is_awaited || self.policies.paused_all.is_some());
+            // Having a state is what gets the node planned again when this policy changes.
+            self.state_of(&lifted.policy).pending |= !stays;
+            self.new_record.lifted.extend(stays.then(|| (entry.clone(), lifted.clone())));
+        }
     }
 
     fn note_selection(&mut self) {
@@ -261,7 +288,11 @@ impl<'a> Draft<'a> {
             Finding::Conflict { .. } => self.state_of(policy).conflict = true,
             Finding::Differs { .. } => self.state_of(policy).differs = true,
             Finding::CleanupPending => self.state_of(policy).cleanup_pending = true,
-            Finding::Blocked { .. } => self.state_of(policy).blocked = true,
+            Finding::Blocked { .. } | Finding::AwaitsReplacement { .. } => {
+                self.state_of(policy).blocked = true
+            }
+            Finding::SelectorMatchesNothing => self.state_of(policy).selector_matches_nothing = true,
+            Finding::AgentKeptOut { .. } => self.state_of(policy).agent_kept_out = true,
             Finding::Starting { .. } | Finding::GateWaits => match self.inputs.stuck_in {
                 Some(Duration::ZERO) => self.state_of(policy).startup_stuck = true,
                 stuck_in => self.replan_after(stuck_in),

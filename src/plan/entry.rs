@@ -27,6 +27,11 @@ impl Entry {
         matches!(self.kind, Kind::Taint(_))
     }
 
+    /// Whether it keeps off every new pod that does not tolerate it.
+    pub fn repels(&self) -> bool {
+        matches!(self.kind, Kind::Taint(Effect::NoSchedule | Effect::NoExecute))
+    }
+
     pub fn evicts(&self) -> bool {
         self.kind == Kind::Taint(Effect::NoExecute)
     }

@@ -3,10 +3,7 @@
 //! Admission could not tell such a node's policies. So the write that lifts the gate does what admission would have
 //! done, and the gate stays for as long as any of that cannot be done.
 
-use std::collections::BTreeSet;
-
-use super::{Desired, Entry, Finding, Kind, Name, Note, Policy, Startup, Why, draft::Draft, record::Claim};
-use crate::policy::Effect;
+use super::{Desired, Entry, Finding, Name, Policy, Startup, Why, draft::Draft, record::Claim};
 
 impl<'a> Draft<'a> {
     /// Finds the gates that the decisions lift, and adds the startup taints that replace them.
@@ -17,16 +14,17 @@ impl<'a> Draft<'a> {
                 .claims
                 .get(&gate)
                 .is_some_and(|claim| claim.startup && self.node.value(&gate) == Some(&claim.value));
-            let was_always_closed = is_claimed && gate.kind != Kind::Taint(Effect::PreferNoSchedule);
+            let was_always_closed = is_claimed && gate.repels();
             self.opening.gates.insert(gate, owner.name.clone());
             for policy in self.inactive().into_iter().filter(|policy| policy.selector.needs_label(label)) {
-                // A paused policy is passed over, as at admission, so that a pause can end an incident.
-                if policy.frozen.is_none() && !policy.at_birth().is_empty() {
+                let is_missing = self.policies.get(&policy.name).is_err();
+                if is_missing && policy.serves_joining_nodes() && !policy.at_birth().is_empty() {
                     self.opening.missing_policies.insert(policy.name.clone());
                 }
             }
             let mut policies = self.selected.clone();
-            policies.retain(|policy| policy.frozen.is_none() && policy.selector.needs_label(label));
+            // A lifted policy is passed over, as at admission, so that lifting can end an incident.
+            policies.retain(|policy| policy.serves_joining_nodes() && policy.selector.needs_label(label));
             policies.sort_by_key(|policy| policy.rank());
             for policy in policies {
                 for (entry, desired) in policy.at_birth() {
@@ -48,33 +46,6 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Keeps the gates on unless this write has every taint that replaces them.
-    pub fn keep_gates_until_replaced(&mut self) {
-        let goes_on = |entry: &Entry| {
-            let is_paused = self.policies.paused_all.is_some() && !self.passes_pause(entry);
-            !is_paused && self.decided.get(entry).is_some_and(|it| it.value.as_deref() != self.found(entry))
-        };
-        let gates: BTreeSet<Entry> = self.opening.gates.keys().cloned().collect();
-        if self.opening.taints.iter().all(goes_on) && self.opening.missing_policies.is_empty() {
-            self.plan.with_gates = &gates | &self.opening.taints;
-            return;
-        }
-        for entry in &gates | &self.opening.startup_taints {
-            for policy in self.keep_back(&entry) {
-                self.state_of(&policy).awaits_permit = true;
-            }
-        }
-        for policy in self.opening.missing_policies.clone() {
-            // This gets the node planned again once the policy is back, or known to be gone.
-            self.state_of(&policy).cleanup_pending = true;
-        }
-        for (entry, policy) in std::mem::take(&mut self.opening.gates) {
-            if let Some(decision) = self.decided.get_mut(&entry) {
-                decision.notes.push(Note { policy, entry, finding: Finding::GateWaits });
-            }
-        }
-    }
-
     /// Whether the node would have been born with this taint, had admission been reachable and known its labels.
     pub fn is_part_of_joining(&self, entry: &Entry) -> bool {
         self.inputs.is_new || self.opening.part_of_joining.contains(entry)
@@ -91,7 +62,7 @@ impl<'a> Draft<'a> {
             let holders = self.record.claims.get(entry).into_iter().flat_map(|claim| claim.holders.keys());
             let holders = holders.filter_map(|name| self.policies.get(name).ok());
             for policy in
-                self.selected.iter().copied().chain(holders).filter(|policy| policy.frozen.is_none())
+                self.selected.iter().copied().chain(holders).filter(|policy| policy.serves_joining_nodes())
             {
                 let Some(desired @ Desired::Startup(Startup { value, .. })) = policy.desired.get(entry)
                 else {
@@ -110,11 +81,12 @@ impl<'a> Draft<'a> {
         gates
     }
 
-    /// Whether the node lacks the policy's taint, and is to get it now or once another policy is out of the way.
+    /// Whether the node lacks the policy's taint, and is to get it now, or once it is resumed or another policy is out of the way.
     fn awaits_taint(&self, policy: &Name, entry: &Entry, value: &str) -> bool {
         let Some(decision) = self.decided.get(entry) else { return false };
         let mut own_notes = decision.notes.iter().filter(|note| note.policy == *policy);
-        let is_blocked = own_notes.any(|note| matches!(note.finding, Finding::Blocked { .. }));
+        let is_blocked =
+            own_notes.any(|note| matches!(note.finding, Finding::Blocked { .. } | Finding::Differs { .. }));
         self.found(entry) != Some(value) && (decision.serves.contains(policy) || is_blocked)
     }
 

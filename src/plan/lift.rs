@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use super::{
     Change, Desired, Entry, Finding, Kind, Name, Node, Note, Plan, Policies, Policy, Why, read_record,
-    record, select::View,
+    record::{self, Line},
+    select::View,
 };
 
 /// A taint that another enforcing policy wants stays, with a note, since the controller would put it back.
 ///
-/// The lines go with the taints. So resuming counts as a change and not as a repair, and the edit guard lets this pass.
+/// The claims go with the taints. So resuming counts as a change and not as a repair, and the edit guard lets this pass.
 pub fn lift(lifted: &[Name], policies: &Policies, node: &Node) -> Plan {
     let (old, unreadable_record) = read_record(node);
     let mut plan = Plan { paused: node.is_paused(), unreadable_record, ..Plan::default() };
@@ -56,6 +57,15 @@ pub fn lift(lifted: &[Name], policies: &Policies, node: &Node) -> Plan {
         // Bringing back an earlier `NoExecute` value would evict pods.
         let was = claim.and_then(|claim| claim.value_to_restore(policies)).filter(|_| !entry.evicts());
         let was = was.filter(|was| node.value(&entry) != Some(was));
+        // A taint that was there before taintkeeper is still not its own once it is back.
+        let first_found = match claim {
+            Some(claim) => claim.was.clone(),
+            None if old.twins.contains_key(&entry) => None,
+            None => node.value(&entry).map(Into::into),
+        };
+        if let Some(value) = first_found.filter(|_| was.is_none()) {
+            new.lifted.insert(entry.clone(), Line { value, policy: policy.clone() });
+        }
         new.claims.remove(&entry);
         let before = node.value(&entry).map(Into::into);
         plan.changes.push(Change { entry, before, after: was, policy, why: Why::Lifted });

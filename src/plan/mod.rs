@@ -22,6 +22,7 @@ pub mod fit;
 mod found_right;
 mod gate;
 mod inputs;
+pub mod kept_out;
 mod lift;
 mod no_execute;
 mod node;
@@ -37,6 +38,7 @@ pub mod pods;
 mod policies;
 mod reading;
 pub mod record;
+mod replacing;
 pub mod resources;
 mod select;
 #[cfg(test)]
@@ -95,6 +97,7 @@ pub fn plan(policies: &Policies, node: &Node, inputs: &Inputs) -> Plan {
     }
     draft.note_waiting_for_places();
     draft.note_waits();
+    draft.note_agents_kept_out();
     draft.finish().without(node, &inputs.refused)
 }
 
@@ -110,6 +113,11 @@ pub fn concerns(changed: &[&Policy], node: &Node) -> bool {
 /// Says how the policy's selector nearly matches this node, if it does.
 pub fn near_miss(policy: &Policy, node: &Node) -> Option<String> {
     policy.selector.near_miss(&node.name, &View::plain(node))
+}
+
+/// Whether the policy selects the node as it is.
+pub fn selects(policy: &Policy, node: &Node) -> bool {
+    policy.selector.selects(&node.name, &View::new(node, &read_record(node).0))
 }
 
 /// What keeps the policy from selecting the node as it is. Nothing, if it selects it.

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Count, Desired, DrainRules, Entry, Finding, Kind, Missing, Name, PendingNoExecute, Policy, Protects,
-    RolloutPhase, Verdict, Why, decide::Decision, draft::Draft, pods::NoExecuteTaint, record::Twin,
+    RolloutPhase, Verdict, Why, decide::Decision, draft::Draft, pods::NoExecuteTaint, record::Line,
 };
 use crate::policy::{Effect, SEAL};
 
 /// The twins that the node should have, each with the reason for putting it on.
-type WantedTwins = BTreeMap<Entry, (Twin, Why)>;
+type WantedTwins = BTreeMap<Entry, (Line, Why)>;
 
 impl Draft<'_> {
     pub fn stage_no_execute(&mut self) {
@@ -27,36 +27,33 @@ impl Draft<'_> {
                 }
                 self.plan.requests.push(request);
             }
-            return self.keep_gates_until_replaced();
+            return self.keep_taints_until_replaced(None);
         }
         let mut twins = WantedTwins::new();
         // The policies that have a taint whose phase is not known yet.
         let mut undecided = BTreeSet::new();
-        let mut delayed = self.blocked_no_execute();
-        delayed.extend(self.upcoming_no_execute());
+        let mut awaited = self.policy_with_blocked_no_execute();
         for (entry, request) in self.requests() {
             let phase = self.inputs.phases.of(&request);
             if phase != RolloutPhase::Permitted {
+                awaited.get_or_insert(request.policy.clone());
                 for policy in self.keep_back(&entry) {
                     self.state_of(&policy).awaits_permit = true;
-                    delayed.push((entry.key.clone(), policy.clone()));
                     if phase == RolloutPhase::Undecided {
                         undecided.insert(policy);
                     }
                 }
             }
-            if phase == RolloutPhase::Closed {
-                self.new_record.draining.insert(request.policy.clone());
+            if !request.must_not_evict {
+                self.new_record
+                    .draining
+                    .extend((phase == RolloutPhase::Closed).then(|| request.policy.clone()));
+                twins.extend(twins_for(&request, phase));
             }
-            twins.extend(twins_for(&request, phase));
             self.plan.requests.push(request);
         }
-        self.keep_gates_until_replaced();
-        self.keep_weaker_effects(&delayed);
+        self.keep_taints_until_replaced(awaited);
         self.keep_unfinished_drains(&undecided, &mut twins);
-        if !undecided.is_empty() {
-            self.postpone_take_backs(&undecided);
-        }
         self.place(twins);
         self.note_times();
         self.plan.deferred = !undecided.is_empty() && self.can_all_changes_wait(&undecided);
@@ -72,7 +69,7 @@ impl Draft<'_> {
             }
             let Some(policy) = self.policies.requester(&decision.serves) else { continue };
             let is_all_paused = self.policies.paused_all.is_some();
-            let must_not_evict = is_all_paused && self.is_part_of_joining(entry);
+            let must_not_evict = policy.frozen.is_some() || is_all_paused && self.is_part_of_joining(entry);
             let is_conditional =
                 |name: &Name| self.policies.get(name).is_ok_and(|it| it.conditional.contains_key(entry));
             let is_repair = matches!(decision.cause, Some((_, Why::Drift)));
@@ -108,57 +105,24 @@ impl Draft<'_> {
         rules
     }
 
-    /// The key and the policy of each `NoExecute` taint that cannot even be requested until another policy is resumed,
-    /// readable or known to be gone.
-    fn blocked_no_execute(&self) -> Vec<(String, Name)> {
+    /// A policy whose `NoExecute` taint cannot even be requested until another is resumed, readable or known to be gone.
+    fn policy_with_blocked_no_execute(&self) -> Option<Name> {
         let notes = self.decided.values().flat_map(|decision| &decision.notes);
-        let blocked =
+        let mut blocked =
             notes.filter(|note| note.entry.evicts() && matches!(note.finding, Finding::Blocked { .. }));
         let is_set = |name: &Name, entry: &Entry| {
             self.policies.get(name).is_ok_and(|it| matches!(self.wishes.of(it, entry), Some(Desired::Set(_))))
         };
-        blocked
-            .filter(|note| is_set(&note.policy, &note.entry))
-            .map(|note| (note.entry.key.clone(), note.policy.clone()))
-            .collect()
-    }
-
-    /// Tightening a key to `NoExecute` must not open the node, so its old effect stays until the new one is there.
-    fn keep_weaker_effects(&mut self, delayed: &[(String, Name)]) {
-        for (key, tightening_policy) in delayed {
-            for effect in [Effect::NoSchedule, Effect::PreferNoSchedule] {
-                let entry = Entry::new(Kind::Taint(effect), key);
-                let decision =
-                    self.decided.get(&entry).filter(|it| it.value.as_deref() != self.found(&entry));
-                let Some((policy, why)) = decision.and_then(|decision| decision.cause.clone()) else {
-                    continue;
-                };
-                let is_taken_back = matches!(why, Why::EditedOut | Why::Deselected | Why::PolicyDeleted);
-                if is_taken_back || why == Why::Removed && policy == *tightening_policy {
-                    self.keep_back(&entry);
-                    self.state_of(&policy).awaits_permit = true;
-                }
-            }
-        }
-    }
-
-    /// Leaves an entry and its claim as they are for now. Returns the policies that wanted the change.
-    pub fn keep_back(&mut self, entry: &Entry) -> Vec<Name> {
-        let found = self.found(entry);
-        let Some(decision) = self.decided.get_mut(entry) else { return Vec::new() };
-        decision.value = found.map(Into::into);
-        decision.claim = self.record.claims.get(entry).cloned();
-        decision.needs_live_check = false;
-        decision.serves.clone()
+        Some(blocked.find(|note| is_set(&note.policy, &note.entry))?.policy.clone())
     }
 
     /// Keeps the twins and the draining mark of each policy that may still need them.
     fn keep_unfinished_drains(&mut self, undecided: &BTreeSet<Name>, twins: &mut WantedTwins) {
         let record = self.record;
-        // A drain whose check cannot be read evicts nothing meanwhile, but a watch's hiccup must not open its node.
+        // A drain whose check cannot tell evicts nothing meanwhile, but a hiccup or a dead reporter must not open its node.
         let mut interrupted = self.plan.conditional.clone();
         interrupted.retain(|it| {
-            it.reading.verdict == Verdict::Unreadable
+            matches!(it.reading.verdict, Verdict::Unreadable | Verdict::Unknown)
                 && it.taint.entry.evicts()
                 && it.count == Count::Reserved
         });
@@ -232,23 +196,6 @@ impl Draft<'_> {
         }
     }
 
-    /// A taint that the undecided one replaces must not come off first, even if a repair has the node written now.
-    fn postpone_take_backs(&mut self, undecided: &BTreeSet<Name>) {
-        let mut postponed = Vec::new();
-        for (entry, decision) in &self.decided {
-            if let (Kind::Taint(_), Some((policy, why @ (Why::Deselected | Why::EditedOut)))) =
-                (entry.kind, &decision.cause)
-                && self.can_wait(entry, policy, *why, undecided)
-            {
-                postponed.push((entry.clone(), policy.clone()));
-            }
-        }
-        for (entry, policy) in postponed {
-            self.keep_back(&entry);
-            self.state_of(&policy).pending = true;
-        }
-    }
-
     fn can_all_changes_wait(&self, undecided: &BTreeSet<Name>) -> bool {
         let mut changes =
             self.decided.iter().filter(|(entry, it)| it.value.as_deref() != self.node.value(entry));
@@ -277,7 +224,7 @@ impl Draft<'_> {
 
 fn twins_for(request: &PendingNoExecute, phase: RolloutPhase) -> WantedTwins {
     let twin = |effect, key: &str, value: &str, why| {
-        let twin = Twin { value: value.into(), policy: request.policy.clone() };
+        let twin = Line { value: value.into(), policy: request.policy.clone() };
         (Entry::new(Kind::Taint(effect), key), (twin, why))
     };
     let steer = |why| twin(Effect::PreferNoSchedule, &request.taint.key, &request.taint.value, why);

@@ -58,6 +58,10 @@ impl NodeTaint {
         is_no_execute.then(|| NoExecuteTaint { key: self.key.to_string(), value: self.value.to_string() })
     }
 
+    pub fn is_entry(&self, entry: &Entry) -> bool {
+        matches!(entry.kind, Kind::Taint(effect) if self.is(&entry.key, effect))
+    }
+
     fn is(&self, key: &str, effect: Effect) -> bool {
         *self.key == *key && *self.effect == *effect.as_str()
     }

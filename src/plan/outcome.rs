@@ -9,9 +9,10 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    ConditionalState, Entry, FirstSeen, FoundRight, Name, PendingNoExecute, StartupWait, record::Unreadable,
+    ConditionalState, Entry, FirstSeen, FoundRight, Name, NodeTaint, PendingNoExecute, StartupWait,
+    record::Unreadable,
 };
-use crate::policy::Check;
+use crate::policy::{Check, DaemonSetRef};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -89,6 +90,11 @@ pub enum Why {
 }
 
 impl Why {
+    /// Whether what was claimed is given back, because no policy wants it on the node any more.
+    pub fn takes_back(self) -> bool {
+        matches!(self, Self::EditedOut | Self::Deselected | Self::PolicyDeleted)
+    }
+
     pub fn ends_startup(self) -> bool {
         matches!(self, Self::Started | Self::TimedOut)
     }
@@ -134,6 +140,12 @@ pub enum Finding {
     CleanupPending,
     /// The policy must wait, because the entry's holder is paused, or too little is known about it.
     Blocked { holder: Name },
+    /// The taint would come off, but stays until this other policy's taint is on the node.
+    AwaitsReplacement { policy: Name },
+    /// The policy no longer selects the node, but keeps the entry since its selector may have a slip in it.
+    SelectorMatchesNothing,
+    /// The policy's startup taint waits for a DaemonSet whose pod this other taint keeps off the node.
+    AgentKeptOut { set: DaemonSetRef, taint: NodeTaint },
     /// The policy's startup taint is still on.
     Starting { until: Option<Check> },
     /// The policy's gate has its label, but what replaces it cannot go on yet.
@@ -155,6 +167,8 @@ pub struct PolicyNodeState {
     /// It has let go of an entry, but it is too early to take that back.
     pub cleanup_pending: bool,
     pub blocked: bool,
+    pub selector_matches_nothing: bool,
+    pub agent_kept_out: bool,
     pub startup_stuck: bool,
     pub at_limit: bool,
     pub role_skipped: bool,

@@ -26,8 +26,13 @@ impl Plan {
             return self;
         }
         let (old, mut new) = (read_record(node).0, self.record_after(node));
-        let parts = self.all_parts(&old, &new).into_iter().filter(|part| !part.is_disjoint(refused));
-        let left_out: BTreeSet<Entry> = parts.flatten().collect();
+        let (mut parts, others): (Vec<Part>, Vec<Part>) =
+            self.all_parts(&old, &new).into_iter().partition(|part| !part.is_disjoint(refused));
+        // A taint must not come off without its replacement. The other way round, the node only has both.
+        if parts.iter().any(|part| self.puts_a_taint_on(part)) {
+            parts.extend(others.into_iter().filter(|part| self.gives_up_a_taint(part)));
+        }
+        let left_out: BTreeSet<Entry> = parts.into_iter().flatten().collect();
         self.changes.retain(|change| !left_out.contains(&change.entry));
 
         for policy in &old.draining ^ &new.draining {
@@ -40,6 +45,8 @@ impl Plan {
         for entry in &left_out {
             new.claims.remove(entry);
             new.claims.extend(old.claims.get(entry).map(|claim| (entry.clone(), claim.clone())));
+            new.lifted.remove(entry);
+            new.lifted.extend(old.lifted.get(entry).map(|line| (entry.clone(), line.clone())));
             new.twins.remove(entry);
             new.twins.extend(old.twins.get(entry).map(|twin| (entry.clone(), twin.clone())));
         }
@@ -69,7 +76,6 @@ impl Plan {
         join(&mut parts, with_all_effects(&self.with_gates));
         for policy in self.policies.keys() {
             join(&mut parts, self.drain_entries(policy, old, new));
-            join(&mut parts, self.swapped_taints(policy));
         }
         parts
     }
@@ -89,15 +95,15 @@ impl Plan {
         entries
     }
 
-    /// The taints that the policy has let go of and those that it has yet to put on, if there are both.
-    fn swapped_taints(&self, policy: &Name) -> Part {
-        let own_taints = |why: Why| {
-            let is_meant = move |it: &&Change| it.policy == *policy && it.entry.is_taint() && it.why == why;
-            with_all_effects(self.changes.iter().filter(is_meant).map(|change| &change.entry))
-        };
-        let (old, new) =
-            (own_taints(Why::EditedOut), &own_taints(Why::Declared) | &own_taints(Why::Triggered));
-        if old.is_empty() || new.is_empty() { Part::new() } else { &old | &new }
+    /// Whether the part puts on a taint that may be meant to replace another.
+    pub fn puts_a_taint_on(&self, part: &Part) -> bool {
+        let is_new = |it: &Change| it.entry.is_taint() && matches!(it.why, Why::Declared | Why::Triggered);
+        self.changes.iter().any(|change| is_new(change) && part.contains(&change.entry))
+    }
+
+    fn gives_up_a_taint(&self, part: &Part) -> bool {
+        let is_old = |it: &Change| it.entry.is_taint() && (it.why.takes_back() || it.why == Why::Removed);
+        self.changes.iter().any(|change| is_old(change) && part.contains(&change.entry))
     }
 }
 

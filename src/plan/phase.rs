@@ -22,7 +22,7 @@ pub struct PendingNoExecute {
     pub node_is_closed: bool,
     /// The node is paused, or every policy is.
     pub node_is_paused: bool,
-    /// Every policy is paused, but the node is new. It may have the taint if that evicts nothing.
+    /// The policy is paused, but the node is new. It may have the taint if that evicts nothing.
     pub must_not_evict: bool,
     /// A gate has kept the node closed since it joined, so it is joining still, whatever its age.
     pub replaces_gate: bool,

@@ -100,6 +100,7 @@ pub struct Pod {
     pub ready: bool,
     /// When its Ready condition last changed.
     pub ready_changed: Option<Timestamp>,
+    pub created: Timestamp,
     /// When it was started or, before that, created.
     pub started: Timestamp,
     /// It was created with its node's name, and so did not go through the scheduler.

@@ -1,13 +1,21 @@
 //! Policies as the planner sees them, and what is known of those that are missing.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::api::ObjectMeta;
 
 use super::{
     Conditional, Desired, DrainRules, Entry, Kind, Name, Protects, Startup, desired::duration,
     select::Selector,
 };
-use crate::policy::{Check, DaemonSetRef, DeletionPolicy, Mode, Rollout, Spec, Strategy};
+use crate::policy::{self, Check, DaemonSetRef, DeletionPolicy, Mode, Rollout, Spec, Strategy};
 
+pub(super) const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
 static DEFAULT_ROLLOUT: Rollout = Rollout::new(Strategy::Drain);
 const DEFAULT_WAIT_FOR_JOBS: Duration = Duration::from_hours(1);
 
@@ -23,6 +31,8 @@ pub struct Policy {
     pub frozen: Option<Freeze>,
     /// Its mode is `Audit`, whether it is also paused or not.
     pub is_audit: bool,
+    /// It is paused, and `pause --lift` has taken its taints off.
+    pub is_lifted: bool,
     pub retain: bool,
     pub adopts: bool,
     pub rollout: Option<Rollout>,
@@ -85,6 +95,12 @@ pub struct Policies {
     pub remembered: BTreeMap<Name, Arc<Policy>>,
     /// What holds for a name that a record has, but that is in none of these maps.
     pub orphans: Missing,
+    /// The policies whose present selector is not known to have matched any node. It may have a slip in it.
+    pub never_matched: BTreeSet<Name>,
+    /// The old and new forms of those that were created, edited or deleted a moment ago. More of that change may follow.
+    pub just_changed: Vec<Arc<Policy>>,
+    /// They were listed a moment ago, so any of them may have only just changed.
+    pub is_just_listed: bool,
     /// Whether these are known to be all the policies, and current. If not, nothing is taken back.
     pub complete: bool,
     /// Why every policy is paused, if they are. Only joining goes on then.
@@ -99,6 +115,9 @@ impl Default for Policies {
             missing: BTreeMap::new(),
             remembered: BTreeMap::new(),
             orphans: Missing::Waiting,
+            never_matched: BTreeSet::new(),
+            just_changed: Vec::new(),
+            is_just_listed: false,
             complete: false,
             paused_all: None,
         }
@@ -113,7 +132,8 @@ impl Policies {
 
     /// Of the policies that share a `NoExecute` taint, the one that requests it.
     pub(super) fn requester(&self, sharing: &[Name]) -> Option<&Policy> {
-        sharing.iter().filter_map(|name| self.get(name).ok()).min_by_key(|policy| policy.rollout_rank())
+        let sharing = sharing.iter().filter_map(|name| self.get(name).ok());
+        sharing.min_by_key(|policy| (policy.frozen.is_some(), policy.rollout_rank()))
     }
 }
 
@@ -162,10 +182,22 @@ impl Policy {
                 (spec.mode == Mode::Audit).then_some(Freeze::Audit)
             },
             is_audit: spec.mode == Mode::Audit,
+            is_lifted: false,
             retain: spec.deletion_policy == DeletionPolicy::Retain,
             adopts: spec.adopt,
             rollout: spec.rollout.clone(),
         }
+    }
+
+    /// The same, with the name and the pause that its metadata has.
+    pub fn of(metadata: &ObjectMeta, spec: &Spec) -> Self {
+        let name = metadata.name.as_deref().unwrap_or_default().into();
+        Self { is_lifted: policy::is_lifted(metadata), ..Self::new(name, spec, policy::is_paused(metadata)) }
+    }
+
+    /// Whether joining nodes get its taints. A pause stops only changes to running nodes.
+    pub fn serves_joining_nodes(&self) -> bool {
+        !self.is_audit && !self.is_lifted
     }
 
     /// What is known of it once it is deleted as it is now.
@@ -202,6 +234,14 @@ impl Policy {
             waits_for_replacements: rollout.wait_for_replacements.unwrap_or(true),
             wait_for_jobs: duration(&rollout.wait_for_jobs).unwrap_or(DEFAULT_WAIT_FOR_JOBS),
         }
+    }
+
+    /// Whether it puts the entry on any of the nodes that it selects.
+    pub(super) fn declares(&self, entry: &Entry) -> bool {
+        let is_role = entry.kind == Kind::Label && entry.key.starts_with(ROLE_PREFIX);
+        self.desired.get(entry).is_some_and(|desired| *desired != Desired::Absent)
+            || self.conditional.contains_key(entry)
+            || is_role && !self.role_from.is_empty()
     }
 
     /// Each taint that has a check, with its value and that check.

@@ -1,12 +1,18 @@
 //! What a check has found, and since when.
 
-use jiff::Timestamp;
 use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::policy::ConditionStatus;
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Verdict {
     Holds,
     Fails,
+    /// The condition of a `when` check has turned `Unknown`, as when its reporter dies, or the agent's pod is from an
+    /// earlier Node. That calls neither for a taint nor against it.
+    Unknown,
     /// What it asks about is not there: the condition, the DaemonSet, or that part of the node's status.
     Absent,
     /// The DaemonSet or its pods cannot be seen just now.
@@ -24,6 +30,8 @@ pub struct Reading {
     pub(super) check: u64,
     /// The last transition, as the cluster has it.
     pub(super) transition: Option<Timestamp>,
+    /// The status of the condition that it reads, if it reads one.
+    pub(super) status: Option<ConditionStatus>,
 }
 
 impl Reading {

@@ -7,6 +7,7 @@
 //! label tier=web by app,web(retain) was "db"
 //! label team=shop by app adopted
 //! annotation example.com/owner="team a" by app
+//! lifted spot:NoSchedule by app
 //! twin gpu:PreferNoSchedule by gpu
 //! draining by gpu
 //! first closed at 2030-01-01T12:00:00Z
@@ -33,7 +34,10 @@ const VERSION: u64 = 4;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub claims: BTreeMap<Entry, Claim>,
-    pub twins: BTreeMap<Entry, Twin>,
+    /// The taints that `pause --lift` took off although they were there before taintkeeper, with the values first found.
+    pub lifted: BTreeMap<Entry, Line>,
+    /// The taints that a drain put on until the `NoExecute` one can be: its `PreferNoSchedule` twin, and the seal.
+    pub twins: BTreeMap<Entry, Line>,
     /// The policies for whose `Drain` the node is closed. A twin cannot tell, since it may be someone else's.
     pub draining: BTreeSet<Name>,
     /// When a drain that is not over first closed the node. `waitForJobs` counts from then.
@@ -46,13 +50,14 @@ impl Record {
     /// Every policy that has something on the node, some more than once.
     pub fn policies(&self) -> impl Iterator<Item = &Name> {
         let holders = self.claims.values().flat_map(|claim| claim.holders.keys());
-        holders.chain(self.twins.values().map(|twin| &twin.policy)).chain(&self.draining)
+        let lines = self.twins.values().chain(self.lifted.values());
+        holders.chain(lines.map(|line| &line.policy)).chain(&self.draining)
     }
 }
 
-/// A taint that a drain put on until the `NoExecute` one can be: its `PreferNoSchedule` twin, or the seal.
+/// A taint's value, and the one policy that the line is about.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Twin {
+pub struct Line {
     pub value: String,
     pub policy: Name,
 }
@@ -122,8 +127,10 @@ pub fn format(record: &Record) -> Option<String> {
             let _ = write!(text, " was {}", quote(was));
         }
     }
-    for (entry, twin) in &record.twins {
-        let _ = write!(text, "\ntwin {} by {}", entry.spell(&twin.value), twin.policy);
+    for (word, lines) in [("lifted", &record.lifted), ("twin", &record.twins)] {
+        for (entry, line) in lines {
+            let _ = write!(text, "\n{word} {} by {}", entry.spell(&line.value), line.policy);
+        }
     }
     for policy in &record.draining {
         let _ = write!(text, "\ndraining by {policy}");
@@ -145,14 +152,16 @@ fn add_line(mut record: Record, line: &str) -> Option<Record> {
             let (at, policy) = rest.strip_prefix("pods at ")?.split_once(" by ")?;
             record.lost_pods = Some((at.parse().ok()?, parse_holder(policy)?.0));
         }
-        ("twin", rest) => {
-            let (entry, Claim { value, holders, .. }) = parse_claim("taint", rest)?;
-            let policy = holders.into_keys().next().filter(|_| !entry.evicts())?;
-            record.twins.insert(entry, Twin { value, policy });
-        }
+        ("lifted", rest) => record.lifted.extend([parse_line(rest)?]),
+        ("twin", rest) => record.twins.extend([parse_line(rest).filter(|(entry, _)| !entry.evicts())?]),
         (word, rest) => record.claims.extend([parse_claim(word, rest)?]),
     }
     Some(record)
+}
+
+fn parse_line(rest: &str) -> Option<(Entry, Line)> {
+    let (entry, Claim { value, holders, .. }) = parse_claim("taint", rest)?;
+    Some((entry, Line { value, policy: holders.into_keys().next()? }))
 }
 
 fn parse_claim(word: &str, rest: &str) -> Option<(Entry, Claim)> {

@@ -32,6 +32,9 @@ impl Draft<'_> {
             readings.extend(wait.reading.filter(|_| !wait.startup.settle.is_zero()));
             ends.extend(wait.settles_at.into_iter().chain(wait.times_out_at));
         }
+        if self.inputs.agents.values().any(|it| self.observer().is_from_an_earlier_node(&it.readiness)) {
+            ends.extend(self.observer().old_pods_count_at());
+        }
         let now = self.inputs.now;
         let next = ends.into_iter().filter(|end| *end > now).min();
         self.plan.first_seen = readings.into_iter().collect();

@@ -3,11 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Conditional, ConditionalState, Desired, Entry, Finding, Kind, Name, Note, Policy, Stage, Verdict, Why,
-    draft::Draft, record::Unreadable, wishes::Wishes,
+    Conditional, ConditionalState, Desired, Entry, Finding, Kind, Note, Policy, Stage, Verdict, Why,
+    draft::Draft, policies::ROLE_PREFIX, record::Unreadable, wishes::Wishes,
 };
 
-const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
 /// A kubelet may set most labels on its own Node, and must not make itself one of these that way.
 const RESERVED_ROLES: [&str; 2] = ["control-plane", "master"];
 
@@ -129,7 +128,10 @@ impl<'a> Draft<'a> {
     /// them. Nothing changes if it is to go on for good, for another policy's sake.
     pub fn decide_as_at_birth(&mut self, entry: &Entry) {
         let is_unless = |state: &ConditionalState| {
-            state.taint.entry == *entry && state.taint.is_unless && !state.is_frozen
+            let policy = self.policies.get(&state.taint.policy);
+            state.taint.entry == *entry
+                && state.taint.is_unless
+                && policy.is_ok_and(Policy::serves_joining_nodes)
         };
         let unless: Vec<_> =
             self.plan.conditional.iter().filter(|it| is_unless(it)).map(|it| it.taint.clone()).collect();
@@ -176,8 +178,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The key and the policy of each conditional `NoExecute` that may be on its way, but is no request yet.
-    pub fn upcoming_no_execute(&self) -> impl Iterator<Item = (String, Name)> {
+    /// Each conditional `NoExecute` that may be on its way, but is no request yet.
+    pub fn upcoming_no_execute(&self) -> impl Iterator<Item = &Conditional> {
         let upcoming = self.plan.conditional.iter().filter(|state| {
             let is_coming = match state.stage {
                 Stage::Pending(_) | Stage::Waiting => true,
@@ -186,7 +188,7 @@ impl<'a> Draft<'a> {
             };
             is_coming && !state.is_frozen && state.taint.entry.evicts()
         });
-        upcoming.map(|state| (state.taint.entry.key.clone(), state.taint.policy.clone()))
+        upcoming.map(|state| &*state.taint)
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod check;
 pub mod grammar;
+pub mod keys;
 mod object;
 mod rollout;
 mod rules;
@@ -35,6 +36,8 @@ pub const RECORD: &str = "taintkeeper.dev/applied";
 pub const PAUSED: &str = "taintkeeper.dev/paused";
 /// The annotation beside it that says why.
 pub const PAUSE_REASON: &str = "taintkeeper.dev/pause-reason";
+/// The annotation beside it on a policy whose taints `pause --lift` has taken off. Joining nodes then get none either.
+pub const LIFTED: &str = "taintkeeper.dev/lifted";
 /// The key of the `NoSchedule` taint that closes a draining node. Cluster Autoscaler copies a running node's taints into
 /// its template for new ones, but leaves out those with this prefix, so a closed node cannot stop its group from growing.
 pub const SEAL: &str = "status-taint.cluster-autoscaler.kubernetes.io/taintkeeper-closed";
@@ -45,11 +48,17 @@ pub struct Revision {
     pub uid: String,
     pub generation: i64,
     pub paused: bool,
+    pub lifted: bool,
 }
 
 /// Whether an object carries the paused annotation.
 pub fn is_paused(metadata: &kube::api::ObjectMeta) -> bool {
     metadata.annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| means_paused(value))
+}
+
+/// Whether a policy is paused, and its taints were taken off.
+pub fn is_lifted(metadata: &kube::api::ObjectMeta) -> bool {
+    is_paused(metadata) && metadata.annotations.as_ref().is_some_and(|all| all.contains_key(LIFTED))
 }
 
 /// Why the object is paused, if it is. The text is empty if nobody said why.

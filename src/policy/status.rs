@@ -28,6 +28,10 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<StoredHold>,
 
+    /// The last selector that matched a node. Until another has, nodes keep the entries that the policy still declares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matched_selector: Option<String>,
+
     /// Every policy is paused. This tells those who may not read the CRD.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub all_paused: bool,
@@ -162,6 +166,8 @@ pub struct Problem {
 pub enum Reason {
     Conflict,
     NewerRecord,
+    SelectorMatchesNothing,
+    AgentKeptOut,
     WouldStrand,
     Refused,
     WriteFailed,
@@ -187,6 +193,8 @@ impl Reason {
         match self {
             Self::Conflict => "Conflict",
             Self::NewerRecord => "NewerRecord",
+            Self::SelectorMatchesNothing => "SelectorMatchesNothing",
+            Self::AgentKeptOut => "AgentKeptOut",
             Self::WouldStrand => "WouldStrand",
             Self::Refused => "Refused",
             Self::WriteFailed => "WriteFailed",
@@ -216,6 +224,8 @@ impl Reason {
                 | Self::EvictionRefused
                 | Self::ReplacementPending
                 | Self::StartupStuck
+                | Self::AgentKeptOut
+                | Self::Waiting
                 // A check that has no time in the cluster counts from when the controller first saw it.
                 | Self::AtLimit
         )

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 
 use crate::{
-    plan::{Protects, pods::Pod},
+    plan::{
+        Protects,
+        pods::{Pod, WorkloadName},
+    },
     policy::{Effect, Reason, SEAL},
 };
 
@@ -17,6 +20,29 @@ pub struct Obstacle {
 impl Obstacle {
     pub fn refused(message: String) -> Self {
         Self { reason: Reason::EvictionRefused, message }
+    }
+
+    /// A request has failed, which says nothing of any budget.
+    pub fn of_failure(message: String) -> Self {
+        Self { reason: Reason::WriteFailed, message }
+    }
+
+    /// Adds to what a closed node waits for that this DaemonSet cannot start its pod there.
+    pub fn with_sealed_out_agent(
+        obstacle: Option<Self>,
+        waits_for: Option<String>,
+        agent: &WorkloadName,
+        is_opened: bool,
+    ) -> Self {
+        let Self { reason, message } = obstacle.unwrap_or(Self {
+            reason: Reason::Waiting,
+            message: waits_for.unwrap_or("it is draining".into()),
+        });
+        let meanwhile = if is_opened { "it is opened for a while, because" } else { "meanwhile" };
+        let message = format!(
+            "{message}; {meanwhile} {agent} has no pod there, since it lacks the toleration {{key: {SEAL}, operator: Exists}}"
+        );
+        Self { reason, message }
     }
 
     /// `why` is the API server's answer to an eviction.

@@ -74,6 +74,8 @@ pub enum Ending {
     Obstructed,
     /// It was closed although it is blocked, and its time is up.
     OutOfTime,
+    /// It is opened again, so that a DaemonSet can start its pod.
+    MadeWayForAgent,
 }
 
 /// How a node's turns have gone.
@@ -97,7 +99,7 @@ impl Tries {
     }
 
     pub fn is_blocked(&self) -> bool {
-        !self.may_finish() && self.last != Ending::Obstructed
+        !self.may_finish() && matches!(self.last, Ending::Deferred | Ending::OutOfTime)
     }
 
     pub fn note(&mut self, ending: Ending, now: Instant) {
@@ -109,10 +111,13 @@ impl Tries {
         self.failures = self.failures.saturating_add(1);
         self.next =
             now + backoff::exponential(self.failures, Duration::from_secs(1), Duration::from_secs(30));
-        if ending == Ending::OutOfTime {
+        if matches!(ending, Ending::OutOfTime | Ending::MadeWayForAgent) {
             self.vain_closings = self.vain_closings.saturating_add(1);
             self.next_closing = now
                 + backoff::exponential(self.vain_closings, Duration::from_mins(1), Duration::from_hours(1));
+        }
+        if ending == Ending::MadeWayForAgent {
+            self.next = self.next_closing;
         }
     }
 }

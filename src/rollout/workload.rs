@@ -9,8 +9,11 @@ use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::apis::meta::v1::Tim
 use kube::core::Selector;
 
 use crate::{
-    plan::pods::{Pod, WorkloadName},
-    policy::DrainedWorkload,
+    plan::{
+        Node, fit,
+        pods::{Pod, WorkloadName},
+    },
+    policy::{DrainedWorkload, SEAL},
 };
 
 /// How long a workload of an unknown kind gets to replace a pod, before it is taken not to want to.
@@ -31,6 +34,15 @@ impl Workload {
     /// One of which nothing more is known.
     pub fn named(name: &WorkloadName) -> Self {
         Self { name: name.clone(), ..Self::default() }
+    }
+
+    /// Whether this DaemonSet has none of the node's `pods`, and only the seal keeps it from making one.
+    pub fn is_sealed_out(&self, node: &Node, pods: &[Pod]) -> bool {
+        let Some(template) = &self.template else { return false };
+        let has_a_pod =
+            pods.iter().any(|pod| pod.is_of(&self.name) && !pod.is_terminating() && !pod.finished);
+        !has_a_pod
+            && matches!(fit::lasting_obstacles(template, node)[..], [fit::Obstacle::Taint(taint)] if *taint.key == *SEAL)
     }
 }
 

@@ -19,6 +19,7 @@ pub fn describe_verdict(check: &Check, verdict: Verdict) -> String {
         (Verdict::Absent, Some(set), _) => format!("DaemonSet {set} does not exist"),
         (Verdict::Absent, _, Some(condition)) => format!("the node reports no condition {}", condition.type_),
         (Verdict::Absent, ..) => format!("the node's status does not tell whether it has {check}"),
+        (Verdict::Unknown, ..) => format!("it is not known whether the node has {check}"),
         (Verdict::Unreadable, ..) => format!("it cannot be seen whether the node has {check}"),
     }
 }

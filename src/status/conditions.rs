@@ -19,10 +19,13 @@ use crate::{
 /// A drain that has been blocked for this long is likely to need a person.
 const STALLED_AFTER: SignedDuration = SignedDuration::from_mins(15);
 
+const SLIP: ReadyReason = ReadyReason::Problem(Reason::SelectorMatchesNothing);
+
 /// All that one policy's status is made from.
 pub struct StatusBuilder<'a> {
     pub generation: i64,
     pub frozen: Option<Freeze>,
+    pub is_lifted: bool,
     /// Why the policy is paused, and why all are. Each text may be empty.
     pub pause_reason: Option<&'a str>,
     pub paused_all: Option<&'a str>,
@@ -39,6 +42,8 @@ pub struct StatusBuilder<'a> {
     pub unmatched_names: Vec<String>,
     /// A node that the selector nearly matches. It is told only if no node is selected.
     pub near_miss: Option<String>,
+    /// Its selector, if that has matched a node.
+    pub matched_selector: Option<String>,
     pub previous: Option<&'a Status>,
     pub now: Timestamp,
 }
@@ -54,6 +59,7 @@ enum Health {
 impl StatusBuilder<'_> {
     pub fn build(self) -> Status {
         let reason = self.reason();
+        let last_matched = self.previous.and_then(|status| status.matched_selector.clone());
         Status {
             observed_generation: self.generation,
             selected_nodes: Some(self.counts.selected),
@@ -61,6 +67,7 @@ impl StatusBuilder<'_> {
             rollout: self.drain(),
             conditions: self.conditions(reason, self.message(reason)),
             hold: self.stored_hold(),
+            matched_selector: self.matched_selector.or(last_matched),
             drained_workloads: self.drained_workloads,
             all_paused: self.paused_all.is_some(),
             unreadable_daemon_sets: self.unreadable_daemon_sets,
@@ -77,6 +84,7 @@ impl StatusBuilder<'_> {
             observed_generation: self.generation,
             conditions: self.conditions(ReadyReason::Invalid, message),
             hold: self.stored_hold(),
+            matched_selector: self.previous.and_then(|status| status.matched_selector.clone()),
             drained_workloads: self.drained_workloads,
             ..Status::default()
         }
@@ -161,9 +169,10 @@ impl StatusBuilder<'_> {
                     format!("it is paused by name, and {}", describe_pause_of_all(reason))
                 }
                 Some(reason) => describe_pause_of_all(reason),
-                None => {
-                    with_reason("the policy is frozen and changes nothing", self.pause_reason.unwrap_or(""))
-                }
+                None => with_reason(
+                    "the policy is frozen and changes no running node",
+                    self.pause_reason.unwrap_or(""),
+                ),
             }),
             // The counts below say more than one node could.
             ReadyReason::Problem(Reason::AtLimit) => None,
@@ -177,10 +186,11 @@ impl StatusBuilder<'_> {
             ReadyReason::Synced | ReadyReason::Invalid | ReadyReason::DaemonSetUnusable => None,
         };
         let summary = match reason {
-            ReadyReason::NoNodesSelected => "no node is selected".into(),
+            ReadyReason::NoNodesSelected | SLIP => "no node is selected".into(),
             _ => self.progress(),
         };
         let mut parts = vec![summary];
+        parts.extend(self.near_miss.clone().filter(|_| reason == SLIP));
         parts.extend(detail);
         if matches!(reason, ReadyReason::Audit | ReadyReason::Paused) && self.counts.closed > 0 {
             parts.push(format!(
@@ -188,6 +198,7 @@ impl StatusBuilder<'_> {
                 count(self.counts.closed, "node")
             ));
         }
+        parts.extend(self.is_lifted.then(|| "it is lifted, so joining nodes get none of its taints".into()));
         parts.extend(self.agent_faults.iter().cloned());
         parts.extend(describe_counts(&self.conditional_taints));
         parts.extend(describe_unmatched_names(&self.unmatched_names));
@@ -240,7 +251,9 @@ fn health_of(reason: ReadyReason) -> Health {
     use Reason::*;
     match reason {
         ReadyReason::RolloutRequired | ReadyReason::Invalid => Health::Stalled,
-        ReadyReason::Problem(Conflict | NewerRecord | WouldStrand) => Health::Stalled,
+        ReadyReason::Problem(
+            Conflict | NewerRecord | SelectorMatchesNothing | AgentKeptOut | WouldStrand,
+        ) => Health::Stalled,
         ReadyReason::Progressing | ReadyReason::Draining | ReadyReason::DaemonSetUnusable => {
             Health::Reconciling
         }

@@ -14,7 +14,7 @@ pub struct NodeHealth<'a> {
     pub unreadable_record: Option<&'a Unreadable>,
     /// Why writes to the node are slowed: `Refused`, `WriteFailed` or `Contested`.
     pub write_problem: Option<Reason>,
-    /// What keeps the policy from draining it: `WouldStrand`, `EvictionRefused` or `ReplacementPending`.
+    /// What keeps the policy from draining it, such as `WouldStrand` or `EvictionRefused`.
     pub drain_problem: Option<Reason>,
 }
 
@@ -81,9 +81,15 @@ pub(super) fn problems_at(state: PolicyNodeState, health: NodeHealth) -> Vec<Rea
     let all = [
         (Reason::Conflict, state.conflict),
         (Reason::NewerRecord, state.selected && is_newer),
+        (Reason::SelectorMatchesNothing, state.selector_matches_nothing),
+        (Reason::AgentKeptOut, state.agent_kept_out),
         (Reason::WouldStrand, health.drain_problem == Some(Reason::WouldStrand)),
         (Reason::Refused, needs_write && writes_are(Reason::Refused)),
-        (Reason::WriteFailed, needs_write && writes_are(Reason::WriteFailed)),
+        (
+            Reason::WriteFailed,
+            needs_write && writes_are(Reason::WriteFailed)
+                || health.drain_problem == Some(Reason::WriteFailed),
+        ),
         (Reason::Contested, state.selected && writes_are(Reason::Contested)),
         (Reason::ReplacementPending, health.drain_problem == Some(Reason::ReplacementPending)),
         (Reason::EvictionRefused, health.drain_problem == Some(Reason::EvictionRefused)),

@@ -2,8 +2,8 @@
 
 use super::counts::{NodeHealth, problems_at};
 use crate::{
-    plan::{self, Entry, Finding, Name, Node, Note, Plan, Policy, record::Unreadable},
-    policy::{Check, PAUSED, RECORD, Reason},
+    plan::{self, Entry, Finding, Name, Node, NodeTaint, Note, Plan, Policy, record::Unreadable},
+    policy::{Check, DaemonSetRef, PAUSED, RECORD, Reason},
 };
 
 /// What a gate waits for once it has its label.
@@ -38,6 +38,13 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
         (Reason::Waiting, Finding::Blocked { holder }) => Some(format!(
             "{entry} stays as policy {holder} left it until that policy is resumed, readable or known to be gone"
         )),
+        (Reason::Waiting, Finding::AwaitsReplacement { policy: awaited }) => Some(format!(
+            "{entry} stays until the taint of policy {awaited} is on the node, so that the node is not open in \
+             between; to take it off now: taintkeeper pause {policy} --lift"
+        )),
+        (Reason::AgentKeptOut, Finding::AgentKeptOut { set, taint }) => {
+            Some(agent_kept_out(entry, set, taint))
+        }
         (Reason::StartupStuck, Finding::Starting { until }) => {
             Some(format!("startup {entry} waits for {}", awaited(until.as_ref())))
         }
@@ -66,6 +73,11 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
         (Reason::DamagedRecord, Some(Unreadable::Damaged { line })) => parts.push(format!(
             "line {line} of {RECORD} cannot be read, so nothing is taken back here; correct or delete the annotation"
         )),
+        (Reason::SelectorMatchesNothing, _) => parts.push(
+            "the selector has matched no node since it was changed, so this node keeps the policy's entries; correct \
+             the selector, or delete the policy to take them back"
+                .into(),
+        ),
         (Reason::OwnLabelsOnly, _) => parts.push(
             "the selector would match only through a label that taintkeeper set, and selectors do not see those; \
              select by a label that the node has by itself"
@@ -76,9 +88,15 @@ pub fn describe(reason: Reason, policy: &str, plan: &Plan) -> String {
     parts.join("; ")
 }
 
+pub fn agent_kept_out(entry: &Entry, set: &DaemonSetRef, taint: &NodeTaint) -> String {
+    format!(
+        "startup {entry} waits for DaemonSet {set}, which taint {taint} keeps off the node; let it tolerate that taint"
+    )
+}
+
 pub fn at_limit(taint: &str) -> String {
     format!(
-        "taint {taint} is due, but waits because maxNodes is reached; see whether so many nodes are really at fault, \
+        "taint {taint} is due, but waits because maxNodes is reached, in all or in the node's pool; see whether so many nodes are really at fault, \
          and if so raise maxNodes"
     )
 }
@@ -93,7 +111,7 @@ pub fn awaited_on(node: &Node, policy: Option<&Policy>, until: Option<&Check>) -
     let label = until.and_then(|until| until.label.as_ref());
     if !label.is_some_and(|key| plan::sees_label(node, key)) {
         awaited(until)
-    } else if policy.is_some_and(|policy| policy.frozen.is_some()) {
+    } else if policy.is_some_and(|policy| !policy.serves_joining_nodes()) {
         "its policy to be resumed".into()
     } else {
         REPLACING_TAINTS.into()

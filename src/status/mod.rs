@@ -15,6 +15,6 @@ pub use conditions::StatusBuilder;
 pub use counts::{NodeHealth, PolicyCounts};
 pub use hold::describe_hold;
 pub use messages::{
-    REPLACING_TAINTS, at_limit, awaited, awaited_on, count, describe, describe_pause_of_all,
+    REPLACING_TAINTS, agent_kept_out, at_limit, awaited, awaited_on, count, describe, describe_pause_of_all,
     describe_unmatched_names, findings,
 };

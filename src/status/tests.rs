@@ -10,10 +10,12 @@ fn status(generation: i64, previous: Option<&Status>, pending: bool, second: i64
     let state = PolicyNodeState { selected: true, pending, ..PolicyNodeState::default() };
     counts.add(&"n".into(), state, NodeHealth::default());
     let builder = StatusBuilder {
+        matched_selector: None,
         pause_reason: None,
         paused_all: None,
         generation,
         frozen: None,
+        is_lifted: false,
         counts: &counts,
         problems: Vec::new(),
         rollout: &RolloutStatus::default(),

@@ -49,7 +49,7 @@ impl ApiServer {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.process.lock().unwrap().is_some()
+        self.process.lock().unwrap().as_mut().is_some_and(|process| process.status().is_none())
     }
 
     pub fn kill(&self) {
@@ -64,5 +64,20 @@ impl ApiServer {
 
     pub fn process_id(&self) -> u32 {
         self.process.lock().unwrap().as_ref().expect("the API server runs").id()
+    }
+}
+
+impl Drop for ApiServer {
+    fn drop(&mut self) {
+        if let Ok(Some(process)) = self.process.get_mut()
+            && let Some(status) = process.status()
+        {
+            let log = process.log();
+            let end = log
+                .find("\npanic")
+                .or(log.find("\nfatal"))
+                .map_or_else(|| process.tail(), |at| log[at..].into());
+            eprintln!("--- the API server has ended by itself, with {status}:\n{end:.5000}");
+        }
     }
 }

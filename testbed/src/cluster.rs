@@ -9,7 +9,7 @@ use std::{
 use kube::{Client, Config, config::Kubeconfig};
 use serde_json::json;
 
-use crate::{ApiServer, Outcome, Process, Scratch, audit, command, eventually, free_port, programs};
+use crate::{ApiServer, Outcome, Process, Scratch, audit, command, etcd, eventually, free_port, programs};
 
 /// `admin` and `taintkeeper` may do anything, and `nobody` nothing. Each has a secret token.
 const USERS: [(&str, &str); 4] = [
@@ -56,7 +56,8 @@ pub struct Cluster {
     pub(crate) etcd_url: String,
     flags: Vec<String>,
     secret: String,
-    others: Vec<Process>,
+    /// etcd comes first.
+    pub(crate) others: Vec<Process>,
     /// Last, so that it goes after the processes that write to it.
     pub scratch: Scratch,
 }
@@ -77,19 +78,8 @@ impl Cluster {
 
     pub async fn start_with(options: Options) -> Self {
         let scratch = Scratch::default();
-        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-        let mut etcd = command(programs::path("etcd"));
-        // conda-forge's etcd is 3.4, which otherwise refuses to start on Arm.
-        etcd.env("ETCD_UNSUPPORTED_ARCH", programs::ARCH);
-        etcd.current_dir(scratch.path()).args([
-            "--data-dir=etcd",
-            "--unsafe-no-fsync",
-            "--quota-backend-bytes=8000000000",
-            &format!("--listen-client-urls={etcd_url}"),
-            &format!("--advertise-client-urls={etcd_url}"),
-            &format!("--listen-peer-urls={peer_url}"),
-        ]);
-        let etcd = Process::spawn(&mut etcd, scratch.join("etcd.log"));
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
+        let etcd = etcd::start(&scratch, &etcd_url);
 
         let key = rcgen::KeyPair::generate().unwrap();
         let secret = format!("{:x}", <sha2::Sha256 as sha2::Digest>::digest(key.serialize_der()));

@@ -10,6 +10,7 @@ mod chart;
 pub mod clock;
 mod cluster;
 mod controller;
+mod etcd;
 mod eviction_webhook;
 pub mod hostile;
 mod namespaces;

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use serde_json::{Value, json};
 
-use crate::{Cluster, Options, direct_client, eventually};
+use crate::{Cluster, Options, etcd, eventually};
 
 /// The control planes that no test has just now. Their undertakers end them when this process does.
 static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
@@ -69,7 +69,7 @@ impl ControlPlane {
         changes.extend(changed.map(|(key, value)| json!({"request_put": {"key": key, "value": value}})));
         // This is etcd's limit for one transaction.
         for some in changes.chunks(128) {
-            etcd(&self.cluster, "txn", json!({"success": some})).await;
+            etcd::call(&self.cluster, "txn", json!({"success": some})).await.unwrap();
         }
         !changes.is_empty()
     }
@@ -77,14 +77,9 @@ impl ControlPlane {
 
 async fn contents(cluster: &Cluster) -> Contents {
     // From the zero byte on means every key.
-    let all = etcd(cluster, "range", json!({"key": "AA==", "range_end": "AA=="})).await;
+    let all = etcd::call(cluster, "range", json!({"key": "AA==", "range_end": "AA=="})).await.unwrap();
     let pair = |it: &Value| (it["key"].as_str().unwrap().to_owned(), it["value"].clone());
     all["kvs"].as_array().unwrap().iter().map(pair).collect()
-}
-
-async fn etcd(cluster: &Cluster, operation: &str, body: Value) -> Value {
-    let request = http::Request::post(format!("/v3/kv/{operation}")).body(body.to_string().into());
-    direct_client(&cluster.etcd_url).request(request.unwrap()).await.unwrap()
 }
 
 impl std::ops::Deref for SharedCluster {

@@ -222,7 +222,7 @@ fn any_policy() -> impl Strategy<Value = Value> {
                 spec["priority"] = json!(-1);
             }
             spec["mode"] = json!(mode.replace("paused", "Enforce"));
-            json!({"metadata": {"annotations": {PAUSED: (mode == "paused").to_string()}}, "spec": spec})
+            json!({"metadata": {"annotations": {PAUSED: (mode == "paused").to_string(), "taintkeeper.dev/lifted": "true"}}, "spec": spec})
         },
     )
 }

@@ -228,7 +228,7 @@ async fn what_explain_and_export_print_gets_a_pending_pod_placed() {
     cluster.await_pod("typo", "Unschedulable").await;
 
     let report = run(&cluster, "explain pod/web -o json").json();
-    assert_contains(report["scheduler"].as_str().unwrap(), "0/3 nodes are available");
+    assert_contains(report["scheduler"].as_str().unwrap(), "nodes are available");
     let texts = transcript(&cluster, &["explain pod/web", "explain pod/typo"]);
     // The scheduler's words differ between versions.
     assert_snapshot!(

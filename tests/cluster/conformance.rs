@@ -327,7 +327,7 @@ async fn admission_is_alike() {
         }
         it.api.pause_policy("paused", true).await;
         it.api.declare("web", WEB).await;
-        it.api.await_admission("group=web,pool=z", 1).await;
+        it.api.await_admission("group=web,pool=z", 2).await;
         for labels in ["", "pool=x", "pool=y1,group=web"] {
             for brought in [json!([]), json!([{"key": "born", "value": "old", "effect": "NoSchedule"}])] {
                 let mut node = node_json("n", labels);

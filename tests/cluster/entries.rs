@@ -97,7 +97,8 @@ async fn a_write_replaces_the_taints_and_leaves_the_rest_of_the_node_as_it_was()
     for field in ["resourceVersion", "managedFields"] {
         metadata.insert(field.into(), found.0["metadata"][field].clone());
     }
-    assert_eq!((found.0, cluster.node_writes()), (expected, 1));
+    // The `NoSchedule` has a write of its own, once nothing has come to replace it.
+    assert_eq!((found.0, cluster.node_writes()), (expected, 2));
 }
 
 #[tokio::test]

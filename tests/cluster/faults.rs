@@ -121,9 +121,9 @@ async fn a_watch_that_cannot_reopen_for_a_moment_resumes_without_listing_again()
     let (cluster, proxy, controller) = start_proxied(&[]).await;
     tainted_node(&cluster).await;
     let watches_nodes = |request: &str| request.contains("/nodes?") && request.contains("watch=true");
-    let lists = || proxy.arrivals(|request| request.contains("/nodes?") && !watches_nodes(request)).len();
+    let lists = || proxy.arrivals(|request| request.contains("/nodes?&limit=15")).len();
     let listed = lists();
-    for (node, fault) in [("n2", Fault::Answer(429)), ("n3", Fault::Reset)] {
+    for (node, fault) in [("n2", Fault::Reset), ("n3", Fault::Answer(429))] {
         let opened = proxy.arrivals(watches_nodes).len();
         let reopened = async || proxy.arrivals(watches_nodes).len() - opened;
         proxy.inject(move |request| watches_nodes(request).then_some(Fault::Cut));
@@ -150,9 +150,9 @@ async fn a_write_that_waited_out_a_429_is_planned_again() {
     let planned = plans().await;
     cluster.join("n3", "group=web").await;
     eventually("its plan", plans, |now| *now > planned).await;
-    cluster.pause_policy("web", true).await;
+    cluster.declare("web", &WEB.replacen('{', "{mode: Audit, ", 1)).await;
     proxy.heal();
-    cluster.await_reason("web", "Paused").await;
+    cluster.await_reason("web", "Audit").await;
     unwritten_for(3, &cluster).await;
     assert!(cluster.node("n3").await.taints().is_empty());
 }

@@ -105,6 +105,7 @@ async fn a_stale_cache_takes_nothing_back_but_still_enforces() {
     proxy.heal();
     cluster.await_synced("web", 1).await;
     assert_eq!(cluster.node("n1").await.version(), node.version());
+    cluster.join("n2", "group=web").await;
     cluster.declare("web", WEB).await;
     cluster.await_taints("n1", &[]).await;
 }

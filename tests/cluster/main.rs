@@ -3,6 +3,7 @@
 mod adding_up;
 mod admission;
 mod asked_for;
+mod bad_days;
 mod chaos;
 mod chart;
 mod clouds;
@@ -22,6 +23,7 @@ mod late_label;
 mod leadership;
 mod monitoring;
 mod pause;
+mod pools;
 mod previews;
 mod promises;
 mod refusals;

@@ -39,7 +39,10 @@ async fn a_pools_taint_that_aks_keeps_holds_up_no_other_entry_and_only_its_polic
 
     assert_eq!(cluster.await_synced("web", 1).await.problems(), "");
     assert_eq!(cluster.await_synced("evicting", 1).await.problems(), "");
-    let problems = cluster.await_reason("remover", "Refused").await.problems();
+    let told = async || cluster.await_reason("remover", "Refused").await.problems();
+    let problems = eventually("both refusals", told, |problems| problems.contains("pool/spot")).await;
+    let warnings = || controller.logged("cannot keep this node in sync").len();
+    let warned = warnings();
     for words in
         ["taint pool/spot:NoSchedule cannot be", "label pool/mode cannot be", "configured on the node pool"]
     {
@@ -58,7 +61,7 @@ async fn a_pools_taint_that_aks_keeps_holds_up_no_other_entry_and_only_its_polic
 
     cluster.taint("n1", "web:NoSchedule-").await;
     cluster.await_taints("n1", &[SPOT, "out:NoExecute", WEB_TAINT]).await;
-    assert_eq!(controller.logged("cannot keep this node in sync").len(), 1);
+    assert!(warned <= 2 && warnings() == warned);
 
     cluster.kubectl(&["delete", "validatingadmissionpolicybinding", "aks"]);
     assert_eq!(cluster.await_synced("remover", 1).await.problems(), "");

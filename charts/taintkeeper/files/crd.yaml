@@ -1148,6 +1148,12 @@ spec:
                 required:
                 - generation
                 type: object
+              matchedSelector:
+                description: >-
+                  The last selector that matched a node. Until another has, nodes keep the
+                  entries that the policy still declares.
+                nullable: true
+                type: string
               observedGeneration:
                 default: -1
                 description: >-

@@ -20,7 +20,7 @@ spec:
     - name: enforcing
       expression: >-
         params != null && params.spec.?mode.orValue('Enforce') == 'Enforce' &&
-        [params, object].all(o,
+        (params.metadata.?annotations[?'taintkeeper.dev/lifted'].hasValue() ? [params, object] : [object]).all(o,
           !(o.metadata.?annotations[?'taintkeeper.dev/paused'].orValue('').lowerAscii() in ['true', 'yes', 'on', '1']))
     - name: no-newer-record
       expression: >-

@@ -27,7 +27,8 @@ kind: ServiceAccount
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [get, list]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get]}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 `) }}

@@ -35,10 +35,13 @@ pub fn of(plan: &Plan, snapshot: &Snapshot, stored: &[StoredPolicy]) -> Vec<Chec
     let conditional = plan.conditional.iter().map(|state| conditional(state, snapshot, stored));
     let mut all: Vec<CheckedTaint> = startup.chain(conditional).collect();
     for (i, checked) in all.iter_mut().enumerate() {
-        let is_frozen = snapshot.policies.get(&checked.policy).is_ok_and(|policy| policy.frozen.is_some());
-        // Startup taints are lifted under `pause --all`.
-        let is_all_paused = snapshot.policies.paused_all.is_some() && i >= plan.startup_waits.len();
-        if plan.paused || is_frozen || is_all_paused {
+        let stands_still = match snapshot.policies.get(&checked.policy) {
+            // Startup taints come off during a pause too.
+            Ok(policy) if i < plan.startup_waits.len() => !policy.serves_joining_nodes(),
+            Ok(policy) => policy.frozen.is_some() || snapshot.policies.paused_all.is_some(),
+            Err(_) => false,
+        };
+        if plan.paused || stands_still {
             checked.outlook =
                 format!("nothing changes while it is paused or in Audit mode; otherwise {}", checked.outlook);
             checked.changes_at = None;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cli::{
-        cluster, describe, diff, keys,
+        cluster, describe, diff,
         liveness::{self, Liveness, State},
         output::{self, BOLD, Format, Outcome, PLAIN, Page, YELLOW, count},
         snapshot::Snapshot,
@@ -25,7 +25,7 @@ use crate::{
         writers::{Writer, Writers},
     },
     plan::{self, Entry, Kind, Name, Node, Owner, Plan, Policies, Policy},
-    policy::{Effect, PAUSED, grammar::is_system_taint},
+    policy::{Effect, PAUSED, grammar::is_system_taint, keys},
     status,
 };
 

@@ -6,14 +6,14 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde::Serialize;
 
 use crate::{
-    cli::{cluster, keys, output, snapshot::Snapshot},
+    cli::{cluster, output, snapshot::Snapshot},
     k8s::{self, ApiClient},
     plan::{
         self, Entry, Kind, Name, Node, NodeTaint, Owner, Plan, Policies,
         fit::{self, Obstacle},
         pods::Toleration,
     },
-    policy::{Effect, grammar::is_system_taint},
+    policy::{Effect, grammar::is_system_taint, keys},
     status,
 };
 

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::{keys, output::tell},
+    cli::output::tell,
     plan::{Entry, Kind},
-    policy::{Effect, Spec, StartupTaint, Taint},
+    policy::{Effect, Spec, StartupTaint, Taint, keys},
 };
 
 /// AWS's limits on an Auto Scaling group's tags.

@@ -2,9 +2,8 @@
 
 use super::Declared;
 use crate::{
-    cli::keys,
     plan::{Desired, Entry, Kind},
-    policy::{Fault, NodeSelector, Operator, Spec, Term},
+    policy::{Fault, NodeSelector, Operator, Spec, Term, keys},
 };
 
 /// Advice on the entries over which taintkeeper would fight with other software.

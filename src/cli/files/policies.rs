@@ -164,7 +164,7 @@ impl Loaded {
             Ok(decoded) => decoded,
             Err(faults) => return self.note(object, faults, Severity::Error),
         };
-        let policy = Policy::new(crate::k8s::objects::name(&metadata), &spec, policy::is_paused(&metadata));
+        let policy = Policy::of(&metadata, &spec);
         if let Some(first) = self.by_name.get(&policy.name).map(|index| &self.valid[*index]) {
             let cause =
                 format!("{} is also declared at {}; rename or drop one of the two", policy.name, first.place);

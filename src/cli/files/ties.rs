@@ -12,9 +12,8 @@ use super::{
     advice::{is_negation, terms},
 };
 use crate::{
-    cli::keys,
     plan::{self, Entry, Kind, Tie},
-    policy::{Fault, Operator, Spec, Term},
+    policy::{Fault, Operator, Spec, Term, keys},
 };
 
 /// How many earlier policies are named for each policy. Otherwise a thousand that tie would give half a million lines.

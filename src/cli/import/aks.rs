@@ -1,7 +1,7 @@
 //! What `az aks` prints for a node pool or a cluster.
 
 use super::{fields, group::Group, notes::Notes};
-use crate::cli::{files::yaml::Part, keys};
+use crate::{cli::files::yaml::Part, policy::keys};
 
 pub fn is_pool_or_cluster(object: Part) -> bool {
     let is_telling = |key| ["agentPoolProfiles", "vmSize", "nodeTaints"].contains(&key);

@@ -10,7 +10,7 @@ use super::{
     notes::{Note, Notes},
     unread,
 };
-use crate::cli::{files::yaml::Part, keys};
+use crate::{cli::files::yaml::Part, policy::keys};
 
 /// Cluster API copies a Machine's labels under these to its node, some time after the node has joined.
 const COPIED: [&str; 3] =

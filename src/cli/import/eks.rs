@@ -1,7 +1,7 @@
 //! What `aws eks describe-nodegroup` prints.
 
 use super::{fields, group::Group, notes::Notes};
-use crate::cli::{files::yaml::Part, keys};
+use crate::{cli::files::yaml::Part, policy::keys};
 
 pub fn is_group(object: Part) -> bool {
     object.get("nodegroup").unwrap_or(object).get("nodegroupName").is_some()

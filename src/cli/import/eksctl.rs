@@ -7,9 +7,9 @@ use super::{
     notes::{Note, Notes},
     user_data,
 };
-use crate::cli::{
-    files::{Source, yaml::Part},
-    keys,
+use crate::{
+    cli::files::{Source, yaml::Part},
+    policy::keys,
 };
 
 pub fn groups(config: Part, notes: &Notes) -> anyhow::Result<Vec<Group>> {

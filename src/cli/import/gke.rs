@@ -1,7 +1,7 @@
 //! What `gcloud container` prints for a node pool or a cluster.
 
 use super::{fields, group::Group, notes::Notes};
-use crate::cli::{files::yaml::Part, keys};
+use crate::{cli::files::yaml::Part, policy::keys};
 
 pub fn is_pool_or_cluster(object: Part) -> bool {
     is_pool(object) || object.get("nodePools").is_some_and(|pools| pools.items().any(is_pool))

@@ -10,8 +10,8 @@ use super::{
     notes::{Note, Notes},
 };
 use crate::{
-    cli::{files::yaml::Part, keys},
-    policy::{self, NodeSelector, Spec, Taint, grammar},
+    cli::files::yaml::Part,
+    policy::{self, NodeSelector, Spec, Taint, grammar, keys},
 };
 
 pub struct Group {

@@ -1,7 +1,7 @@
 //! Karpenter's `NodePool`.
 
 use super::{fields, group::Group, notes::Notes};
-use crate::cli::{files::yaml::Part, keys};
+use crate::{cli::files::yaml::Part, policy::keys};
 
 pub fn group(pool: Part, notes: &Notes) -> anyhow::Result<Group> {
     let mut group = Group::new(pool.place(), keys::KARPENTER, fields::name(pool, "metadata.name")?, notes);

@@ -5,7 +5,7 @@ use super::{
     group::Group,
     notes::{Note, Notes},
 };
-use crate::cli::{files::yaml::Part, keys};
+use crate::{cli::files::yaml::Part, policy::keys};
 
 pub fn group(object: Part, notes: &Notes) -> anyhow::Result<Group> {
     let name = fields::name(object, "metadata.name")?;

@@ -15,8 +15,8 @@ use super::{
     notes::{Note, Notes},
 };
 use crate::{
-    cli::{files::yaml::Part, keys},
-    policy::{Taint, spelling},
+    cli::files::yaml::Part,
+    policy::{Taint, keys, spelling},
 };
 
 pub struct Kubelet {

@@ -10,9 +10,9 @@ use super::{
     notes::{Note, Notes},
 };
 use crate::{
-    cli::{keys, output},
+    cli::output,
     plan::{self, Entry, Kind, Node},
-    policy::{Effect, Taint, grammar::is_system_taint},
+    policy::{Effect, Taint, grammar::is_system_taint, keys},
 };
 
 pub fn groups(nodes: &[Node], options: &Options, notes: &Notes) -> anyhow::Result<Vec<Group>> {

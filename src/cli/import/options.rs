@@ -1,9 +1,6 @@
 //! The flags that say how to tell a group's nodes.
 
-use crate::{
-    cli::keys,
-    policy::{NodeSelector, spelling},
-};
+use crate::policy::{NodeSelector, keys, spelling};
 
 /// How to tell a group's nodes.
 #[derive(clap::Args)]

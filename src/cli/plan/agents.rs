@@ -1,17 +1,19 @@
 //! What would keep a policy's checks from using the DaemonSets that they name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Preview;
 use crate::{
     cli::output,
     k8s::{ApiClient, objects::StoredPolicy, settings},
     plan::{
-        Name, Node, Policy,
+        Finding, Name, Node, Note, Policy,
         agent::{self, Agent},
         fit::{self, Obstacle},
+        kept_out,
     },
     policy::DaemonSetRef,
+    status,
 };
 
 pub async fn warnings(api: Option<&ApiClient>, preview: &Preview, stored: &[StoredPolicy]) -> Vec<String> {
@@ -38,6 +40,36 @@ pub async fn warnings(api: Option<&ApiClient>, preview: &Preview, stored: &[Stor
             texts.extend(unfit_nodes(preview, policy, set));
         }
         warnings.extend(texts.iter().map(|text| format!("policy {}: {text}", policy.name)));
+    }
+    warnings.extend(deadlocks(preview));
+    warnings
+}
+
+/// A running node has long lost its startup taints, so this looks at the taints that a new one would be born with.
+fn deadlocks(preview: &Preview) -> BTreeSet<String> {
+    let policies = &preview.after.policies;
+    // A policy may have no node just now, and one node speaks for all that the same policies select.
+    let mut groups: BTreeMap<Vec<&Name>, Node> =
+        preview.declared.iter().map(|name| (vec![name], Node::default())).collect();
+    for (node, plan) in preview.each() {
+        let selecting = plan.policies.keys().filter(|name| plan.selects(name));
+        groups.insert(selecting.collect(), node.clone());
+    }
+    let mut warnings = BTreeSet::new();
+    for (names, node) in
+        groups.iter().filter(|(names, _)| names.iter().any(|it| preview.declared.contains(*it)))
+    {
+        let group =
+            names.iter().filter_map(|name| policies.get(name).ok()).filter(|it| it.serves_joining_nodes());
+        for Note { policy, entry, finding } in kept_out::at_birth(group, node, |set| preview.after.agent(set))
+        {
+            if let Finding::AgentKeptOut { set, taint } = finding {
+                warnings.insert(format!(
+                    "policy {policy}: on a new node, {}",
+                    status::agent_kept_out(&entry, &set, &taint)
+                ));
+            }
+        }
     }
     warnings
 }

@@ -148,6 +148,7 @@ impl Edits {
         for mut policy in declared.iter().map(|it| it.policy.clone()) {
             if self.paused_by_hand.contains(&policy.name) {
                 policy.frozen = Some(Freeze::Paused);
+                policy.is_lifted = policies.get(&policy.name).is_ok_and(|old| old.is_lifted);
             }
             policies.missing.remove(&policy.name);
             policies.live.insert(policy.name.clone(), Arc::new(policy));

@@ -15,13 +15,18 @@ pub enum Risk {
     Held,
     /// A workload would no longer fit any node
     Unfit,
+    /// A node would lose its last taint that keeps pods off
+    Opens,
     /// There is a warning
     Warnings,
 }
 
 impl Risk {
     /// Whether the plan has it. That is not known if the pods or the budgets could not be read.
-    fn is_in(self, Report { evictions: forecast, workloads, warnings, .. }: &Report) -> Option<bool> {
+    fn is_in(
+        self,
+        Report { evictions: forecast, workloads, opened_nodes, warnings, .. }: &Report,
+    ) -> Option<bool> {
         let (is_found, is_checked) = match self {
             Self::Evictions => (
                 forecast.evictions.iter().any(|it| it.how != How::Held)
@@ -34,6 +39,7 @@ impl Risk {
             ),
             Self::Held => (!forecast.held.is_empty(), !forecast.hold_unknown),
             Self::Unfit => (!workloads.unfit_workloads.is_empty(), !workloads.has_unseen_workloads),
+            Self::Opens => (!opened_nodes.is_empty(), true),
             Self::Warnings => (!warnings.is_empty(), true),
         };
         (is_found || is_checked).then_some(is_found)
@@ -45,6 +51,7 @@ impl Risk {
             Self::Budgets => "budgets",
             Self::Held => "held",
             Self::Unfit => "unfit",
+            Self::Opens => "opens",
             Self::Warnings => "warnings",
         }
     }

@@ -49,10 +49,12 @@ pub fn forecast(preview: &Preview) -> Vec<Forecast> {
     all
 }
 
-/// Whom a policy selects and what it gives them. One that is frozen or missing gives nothing.
+/// Whom a policy selects and what it gives them. One that is lifted, in `Audit` mode or missing gives nothing.
 fn offer(policy: Option<&Policy>) -> (String, Vec<String>) {
     match policy {
-        Some(policy) if policy.frozen.is_none() => (policy.selector.to_string(), describe::entries(policy)),
+        Some(policy) if policy.serves_joining_nodes() => {
+            (policy.selector.to_string(), describe::entries(policy))
+        }
         _ => Default::default(),
     }
 }

@@ -9,6 +9,7 @@ mod evictions;
 mod fail_on;
 mod forecast;
 mod joining;
+mod opens;
 mod preview;
 mod render;
 mod report;
@@ -102,7 +103,8 @@ impl Args {
             }
             None => (cluster::no_policies(), Edits::against_records(&declared, &self.deletions, &nodes)?),
         };
-        let policies = edits.lay_over(before.clone(), &declared);
+        let mut policies = edits.lay_over(before.clone(), &declared);
+        policies.never_matched = cluster::never_matched(&policies, &stored);
         let after = match &api {
             Some(api) => Snapshot::read(api, policies, &nodes).await,
             None => Snapshot::without_pods(policies, &nodes),
@@ -156,6 +158,7 @@ impl Preview {
             changed_nodes: groups.iter().map(size).sum(),
             record_only_nodes: groups.iter().filter(|group| group.changes.is_empty()).map(size).sum(),
             groups,
+            opened_nodes: opens::nodes(&self),
             joining: joining::forecast(&self),
             conditional_taints: conditional::forecast(&self, &plans),
             evictions,

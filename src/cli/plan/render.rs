@@ -37,6 +37,7 @@ pub fn summary(report: &Report) -> String {
         "pods not seen".into()
     });
     for (number, noun, rest) in [
+        (report.opened_nodes.len(), "node", " to open"),
         (report.workloads.deleted_daemon_set_pods.len(), "DaemonSet pod", " to delete"),
         (report.workloads.unfit_workloads.len(), "workload", " left with no node"),
         (conditional::delayed_nodes(&report.conditional_taints), "node", " to taint after a delay"),
@@ -81,6 +82,11 @@ fn body(report: &Report) -> Page {
     diff::show(&mut page, groups);
     joining::show(&mut page, &report.joining);
     conditional::show(&mut page, conditional_taints);
+    if !report.opened_nodes.is_empty() {
+        page.gap();
+        let nodes = output::nodes(&report.opened_nodes);
+        page.line(RED.bold(), format!("! {nodes}: no taint would be left that keeps other pods off"));
+    }
     for held in &forecast.held {
         page.gap();
         page.line(RED.bold(), format!("! policy {}: {}", held.policy, held.message));

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{conditional, edits::Edits, forecast, joining, workloads};
-use crate::cli::diff;
+use crate::{cli::diff, plan::Name};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,6 +18,8 @@ pub struct Report {
     /// Of the changed nodes, those on which only the record changes.
     pub record_only_nodes: usize,
     pub groups: Vec<diff::Group>,
+    /// The nodes that would lose their last taint that keeps pods off.
+    pub opened_nodes: Vec<Name>,
     pub joining: Vec<joining::Forecast>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditional_taints: Vec<conditional::Forecast>,

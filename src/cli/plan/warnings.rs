@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Preview;
 use crate::{
-    cli::{describe, keys, output},
+    cli::{describe, output},
     k8s::objects::{self, StoredPolicy},
     plan::{self, Change, Desired, Freeze, Kind, Missing, Name, Node, Plan, Why},
-    policy::{Problem, Reason, grammar::is_system_taint},
+    policy::{Problem, Reason, grammar::is_system_taint, keys},
     status,
 };
 
@@ -40,7 +40,9 @@ pub fn on(preview: &Preview) -> Vec<String> {
         }
         warnings.extend(unreported_conditions(preview, policy));
         match policy.frozen {
-            Some(Freeze::Paused) => warnings.push(format!("policy {name} is paused, so it changes nothing")),
+            Some(Freeze::Paused) => {
+                warnings.push(format!("policy {name} is paused, so it changes no running node"))
+            }
             Some(Freeze::Audit) => {
                 warnings.push(format!("policy {name} is in Audit mode, so it changes nothing"))
             }
@@ -123,7 +125,7 @@ fn left_behind(preview: &Preview, node: &Node, plan: &Plan) -> Vec<String> {
         .live
         .values()
         .filter(is_edited)
-        .filter(|old| old.frozen.is_none() && plan::why_not(old, node).is_empty())
+        .filter(|old| old.frozen.is_none() && plan::selects(old, node))
     {
         for (entry, want) in old.desired.iter().filter(|(entry, _)| !is_wanted(entry)) {
             let Desired::Set(value) = want else { continue };

@@ -59,6 +59,8 @@ pub struct Survey<'a> {
     /// The workloads of the pods so far, each with its ReplicaSets.
     seen_workloads: BTreeMap<String, BTreeSet<Option<String>>>,
     unfit: BTreeMap<String, String>,
+    /// The workloads that run on nodes which lose a label that they require, each with that requirement and the nodes.
+    misplaced: BTreeMap<String, (String, BTreeSet<Name>)>,
     /// Those on the relabelled nodes.
     daemon_set_pods: Vec<DaemonSetPod>,
     /// Why the pods could not be listed.
@@ -85,6 +87,7 @@ impl<'a> Survey<'a> {
             verdicts: BTreeMap::new(),
             seen_workloads: BTreeMap::new(),
             unfit: BTreeMap::new(),
+            misplaced: BTreeMap::new(),
             daemon_set_pods: Vec::new(),
             pods_unseen: None,
             stranded: BTreeMap::new(),
@@ -96,6 +99,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn see(&mut self, pod: &Pod) {
+        self.see_required_labels(pod);
         let Some(workload) = pod.workload.as_ref().filter(|_| !pod.is_terminating()) else { return };
         if workload.kind == "DaemonSet" {
             if self.relabelled.contains(&pod.node) {
@@ -119,6 +123,34 @@ impl<'a> Survey<'a> {
         let placement = pod.placement();
         if !self.nodes.get(&pod.node).is_some_and(|(_, new)| fits(&placement, new)) {
             self.judge(name, &placement);
+        }
+    }
+
+    /// Kubernetes leaves such a pod running, so nothing else would show that it is in the wrong place.
+    fn see_required_labels(&mut self, pod: &Pod) {
+        let is_running = !pod.finished && !pod.is_terminating() && !pod.is_of_kind("DaemonSet");
+        let Some((old, new)) =
+            self.nodes.get(&pod.node).filter(|_| is_running && self.relabelled.contains(&pod.node))
+        else {
+            return;
+        };
+        let placement = pod.placement();
+        let unmet = |node| {
+            fit::obstacles(&placement, node).iter().find(|it| it.is_about_labels()).map(ToString::to_string)
+        };
+        if let (None, Some(why)) = (unmet(old), unmet(new)) {
+            let name = pod.workload.as_ref().map_or_else(|| format!("pod {pod}"), ToString::to_string);
+            self.misplaced.entry(name).or_insert_with(|| (why, BTreeSet::new())).1.insert(pod.node.clone());
+        }
+    }
+
+    fn warn_of_misplaced(&self, warnings: &mut Vec<String>) {
+        for (workload, (why, nodes)) in self.misplaced.iter().take(SHOWN) {
+            let nodes = output::nodes(&Vec::from_iter(nodes));
+            warnings.push(format!("{workload} runs on {nodes}, where it could not start again: {why}"));
+        }
+        if self.misplaced.len() > SHOWN {
+            warnings.push(format!("nor could {}", count(self.misplaced.len() - SHOWN, "more workload")));
         }
     }
 
@@ -170,6 +202,7 @@ impl<'a> Survey<'a> {
                 count(unnamed.len() - SHOWN, "more workload")
             ));
         }
+        self.warn_of_misplaced(warnings);
         match api.list::<DaemonSet>().await {
             Ok(sets) => {
                 for set in &sets {

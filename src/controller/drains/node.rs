@@ -18,7 +18,11 @@ use crate::{
         self, ApiError, ErrorKind,
         evictions::{self, Eviction},
     },
-    plan::{self, Name, Node, pods::Pod},
+    plan::{
+        self, Name, Node,
+        pods::{Pod, WorkloadName},
+    },
+    policy::Reason,
     rollout::{Budget, Choice, Closes, Ending, Findings, Obstacle, Order, Pace, Replacement, Standing, Turn},
 };
 
@@ -28,6 +32,8 @@ const BLOCKED_FOR_AT_MOST: Duration = Duration::from_mins(10);
 const CLOSED_WITHIN: Duration = Duration::from_secs(30);
 /// The scheduler tries a Pending pod again within 10 s of a change to a node.
 const PLACED_WITHIN: Duration = Duration::from_secs(12);
+/// DaemonSets are listed this often, for a closed node that has stood still for as long.
+const LOOK_FOR_AGENTS_AFTER: Duration = Duration::from_secs(10);
 /// For how long one round's readings are acted on.
 const READINGS_LAST: Duration = Duration::from_secs(1);
 
@@ -55,6 +61,9 @@ struct NodeDrain<'a> {
     last_progress: (Instant, usize),
     last_count_of_workloads: Option<Instant>,
     blocked_since: Option<Instant>,
+    last_look_for_agents: Option<Instant>,
+    /// A DaemonSet that has no pod on the node because of the seal.
+    sealed_out: Option<WorkloadName>,
 }
 
 impl<'a> NodeDrain<'a> {
@@ -71,6 +80,8 @@ impl<'a> NodeDrain<'a> {
             last_progress: (Instant::now(), usize::MAX),
             last_count_of_workloads: None,
             blocked_since: None,
+            last_look_for_agents: None,
+            sealed_out: None,
         }
     }
 
@@ -94,7 +105,7 @@ impl<'a> NodeDrain<'a> {
                     if error.kind == ErrorKind::Conflict
                         && self.last_progress.0.elapsed() < 5 * READINGS_LAST => {}
                 Err(error) => {
-                    self.tell(None, Some(Obstacle::refused(error.to_string())));
+                    self.tell(None, Some(Obstacle::of_failure(error.to_string())));
                     // A node that is closed stays so, and keeps its place, until its pods can be seen again.
                     if !order.has_place {
                         return Ending::Obstructed;
@@ -102,6 +113,7 @@ impl<'a> NodeDrain<'a> {
                 }
             }
             sleep(self.pause()).await;
+            self.term.replica.api.wait_out_throttling().await;
         }
         Ending::Over
     }
@@ -115,6 +127,7 @@ impl<'a> NodeDrain<'a> {
     async fn round(&mut self, order: &Order) -> Result<Option<Ending>, ApiError> {
         // List.
         let (pods, stranded_daemon_set) = self.list(order).await?;
+        self.look_for_agents(&pods).await;
         let Some(order) = &self.order() else { return Ok(Some(Ending::Over)) };
         let pods =
             pods.into_iter().filter(|pod| pod.is_drained_by(&order.taints) && !pod.is_gone(clock::now()));
@@ -160,8 +173,8 @@ impl<'a> NodeDrain<'a> {
             now: clock::now(),
         };
         if let Some(Choice { waits_for, obstacle, .. }) = pace.awaited_replacement() {
-            self.tell(waits_for, obstacle);
-            return Ok(None);
+            drop(evicting);
+            return Ok(self.wait(order, waits_for, obstacle));
         }
         if !self.is_past_dry_runs {
             drop(evicting);
@@ -172,8 +185,37 @@ impl<'a> NodeDrain<'a> {
         let choice = pace.choose(&staying, &self.refusals);
         self.evict(order, &choice.evict, &standings).await?;
         let is_blocked = choice.obstacle.is_some() && (choice.evict.is_empty() || !self.refusals.is_empty());
-        self.tell(choice.waits_for.or(stopping), choice.obstacle.filter(|_| is_blocked));
-        Ok(self.is_out_of_time(is_blocked).then_some(Ending::OutOfTime))
+        let ending = self.wait(order, choice.waits_for.or(stopping), choice.obstacle.filter(|_| is_blocked));
+        Ok(ending.or(self.is_out_of_time(is_blocked).then_some(Ending::OutOfTime)))
+    }
+
+    /// Tells what the node waits for. If that may take a person and the seal keeps an agent out, the node is opened.
+    fn wait(&self, order: &Order, waits_for: Option<String>, obstacle: Option<Obstacle>) -> Option<Ending> {
+        let Some(agent) = &self.sealed_out else {
+            self.tell(waits_for, obstacle);
+            return None;
+        };
+        // A Job's wait would never end on an open node, and a repair or a check must keep pods off.
+        let opens = obstacle.as_ref().is_some_and(|it| it.reason == Reason::ReplacementPending)
+            && !order.requests.iter().any(|request| request.is_urgent);
+        self.tell(None, Some(Obstacle::with_sealed_out_agent(obstacle, waits_for, agent, opens)));
+        opens.then_some(Ending::MadeWayForAgent)
+    }
+
+    /// A DaemonSet's pod may be deleted or rolled while the node waits, and no new one comes unless it tolerates the seal.
+    async fn look_for_agents(&mut self, pods: &[Pod]) {
+        let since_last = self.last_look_for_agents.unwrap_or(self.last_progress.0).elapsed();
+        let node = self.stored_node().filter(Node::is_sealed);
+        let Some(node) = node.filter(|_| self.last_progress.0.elapsed() >= LOOK_FOR_AGENTS_AFTER) else {
+            self.sealed_out = None;
+            return;
+        };
+        if since_last >= LOOK_FOR_AGENTS_AFTER {
+            self.last_look_for_agents = Some(Instant::now());
+            // The failure is logged. It must not stop the drain.
+            let sets = k8s::workloads::daemon_sets(&self.term.replica.api).await.unwrap_or_default();
+            self.sealed_out = sets.into_iter().find(|set| set.is_sealed_out(&node, pods)).map(|set| set.name);
+        }
     }
 
     /// Its pods serve nobody, so they are all evicted as soon as it is closed.

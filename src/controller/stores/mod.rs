@@ -18,7 +18,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use annotations::AnnotationFilter;
 pub use annotations::lacks_annotations;
 use daemon_sets::{AgentChanges, DaemonSetReadiness};
-use kube::{api::ObjectMeta, runtime::watcher::Event};
+use kube::runtime::watcher::Event;
 use missed_joins::MissedJoins;
 use near_misses::NearMisses;
 use nodes::{Mark, NodeStore};
@@ -31,16 +31,19 @@ use unmatched_names::UnmatchedNames;
 use super::Options;
 use crate::{
     clock,
-    k8s::{ApiClient, objects},
+    k8s::{
+        ApiClient,
+        crd::CrdState,
+        objects::{self, StoredPolicy},
+    },
     plan::{self, Ceilings, Inputs, Name, PLACE_ROUNDS, Policies, RolloutPhase, RolloutPhases},
     telemetry::metrics::Metrics,
 };
 
 pub enum WatchEvent {
     Node(Box<Event<objects::Node>>),
-    Policy(Box<Event<objects::StoredPolicy>>),
-    /// The CRD's metadata, unless it is missing.
-    Crd(Option<Box<ObjectMeta>>),
+    Policy(Box<Event<StoredPolicy>>),
+    Crd(CrdState),
 }
 
 /// What one update did to the stores.
@@ -77,6 +80,8 @@ pub struct Stores {
     policy_watch: PolicyWatch,
     /// Counts updates, to tell whether a live read began before or after a plan was made.
     pub revision: u64,
+    /// The cluster has gone back to an earlier state, so nothing here can be believed.
+    pub is_rolled_back: bool,
     /// They are made when a drain first asks, and kept until a node is planned again.
     final_nodes: Option<Arc<[plan::Node]>>,
     hold_window: Duration,
@@ -96,6 +101,7 @@ impl Stores {
             missed_joins: options.serves_webhook.then(MissedJoins::default),
             policy_watch: PolicyWatch::new(options.orphan_grace),
             revision: 0,
+            is_rolled_back: false,
             final_nodes: None,
             hold_window: options.hold.window.unsigned_abs(),
             stuck_after: options.stuck_after,
@@ -140,6 +146,7 @@ impl Stores {
     }
 
     pub fn apply(&mut self, event: WatchEvent) {
+        self.is_rolled_back |= self.is_older_than_stored(&event);
         match event {
             WatchEvent::Node(event) => {
                 // A list does not count, since it may show a node long after it joined.
@@ -151,8 +158,25 @@ impl Stores {
                 self.nodes.apply(*event);
             }
             WatchEvent::Policy(event) => self.policy_watch.apply(*event),
-            WatchEvent::Crd(metadata) => self.policy_watch.set_crd(metadata.map(|metadata| *metadata)),
+            WatchEvent::Crd(crd) => self.policy_watch.set_crd(crd),
         }
+    }
+
+    /// Only a restore of etcd gives an object an earlier version.
+    fn is_older_than_stored(&self, event: &WatchEvent) -> bool {
+        let versions = match event {
+            WatchEvent::Node(event) => {
+                let Event::InitApply(node) = &**event else { return false };
+                self.nodes.get(&node.node.name).map(|known| (Some(node.version()), known.object.version()))
+            }
+            WatchEvent::Policy(event) => {
+                let Event::InitApply(StoredPolicy { metadata, .. }) = &**event else { return false };
+                let known = self.policies().stored().get(&objects::name(metadata));
+                known.map(|known| (metadata.resource_version.as_deref(), &*known.resource_version))
+            }
+            WatchEvent::Crd(_) => None,
+        };
+        versions.is_some_and(|(listed, known)| listed.is_some_and(|listed| objects::is_older(listed, known)))
     }
 
     pub fn inputs(&self, node: &TrackedNode, phases: RolloutPhases) -> Inputs {
@@ -207,14 +231,30 @@ impl Stores {
             tracing::info!(nodes, policies, "caches synced");
         }
         if let Some(diff) = &diff {
-            self.daemon_sets.follow(&self.policy_watch.current);
-            self.annotations.follow(&self.policy_watch.current);
-            self.mark_affected_nodes(diff);
+            self.follow(diff);
         }
 
         let agents = self.daemon_sets.take_changes();
         self.mark_nodes_of(&agents);
 
+        let mut nodes = self.plan_marked_nodes();
+        // Those plans may have shown that a new selector matches, so the nodes that it has left can be released.
+        let matched = self.policy_watch.refresh();
+        if let Some(diff) = &matched {
+            self.follow(diff);
+            nodes.extend(self.plan_marked_nodes());
+        }
+        if nodes.iter().any(|(_, change)| *change != NodeChange::NewVersion) {
+            self.final_nodes = None;
+        }
+        let policies_touched = std::mem::take(&mut self.policy_watch.is_touched);
+        let new_specs = std::mem::take(&mut self.policy_watch.new_specs);
+        let (policies_differ, agents_differ) =
+            (diff.is_some() || matched.is_some() || is_first, !agents.sets.is_empty());
+        Some(Changes { policies_touched, new_specs, policies_differ, agents_differ, nodes })
+    }
+
+    fn plan_marked_nodes(&mut self) -> Vec<(Name, NodeChange)> {
         let mut nodes = Vec::new();
         for (name, mark) in self.nodes.take_marks() {
             self.ceilings.saw_version(&name, self.nodes.get(&name).map(|node| node.object.version()));
@@ -245,13 +285,7 @@ impl Stores {
                 nodes.extend(change.map(|change| (name, change)));
             }
         }
-        if nodes.iter().any(|(_, change)| *change != NodeChange::NewVersion) {
-            self.final_nodes = None;
-        }
-        let policies_touched = std::mem::take(&mut self.policy_watch.is_touched);
-        let new_specs = std::mem::take(&mut self.policy_watch.new_specs);
-        let (policies_differ, agents_differ) = (diff.is_some() || is_first, !agents.sets.is_empty());
-        Some(Changes { policies_touched, new_specs, policies_differ, agents_differ, nodes })
+        nodes
     }
 
     fn plan(&mut self, name: &Name, mark: Mark) -> Option<NodeChange> {
@@ -262,6 +296,9 @@ impl Stores {
         // A policy that writes nothing needs its annotations too, for its status.
         if lacks_annotations(&plan, &node.object, self.current_policies()) {
             self.annotations.ask_for_list();
+        }
+        for (policy, _) in plan.policies.iter().filter(|(_, state)| state.selected) {
+            self.policy_watch.note_match(policy);
         }
         self.ceilings.set(name, &plan.conditional);
         self.nodes.summarize(name, plan, mark, self.revision, inputs.now)
@@ -294,9 +331,11 @@ impl Stores {
         }
     }
 
-    /// Marks the nodes that a change of policies can affect, and no others.
-    fn mark_affected_nodes(&mut self, diff: &PolicyDiff) {
+    /// Watches what the policies now need, and marks the nodes that their change can affect and no others.
+    fn follow(&mut self, diff: &PolicyDiff) {
         let policies = &self.policy_watch.current;
+        self.daemon_sets.follow(policies);
+        self.annotations.follow(policies);
         let changed: Vec<_> = diff.names.iter().filter_map(|name| policies.get(name).ok()).collect();
         self.nodes.mark_each(|node, mark| {
             let summary = &node.summary;
@@ -305,7 +344,9 @@ impl Stores {
                 had_to_do_with_it || !changed.is_empty() && plan::concerns(&changed, &node.object.node);
             mark.knowledge_changed |= diff.pause_changed
                 || summary.reselects
-                || diff.knowledge_changed && summary.rests_on_knowledge();
+                || diff.knowledge_changed && summary.rests_on_knowledge()
+                || diff.waits_changed && (summary.needs_write || summary.has(|it| it.cleanup_pending))
+                || diff.matches_changed && summary.has(|it| it.selector_matches_nothing);
         });
     }
 }

@@ -72,8 +72,12 @@ impl Summary {
 
     /// Whether the plan may change when more or less is known about which policies exist.
     pub fn rests_on_knowledge(&self) -> bool {
-        let has_cleanup_pending = self.policies.iter().any(|(_, state)| state.cleanup_pending);
-        self.needs_live_check || has_cleanup_pending || !self.requests.is_empty()
+        self.needs_live_check || self.has(|state| state.cleanup_pending) || !self.requests.is_empty()
+    }
+
+    /// Whether any policy is in such a state on the node.
+    pub fn has(&self, is_meant: impl Fn(&PolicyNodeState) -> bool) -> bool {
+        self.policies.iter().any(|(_, state)| is_meant(state))
     }
 }
 
@@ -264,7 +268,7 @@ impl NodeStore {
         let mut join_delay = None;
         if node.is_joining && !node.summary.needs_reconcile() {
             node.is_joining = false;
-            let is_selected = node.summary.policies.iter().any(|(_, state)| state.selected);
+            let is_selected = node.summary.has(|state| state.selected);
             join_delay = is_selected.then(|| node.first_seen.elapsed());
         }
         Some(NodeChange::Replanned { policy_edited: mark.policy_edited, check_changed, join_delay })

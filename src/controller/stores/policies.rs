@@ -22,7 +22,7 @@ use crate::{
     policy::{self, Revision, Status},
 };
 
-/// Argo CD prunes a renamed policy just before it creates the new one.
+/// The policies of one commit are applied one by one, and Argo CD prunes a renamed one before it creates the new one.
 const SUCCESSOR_WAIT: Duration = Duration::from_secs(5);
 /// Admission may still name a policy for a moment after its deletion, so even an unclaimed one is remembered.
 const REMEMBER_FOR: Duration = Duration::from_secs(600);
@@ -36,6 +36,23 @@ pub struct Stored {
     pub pause_reason: Option<String>,
     /// It was here when the CRD's deletion began, so its own deletion is nobody's wish.
     goes_with_crd: bool,
+    /// Its selector has been seen to match a node.
+    has_matched: bool,
+}
+
+impl Stored {
+    pub fn matched_selector(&self) -> Option<String> {
+        self.selector().filter(|_| self.has_matched)
+    }
+
+    fn selector(&self) -> Option<String> {
+        Some(self.policy.as_ref().ok()?.selector.to_string())
+    }
+
+    /// Also takes the status's word, which is how a match is known after a restart.
+    fn is_known_to_match(&self) -> bool {
+        self.has_matched || self.status.as_ref().is_some_and(|it| it.matched_selector == self.selector())
+    }
 }
 
 struct Tombstone {
@@ -66,6 +83,10 @@ pub struct PolicyStore {
     stored: BTreeMap<Name, Stored>,
     tombstones: BTreeMap<Name, Tombstone>,
     last_readable: BTreeMap<Name, LastReadable>,
+    /// The forms that policies had before and after each recent change, with its time.
+    changes: Vec<(Instant, Arc<Policy>)>,
+    /// When the store last caught up, by a list or after a live read had not confirmed it.
+    caught_up_at: Option<Instant>,
     /// The CRD's uid, while it exists and is not being deleted.
     crd: Option<String>,
     /// Since when there has always been some policy.
@@ -80,6 +101,8 @@ impl PolicyStore {
             stored: BTreeMap::new(),
             tombstones: BTreeMap::new(),
             last_readable: BTreeMap::new(),
+            changes: Vec::new(),
+            caught_up_at: None,
             crd: None,
             populated_since: None,
         }
@@ -89,19 +112,23 @@ impl PolicyStore {
         &self.stored
     }
 
-    /// Returns whether anything but the status has changed.
+    /// Returns whether the planner would see a difference.
     pub fn put(&mut self, object: &StoredPolicy, now: Instant) -> bool {
         let (name, revision) = (objects::name(&object.metadata), objects::revision(&object.metadata));
         let resource_version = object.metadata.resource_version.clone().unwrap_or_default();
         let status = serde::Deserialize::deserialize(&object.status).ok();
         let pause_reason = policy::pause_reason(&object.metadata);
-        if let Some(known) = self.stored.get_mut(&name).filter(|known| known.revision == revision) {
+        let policy = object.decode().map(Arc::new);
+        // After a restore of etcd, a generation may come round again with another spec.
+        let is_same = |known: &&mut Stored| known.revision == revision && known.policy == policy;
+        if let Some(known) = self.stored.get_mut(&name).filter(is_same) {
             known.resource_version = resource_version;
             known.status = status;
             known.pause_reason = pause_reason;
-            return false;
+            let had_matched = known.has_matched;
+            known.has_matched = known.is_known_to_match();
+            return known.has_matched != had_matched;
         }
-        let policy = object.decode().map(Arc::new);
         match &policy {
             Ok(_) => drop(self.last_readable.remove(&name)),
             Err(faults) => {
@@ -115,14 +142,38 @@ impl PolicyStore {
         }
         let old = self.stored.get(&name).filter(|old| old.revision.uid == revision.uid);
         let goes_with_crd = old.is_some_and(|old| old.goes_with_crd);
+        let matched = old.and_then(Stored::matched_selector);
+        let mut new = Stored {
+            revision,
+            policy,
+            resource_version,
+            status,
+            pause_reason,
+            goes_with_crd,
+            has_matched: false,
+        };
+        new.has_matched = matched.is_some() && matched == new.selector() || new.is_known_to_match();
         self.tombstones.remove(&name);
-        self.stored
-            .insert(name, Stored { revision, policy, resource_version, status, pause_reason, goes_with_crd });
+        self.note_change(&name, now);
+        self.stored.insert(name.clone(), new);
+        self.note_change(&name, now);
         self.note_population(now);
         true
     }
 
+    pub fn note_match(&mut self, name: &Name) {
+        if let Some(stored) = self.stored.get_mut(name) {
+            stored.has_matched = true;
+        }
+    }
+
+    /// There is no telling how long ago the changes were made that it has only just learnt of.
+    pub fn note_caught_up(&mut self, now: Instant) {
+        self.caught_up_at = Some(now);
+    }
+
     pub fn delete(&mut self, name: &Name, deletion: Deletion, now: Instant) {
+        self.note_change(name, now);
         self.remember(name, Some(now));
         let Some(stored) = self.stored.remove(name) else { return };
         if !stored.goes_with_crd {
@@ -152,8 +203,9 @@ impl PolicyStore {
     pub fn has_specs_of(&self, live: &LivePolicies) -> bool {
         let known = self.stored.iter().map(|(name, stored)| (name, stored.revision.clone()));
         let found = live.policies.iter().map(|(name, metadata)| (name, objects::revision(metadata)));
-        let is_same_crd = live.crd == self.crd && live.is_all_paused == self.paused_all.is_some();
-        live.crd.is_some() && is_same_crd && known.eq(found)
+        let is_same_crd =
+            live.crd.uid == self.crd && live.crd.paused_all.is_some() == self.paused_all.is_some();
+        self.crd.is_some() && is_same_crd && known.eq(found)
     }
 
     /// Whether it also found the same statuses, and so the same holds.
@@ -179,6 +231,13 @@ impl PolicyStore {
             orphans: gone_after(self.populated_since, self.orphan_grace, Missing::LONG_GONE),
             complete: is_confirmed && self.crd.is_some(),
             paused_all: self.paused_all.clone(),
+            just_changed: self
+                .changes
+                .iter()
+                .filter(|(at, _)| now < *at + SUCCESSOR_WAIT)
+                .map(|(_, it)| it.clone())
+                .collect(),
+            is_just_listed: self.caught_up_at.is_some_and(|at| now < at + SUCCESSOR_WAIT),
             ..Policies::default()
         };
         for (name, Tombstone { deleted_at, missing }) in &self.tombstones {
@@ -190,6 +249,7 @@ impl PolicyStore {
             }
         }
         for (name, stored) in &self.stored {
+            policies.never_matched.extend((!stored.has_matched).then(|| name.clone()));
             match &stored.policy {
                 Ok(policy) => drop(policies.live.insert(name.clone(), policy.clone())),
                 Err(_) => drop(policies.missing.insert(name.clone(), Missing::Unreadable)),
@@ -203,7 +263,13 @@ impl PolicyStore {
         let tombstones = self.tombstones.values().map(|tombstone| tombstone.deleted_at);
         let deletions = tombstones.chain(self.last_readable.values().filter_map(|last| last.deleted_at));
         let end_of_grace = self.populated_since.and_then(|at| at.checked_add(self.orphan_grace));
-        deletions.map(|at| at + SUCCESSOR_WAIT).chain(end_of_grace).filter(|at| *at > now).min()
+        let changes = self.changes.iter().map(|(at, _)| *at).chain(self.caught_up_at);
+        deletions
+            .chain(changes)
+            .map(|at| at + SUCCESSOR_WAIT)
+            .chain(end_of_grace)
+            .filter(|at| *at > now)
+            .min()
     }
 
     /// What the entries of a missing policy are waiting for.
@@ -223,6 +289,12 @@ impl PolicyStore {
     pub fn forget(&mut self, is_named: impl Fn(&str) -> bool, now: Instant) {
         self.tombstones.retain(|name, tombstone| now < tombstone.deleted_at + REMEMBER_FOR || is_named(name));
         self.last_readable.retain(|_, last| last.deleted_at.is_none_or(|at| now < at + REMEMBER_FOR));
+    }
+
+    fn note_change(&mut self, name: &Name, now: Instant) {
+        self.changes.retain(|(at, _)| now < *at + SUCCESSOR_WAIT);
+        self.changes
+            .extend(self.stored.get(name).and_then(|stored| Some((now, stored.policy.clone().ok()?))));
     }
 
     fn remember(&mut self, name: &Name, deleted_at: Option<Instant>) {

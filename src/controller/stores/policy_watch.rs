@@ -2,14 +2,16 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use kube::{api::ObjectMeta, runtime::watcher::Event};
+use kube::runtime::watcher::Event;
 use tokio::time::Instant;
 
 use super::policies::{Deletion, PolicyStore};
 use crate::{
-    k8s::objects::{self, StoredPolicy},
+    k8s::{
+        crd::CrdState,
+        objects::{self, StoredPolicy},
+    },
     plan::{Name, Policies},
-    policy,
 };
 
 pub struct PolicyWatch {
@@ -30,10 +32,15 @@ pub struct PolicyWatch {
 }
 
 /// How the planner's view differs from before.
+#[derive(Default, PartialEq)]
 pub struct PolicyDiff {
     pub names: BTreeSet<Name>,
     /// What may be taken back has changed, for any policy.
     pub knowledge_changed: bool,
+    /// Other policies count as only just changed.
+    pub waits_changed: bool,
+    /// Other selectors are known to have matched.
+    pub matches_changed: bool,
     /// All policies were paused or resumed.
     pub pause_changed: bool,
 }
@@ -65,6 +72,8 @@ impl PolicyWatch {
                     self.put(&policy);
                 }
                 unlisted.into_iter().for_each(|name| self.delete(name, Deletion::FoundByList));
+                self.store.note_caught_up(Instant::now());
+                self.is_current_stale = true;
                 self.is_synced = true;
             }
             Event::Apply(policy) => self.put(&policy),
@@ -72,22 +81,32 @@ impl PolicyWatch {
         }
     }
 
-    pub fn set_crd(&mut self, metadata: Option<ObjectMeta>) {
-        let paused_all = metadata.as_ref().and_then(policy::pause_reason);
+    pub fn set_crd(&mut self, CrdState { uid, paused_all }: CrdState) {
         match (&self.store.paused_all, &paused_all) {
             (None, Some(reason)) => tracing::warn!(reason, "every policy is paused; only joining goes on"),
             (Some(_), None) => tracing::info!("the policies are resumed"),
             _ => {}
         }
         self.store.paused_all = paused_all;
-        self.store.set_crd(metadata.and_then(objects::lasting_uid), Instant::now());
+        self.store.set_crd(uid, Instant::now());
         self.has_seen_crd = true;
         self.is_current_stale = true;
     }
 
     pub fn set_confirmed(&mut self, is_confirmed: bool) {
         self.is_current_stale |= self.is_confirmed != is_confirmed;
+        if is_confirmed && !self.is_confirmed {
+            self.store.note_caught_up(Instant::now());
+        }
         self.is_confirmed = is_confirmed;
+    }
+
+    /// Takes a policy that selects a node.
+    pub fn note_match(&mut self, name: &Name) {
+        if self.current.never_matched.contains(name) {
+            self.store.note_match(name);
+            self.is_current_stale = true;
+        }
     }
 
     /// Brings `current` up to date, and says how it has changed, if it has.
@@ -100,7 +119,7 @@ impl PolicyWatch {
         self.next_change = self.store.next_change(now);
         let old = std::mem::replace(&mut self.current, Arc::new(self.store.snapshot(self.is_confirmed, now)));
         let diff = PolicyDiff::between(&old, &self.current);
-        (diff.knowledge_changed || diff.pause_changed || !diff.names.is_empty()).then_some(diff)
+        (diff != PolicyDiff::default()).then_some(diff)
     }
 
     /// A policy counts as deleted from when its deletion is asked for, however long someone's finalizer keeps it.
@@ -147,6 +166,8 @@ impl PolicyDiff {
         Self {
             names: all_names.filter(|name| !is_same(name)).cloned().collect(),
             knowledge_changed: old.orphans != new.orphans || old.complete != new.complete,
+            waits_changed: old.is_just_listed != new.is_just_listed || old.just_changed != new.just_changed,
+            matches_changed: old.never_matched != new.never_matched,
             pause_changed: old.paused_all != new.paused_all,
         }
     }

@@ -79,7 +79,7 @@ async fn a_node_whose_pods_cannot_be_listed_keeps_its_place() {
     let _controller = api.start().await;
     api.fail("nodeName%3Da", Fault::Answer(500));
     api.wait_until(5 * MINUTE).await;
-    assert_eq!((closed(&api, &["a", "b"]), api.reason("p")), (vec!["a"], "EvictionRefused".into()));
+    assert_eq!((closed(&api, &["a", "b"]), api.reason("p")), (vec!["a"], "WriteFailed".into()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -111,7 +111,10 @@ async fn a_status_keeps_no_field_that_no_longer_applies() {
     api.merge(POLICIES, "p", &json!({"spec": {"conditionalTaints": null}, "status": {"hold": {"generation": 1, "temporary": true}}}));
     api.wait_until(MINUTE).await;
     let fields: Vec<String> = status(&api).as_object().unwrap().keys().cloned().collect();
-    assert_eq!(fields, ["conditions", "observedGeneration", "selectedNodes", "syncedNodes"]);
+    assert_eq!(
+        fields,
+        ["conditions", "matchedSelector", "observedGeneration", "selectedNodes", "syncedNodes"]
+    );
 }
 
 fn is_stalled(api: &FakeApi) -> bool {

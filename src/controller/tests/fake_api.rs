@@ -65,7 +65,8 @@ impl FakeApi {
             let serve = move |request| api.clone().serve(name, request);
             Ok(ClientBuilder::new(tower::service_fn(serve), "default"))
         };
-        ApiClient::with_builder(builder, http::Uri::default(), Arc::new(Metrics::new())).unwrap()
+        ApiClient::with_builder(builder, http::Uri::default(), Arc::new(Metrics::new()), crate::k8s::DEADLINE)
+            .unwrap()
     }
 
     pub fn inject(&self, rule: impl Fn(&str) -> Option<Fault> + Send + 'static) {

@@ -3,7 +3,8 @@
 use super::*;
 
 #[tokio::test(start_paused = true)]
-async fn a_node_that_joins_or_drifts_is_patched_at_once_and_an_idle_cluster_costs_only_its_watches() {
+async fn a_node_that_joins_or_drifts_is_patched_at_once_and_an_idle_cluster_costs_only_its_watches_and_a_probe()
+ {
     let api = cluster(&[]);
     api.declare("p", TAINT);
     let _controller = api.start().await;
@@ -16,7 +17,7 @@ async fn a_node_that_joins_or_drifts_is_patched_at_once_and_an_idle_cluster_cost
     let other_than_watches = || api.arrivals("").len() - api.arrivals("watch=true").len();
     let before = other_than_watches();
     api.wait_until(600_000).await;
-    assert_eq!(other_than_watches(), before);
+    assert_eq!((other_than_watches() - before, api.arrivals("/nodes?&limit=1").len() - 1), (29, 29));
 }
 
 #[tokio::test(start_paused = true)]
@@ -30,6 +31,24 @@ async fn a_deleted_policys_entries_go_after_five_seconds_and_a_live_read() {
     assert_times(&api.arrivals(LIVE_READ), &[6000]);
     assert_times(&api.arrivals(PATCH_NODE), &[0, 6700]);
     assert_eq!(api.taints("n1"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_taint_that_is_edited_out_goes_after_five_seconds_also_if_the_controller_was_started_meanwhile() {
+    let api = cluster(&["n1"]);
+    api.declare("p", TAINT);
+    let first = api.start().await;
+    api.wait_until(10_000).await;
+    api.declare("p", "taints: []");
+    api.wait_until(20_000).await;
+    api.declare("p", TAINT);
+    api.wait_until(30_000).await;
+    first.task.abort();
+    api.declare("p", "taints: []");
+    api.wait_until(31_000).await;
+    let _second = api.spawn("second", None);
+    api.wait_until(40_000).await;
+    assert_times(&api.arrivals(PATCH_NODE), &[0, 15_000, 20_000, 36_000]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -58,13 +77,14 @@ async fn a_live_read_vouches_only_for_plans_that_were_made_before_it_began() {
         label(node, Some("a"));
     }
     let _controller = api.start().await;
+    api.wait_until(11_000).await;
     api.fail(LIVE_READ, Fault::Slow(500));
     label("n1", None);
-    api.wait_until(1200).await;
+    api.wait_until(11_200).await;
     label("n2", None);
-    api.wait_until(5000).await;
-    assert_times(&api.arrivals("/nodes/n1"), &[0, 1500]);
-    assert_times(&api.arrivals("/nodes/n2"), &[0, 2000]);
+    api.wait_until(15_000).await;
+    assert_times(&api.arrivals("/nodes/n1"), &[0, 11_500]);
+    assert_times(&api.arrivals("/nodes/n2"), &[0, 12_000]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,16 +96,17 @@ async fn after_three_reads_that_disagree_the_rest_of_a_plan_goes_without_its_tak
     );
     api.declare("q", "nodeSelector: {matchLabels: {out: a}}, labels: {q: a}");
     let _controller = api.start().await;
+    api.wait_until(11_000).await;
     api.lagging.send_replace(POLICIES);
     api.declare("unseen", "");
     api.merge("nodes", "n1", &json!({"metadata": {"labels": {"out": "a"}}}));
-    api.wait_until(5000).await;
-    assert_times(&api.arrivals(LIVE_READ), &[1000, 1200, 1600, 2400, 4000]);
-    assert_times(&api.arrivals(PATCH_NODE), &[0, 1600]);
+    api.wait_until(15_000).await;
+    assert_times(&api.arrivals(LIVE_READ), &[11_000, 11_200, 11_600, 12_400, 14_000]);
+    assert_times(&api.arrivals(PATCH_NODE), &[0, 11_600]);
     assert_eq!(api.taints("n1"), 1);
 
     api.lagging.send_replace("");
-    api.wait_until(8000).await;
+    api.wait_until(23_000).await;
     assert_eq!(api.taints("n1"), 0);
 }
 
@@ -193,7 +214,7 @@ async fn a_rival_slows_repairs_after_five_but_no_other_write_and_is_forgotten_af
 async fn a_429_pauses_every_write_and_what_waited_is_planned_again() {
     let api = cluster(&[]);
     api.declare("kept", &format!("nodeNames: [n1], {TAINT}"));
-    api.declare("paused", &format!("nodeNames: [n2], {TAINT}"));
+    api.declare("audited", &format!("nodeNames: [n2], {TAINT}"));
     let _controller = api.start().await;
     api.fail(PATCH_NODE, Fault::Answer(429));
     api.join("n1");
@@ -201,7 +222,7 @@ async fn a_429_pauses_every_write_and_what_waited_is_planned_again() {
     api.heal();
     api.join("n2");
     api.wait_until(3900).await;
-    api.merge(POLICIES, "paused", &json!({"metadata": {"annotations": {"taintkeeper.dev/paused": "true"}}}));
+    api.merge(POLICIES, "audited", &json!({"spec": {"mode": "Audit"}}));
     api.wait_until(10_000).await;
     assert_times(&api.arrivals(PATCH_NODE), &[1000, 4000]);
     assert_eq!((api.taints("n1"), api.taints("n2")), (1, 0));
@@ -237,7 +258,7 @@ async fn a_startup_taint_shows_as_stuck_when_its_node_is_five_minutes_old() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failing_watch_backs_off_with_jitter_up_to_twenty_seconds_and_lists_once() {
+async fn a_failing_watch_backs_off_with_jitter_up_to_twenty_seconds_and_lists_again_only_after_an_outage() {
     let api = cluster(&["n1"]);
     api.fail("/nodes?&watch=true", Fault::Answer(503));
     let _controller = api.start().await;
@@ -249,7 +270,7 @@ async fn a_failing_watch_backs_off_with_jitter_up_to_twenty_seconds_and_lists_on
         assert!((most / 2..=most + 1).contains(wait), "{waits:?}");
     }
     assert!(waits[7..].iter().any(|wait| *wait != waits[7]), "{waits:?}");
-    assert_eq!(api.arrivals("GET /api/v1/nodes").len(), attempts.len() + 1);
+    assert!(api.arrivals("/nodes?&limit=15")[1] > 3000);
 }
 
 #[tokio::test(start_paused = true)]

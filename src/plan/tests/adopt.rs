@@ -80,8 +80,10 @@ fn a_frozen_policy_adopts_nothing_and_retain_and_release_leave_what_was_adopted(
 }
 
 #[test]
-fn lifting_takes_an_adopted_taint_off() {
+fn lifting_takes_an_adopted_taint_off_and_resuming_adopts_it_again() {
     let policies = adopting("taints: [{key: k, effect: NoSchedule}]");
     let synced = sync(&policies, &node("k:NoSchedule"));
-    assert_eq!(synced.after(&lift(&["p".into()], &policies, &synced)), node(""));
+    let lifted = synced.after(&lift(&["p".into()], &policies, &synced));
+    assert_eq!(show(&lifted), "");
+    assert_eq!([sync(&policies, &lifted), sync(&only([]), &lifted)], [synced, node("")]);
 }

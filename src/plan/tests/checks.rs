@@ -83,9 +83,10 @@ fn a_pod_that_is_being_deleted_does_not_date_its_loss_from_when_it_became_ready(
         pods::Pod { ready: true, deadline: Some(at(99)), ready_changed: Some(at(1)), ..pods::Pod::default() };
     let new = pods::Pod { ready_changed: Some(at(50)), ..pods::Pod::default() };
     let of = |pods: &[&pods::Pod]| Readiness::of_all(pods.iter().copied().map(Readiness::of));
-    assert_eq!([of(&[&old]), of(&[&old, &new]), of(&[])], [Readiness::default(); 3]);
+    let undated = [of(&[&old]), of(&[&old, &new]), of(&[])].map(|it| (it.is_ready, it.since));
+    assert_eq!(undated, [(false, None); 3]);
     let ready = pods::Pod { ready: true, ..new };
-    assert_eq!(of(&[&old, &ready]), Readiness { is_ready: true, since: Some(at(50)) });
+    assert_eq!(of(&[&old, &ready]), Readiness { is_ready: true, since: Some(at(50)), created: Some(at(0)) });
 }
 
 #[test]
@@ -168,4 +169,23 @@ fn every_duration_that_is_valid_can_be_read() {
         assert!(policy::grammar::DURATION.allows(text), "{text}");
         assert_eq!(desired::duration(&Some(text.into())), Some(Duration::from_millis(millis)));
     }
+}
+
+#[test]
+fn a_pod_from_before_the_node_counts_once_that_has_been_ready_for_a_minute() {
+    let policies = only([policy(
+        "p",
+        "startupTaints: [{key: k, effect: NoSchedule, until: {daemonSet: {namespace: ns, name: ready}}}]",
+    )]);
+    let plan_for = |ready: &str, pod_created, now| {
+        let status =
+            format!("conditions: [{{type: Ready, status: '{ready}', lastTransitionTime: '{}'}}]", at(120));
+        let node = with_status(&Node { created: Some(at(100)), ..node("k:NoSchedule") }, &status);
+        let mut inputs = Inputs { now: at(now), agents: agents(true), ..Inputs::default() };
+        inputs.agents.values_mut().for_each(|it| it.readiness.created = Some(at(pod_created)));
+        let plan = plan(&policies, &node, &inputs);
+        (plan.changes.len(), plan.replan_after.map(|wait| wait.as_secs()))
+    };
+    assert_eq!([150, 180].map(|now| plan_for("True", 99, now)), [(0, Some(30)), (1, None)]);
+    assert_eq!([99, 100].map(|pod| plan_for("False", pod, 900)), [(0, None), (1, None)]);
 }

@@ -45,7 +45,7 @@ fn the_gate_stays_while_a_no_execute_waits() {
 }
 
 #[test]
-fn the_gate_stays_through_a_rename_of_the_pools_policy_but_not_through_a_pause() {
+fn the_gate_stays_through_a_rename_of_the_pools_policy_but_not_through_a_lift() {
     let mut policies = only([policy("gate", GATE)]);
     let labelled = edit(&born(&policies, ""), "pool=gpu");
     policies.missing.insert("gpu".into(), Missing::Waiting);
@@ -54,8 +54,8 @@ fn the_gate_stays_through_a_rename_of_the_pools_policy_but_not_through_a_pause()
     assert!(!plan.needs_write() && plan.policies["gpu"].cleanup_pending);
     assert_eq!(plan.notes[0].finding, Finding::GateWaits);
 
-    let paused = Policy { frozen: Some(Freeze::Paused), ..policy("gpu", POOL) };
-    assert_eq!(show(&sync(&only([policy("gate", GATE), paused]), &labelled)), "pool=gpu");
+    let lifted = Policy { frozen: Some(Freeze::Paused), is_lifted: true, ..policy("gpu", POOL) };
+    assert_eq!(show(&sync(&only([policy("gate", GATE), lifted]), &labelled)), "pool=gpu");
 }
 
 #[test]

@@ -159,7 +159,7 @@ fn with_fates(all: Vec<Policy>, fates: &[Fate], orphans: Missing, complete: bool
             Fate::Orphaned => {}
         }
     }
-    Policies { live, missing, remembered, orphans, complete, paused_all: None }
+    Policies { live, missing, remembered, orphans, complete, ..Policies::default() }
 }
 
 /// Everything that one call of the planner is given.

@@ -12,6 +12,7 @@ mod owners;
 mod parts;
 mod properties;
 mod records;
+mod replacing;
 mod roles;
 mod rules;
 
@@ -78,7 +79,7 @@ pub fn plan_of(policies: &Policies, node: &Node) -> Plan {
 
 /// The DaemonSet `ns/ready`, which tolerates every taint.
 fn agents(is_ready: bool) -> BTreeMap<DaemonSetRef, AgentOnNode> {
-    let readiness = agent::Readiness { is_ready, since: None };
+    let readiness = agent::Readiness { is_ready, ..Default::default() };
     [(agent_name(), AgentOnNode { agent: agent_with("tolerations: [{operator: Exists}]"), readiness })].into()
 }
 

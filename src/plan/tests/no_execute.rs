@@ -235,7 +235,10 @@ fn lifting_takes_off_the_policys_taints_alone_and_lets_no_losing_no_execute_on()
     assert_eq!(plan.notes[0].finding, Finding::Blocked { holder: "c".into() });
     assert_eq!(sync(&policies, &after), after);
     let both = before.after(&lift(&["a".into(), "c".into()], &policies, &before));
-    assert_eq!(record_of(&both), "v4\nlabel l=m by a");
+    assert_eq!(
+        record_of(&both),
+        "v4\nlabel l=m by a\nlifted right:NoSchedule by a\nlifted k=theirs:NoExecute by a"
+    );
 }
 
 #[test]

@@ -46,6 +46,7 @@ fn a_version_2_record_opens_whole() {
 fn a_version_4_record_opens_whole() {
     let record = open_whole(include_str!("../../../tests/fixtures/record-v4.txt"));
     let time = |text: &str| text.parse::<Timestamp>().unwrap();
+    assert_eq!(&*record.lifted[&Entry::new(Kind::Taint(Effect::NoSchedule), "spot")].policy, "app");
     assert_eq!(record.first_closed, Some(time("2026-12-30T05:00:00Z")));
     assert_eq!(record.lost_pods, Some((time("2026-12-30T05:12:00Z"), "gpu".into())));
 }

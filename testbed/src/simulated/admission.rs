@@ -65,7 +65,7 @@ fn applies(policy: &Value, node: &Value) -> bool {
         }
     };
     spec["mode"] == "Enforce"
-        && policy["metadata"]["annotations"]["taintkeeper.dev/paused"].is_null()
+        && policy["metadata"]["annotations"]["taintkeeper.dev/lifted"].is_null()
         && (items(&spec["nodeNames"]).is_empty() || fits(&spec["nodeNames"], &node["metadata"]["name"]))
         && has_labels(labels, &spec["nodeSelector"]["matchLabels"])
         && items(&spec["nodeSelector"]["matchExpressions"]).iter().all(holds)

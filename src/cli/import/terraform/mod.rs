@@ -15,8 +15,8 @@ use super::{
     unread,
 };
 use crate::{
-    cli::{files::yaml::Part, keys},
-    policy::{Effect, NodeSelector, Operator, Taint, Term, spelling},
+    cli::files::yaml::Part,
+    policy::{Effect, NodeSelector, Operator, Taint, Term, keys, spelling},
 };
 
 pub fn is_shown(object: Part) -> bool {

@@ -4,7 +4,7 @@
 //! `gpu-*` does not fit `gpu-large-20260102…`.
 
 use super::pool::Pool;
-use crate::cli::keys;
+use crate::policy::keys;
 
 /// How the added part may begin, from the first choice to the last.
 const STARTS: [&[&str]; 4] = [&["20"], &["202", "203"], &["2", "3"], &[""]];

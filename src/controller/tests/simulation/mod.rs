@@ -37,7 +37,8 @@ fn in_a_process(seed: u64, no_randomness: &Path) -> Run {
     let replay = format!("SIM_SEED={seed} cargo test --lib a_seed_repeats -- --nocapture");
     Run {
         summary: summary.ok_or_else(|| format!("{err}\nThis repeats it, and shows the log: {replay}")),
-        log: out.split("test result:").next().unwrap().into(),
+        // The test harness adds lines of its own, which depend on the wall clock.
+        log: out.lines().filter(|line| !line.starts_with("test ")).map(|line| format!("{line}\n")).collect(),
     }
 }
 

@@ -49,7 +49,13 @@ impl Replicas for Tasks {
             lease: Some("taintkeeper".into()),
         };
         let (link, metrics) = (self.links[i].clone(), Arc::new(Metrics::new()));
-        let api = ApiClient::with_builder(move || Ok(link.builder()), http::Uri::default(), metrics).unwrap();
+        let api = ApiClient::with_builder(
+            move || Ok(link.builder()),
+            http::Uri::default(),
+            metrics,
+            crate::k8s::DEADLINE,
+        )
+        .unwrap();
         let ((publish, policies), stop) = (watch::channel(None), CancellationToken::new());
         let run = controller::run(api, options, publish, stop.clone())
             .instrument(tracing::info_span!("replica", i));

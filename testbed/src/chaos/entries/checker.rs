@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use crate::Version;
 use serde_json::{Value, json};
 
-use super::ceiling::{CHECKED, Checked, PREFIX};
+use super::{
+    ceiling::{CHECKED, Checked, PREFIX},
+    fence,
+};
 use crate::chaos::RECORD;
 
 /// Every writer but the controller changes this annotation.
@@ -33,6 +36,10 @@ pub struct Checker {
     nodes: HashMap<String, Value>,
     /// The latest value that the controller gave each entry of each node, by uid.
     newest: HashMap<(String, String), u64>,
+    /// The fence's policies are being deleted for good.
+    pub may_open: bool,
+    /// How often a taint of the fence came off a node that had another.
+    pub new_fences: usize,
     pub versions: usize,
     pub writes: usize,
     pub removals: usize,
@@ -95,6 +102,13 @@ impl Checker {
             );
         };
         require(theirs(old) == theirs(new), "another writer's entry was lost or brought back");
+        require(
+            self.may_open || fence::is_on(new) || !fence::is_on(old),
+            "the pool was opened between two declarations",
+        );
+        self.new_fences += usize::from(
+            fence::is_on(new) && fence::taints(old).any(|it| fence::taints(new).all(|kept| kept != it)),
+        );
         for checked in CHECKED.iter().filter(|it| it.is_on(new) && !it.is_on(old)) {
             let tainted = self.count(|node| checked.is_on(node));
             require(checked.is_called_for(old), &format!("{} went on a healthy node", checked.key));
@@ -149,6 +163,7 @@ impl Checker {
             }
             let record = &node["metadata"]["annotations"][RECORD];
             let is_right = wanted == found
+                && fence::taints(node).count() == usize::from(!self.may_open)
                 && node["metadata"]["labels"]["tier"].is_string()
                 && record.is_null() == wanted.is_empty();
             (!is_right)
@@ -218,7 +233,8 @@ fn theirs(node: &Value) -> Value {
     metadata.retain(|field, _| !["resourceVersion", "managedFields"].contains(&&**field));
     metadata["labels"].as_object_mut().unwrap().retain(|key, _| !is_ours(key));
     metadata["annotations"].as_object_mut().unwrap().remove(RECORD);
-    let is_theirs = |key: String| !is_ours(&key) && !key.starts_with(PREFIX);
+    let is_theirs =
+        |key: String| !is_ours(&key) && !key.starts_with(PREFIX) && !key.starts_with(fence::PREFIX);
     node["spec"]["taints"].as_array_mut().unwrap().retain(|taint| is_theirs(text(&taint["key"])));
     node
 }

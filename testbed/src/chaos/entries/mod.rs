@@ -2,6 +2,7 @@
 
 mod ceiling;
 mod checker;
+mod fence;
 mod world;
 
 use std::{cell::RefCell, time::Duration};
@@ -41,10 +42,12 @@ pub async fn run(cluster: &Api, storm: &mut Storm<impl Replicas>, faults: usize,
         () = cluster.follow("/api/v1/nodes", |version| checker.borrow_mut().see(version)) => {}
         () = story => {}
     }
-    let Checker { versions, writes, removals, startups, opened_gates, last_places, .. } = *checker.borrow();
+    let Checker { versions, writes, removals, startups, opened_gates, last_places, new_fences, .. } =
+        *checker.borrow();
     assert!(writes > faults && removals > 0 && startups > 0 && opened_gates > 0 && last_places > 2);
     format!(
         "{versions} node versions, {writes} by the controller, {removals} entries taken back, \
-         {startups} startup taints, {opened_gates} gates opened, {last_places} last places under maxNodes"
+         {startups} startup taints, {opened_gates} gates opened, {last_places} last places under maxNodes, \
+         {new_fences} taints of a pool replaced"
     )
 }

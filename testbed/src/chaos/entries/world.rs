@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{
     ceiling::{self, CHECKED},
     checker::{BOOT, Checker, GATE, LATE, POOL, STAMP, version},
+    fence::Fence,
 };
 
 const POLICIES: &str = "/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies";
@@ -24,11 +25,13 @@ pub struct World<'a> {
     /// Counts steps. Values in policies are readings of it, so a later one is always higher.
     clock: u64,
     policies: BTreeMap<String, Value>,
+    fence: Fence,
 }
 
 impl<'a> World<'a> {
-    pub async fn new(cluster: &'a Api, checker: &'a RefCell<Checker>, rng: Rng) -> Self {
-        let mut world = Self { cluster, checker, rng, clock: 0, policies: BTreeMap::new() };
+    pub async fn new(cluster: &'a Api, checker: &'a RefCell<Checker>, mut rng: Rng) -> Self {
+        let fence = Fence::new(cluster, rng.fork()).await;
+        let mut world = Self { cluster, checker, rng, clock: 0, policies: BTreeMap::new(), fence };
         let startup = |key, until| json!({"key": key, "effect": "NoSchedule", "until": until});
         let late = [startup(LATE, json!({"nodeCondition": {"type": "Never", "status": "True"}}))];
         let taints = json!([{"key": "ours/pool", "value": "x", "effect": "NoSchedule"}]);
@@ -50,6 +53,7 @@ impl<'a> World<'a> {
     }
 
     pub async fn step(&mut self) {
+        self.fence.step(self.cluster).await;
         self.clock += 1;
         let (name, slot) = (format!("n{}", self.rng.usize(..NODES)), self.rng.usize(..4));
         let (dice, group) = (self.rng.u8(..100), self.rng.choice(GROUPS).unwrap());
@@ -171,6 +175,7 @@ impl<'a> World<'a> {
     }
 
     pub async fn thaw(&mut self) {
+        self.fence.finish(self.cluster).await;
         for (name, mut spec) in self.policies.clone() {
             spec["mode"] = json!("Enforce");
             self.put(&name, Some(spec)).await;
@@ -209,6 +214,8 @@ impl<'a> World<'a> {
     }
 
     pub async fn delete_policies(&mut self) {
+        self.checker.borrow_mut().may_open = true;
+        self.fence.delete(self.cluster).await;
         while let Some(name) = self.policies.keys().next().cloned() {
             self.put(&name, None).await;
         }

@@ -125,6 +125,10 @@ impl<'a> Drains<'a> {
         let nodes = if self.stage == Stage::Between { &["none"] } else { &SIDES[1 - self.open_side][..] };
         for name in POLICIES {
             let mut spec = json!({"nodeNames": nodes, "taints": [{"key": name, "effect": "NoExecute"}]});
+            // A selector that matches nothing would keep the taints that the policy still declares.
+            if self.stage == Stage::Between {
+                spec["taints"] = json!([]);
+            }
             if name == POLICIES[0] {
                 spec["rollout"] = json!({"strategy": "Drain", "maxUnavailable": self.rng.u8(1..=2)});
             }

@@ -2,7 +2,7 @@
 //!
 //! New agents and operators appear all the time, so a key is known by its domain or by the shape of its name.
 
-use crate::policy::grammar::is_system_taint;
+use super::grammar::{self, is_system_taint};
 
 pub const EKS: &str = "eks.amazonaws.com/nodegroup";
 pub const EKSCTL: &str = "alpha.eksctl.io/nodegroup-name";
@@ -200,7 +200,7 @@ pub fn kubelet_may_set(key: &str) -> bool {
     !is_under(key, &["kubernetes.io", "k8s.io"])
         || is_under(key, &["node.kubernetes.io", "kubelet.kubernetes.io"])
         || ALLOWED.contains(&key)
-        || crate::policy::grammar::SYSTEM_LABELS.contains(&key)
+        || grammar::SYSTEM_LABELS.contains(&key)
 }
 
 /// Whether a NodePool's template may not have this label in any version of Karpenter.
