@@ -248,7 +248,7 @@ impl Args {
         } else {
             page.line(
                 BOLD,
-                format!("Paused {names}. Running nodes keep what they have, and joining ones get the taints, unless --lift takes them off."),
+                format!("Paused {names}. Running nodes keep what they have, and joining ones get the taints, unless you --lift or delete it."),
             );
         }
         if self.all {

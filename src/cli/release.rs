@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     k8s::{ApiClient, lease, objects},
-    plan::{Missing, Plan, Policies, Why},
+    plan::{Missing, Plan, Policies, Why, read_record},
 };
 
 const LEASE_AT_MOST: Duration = Duration::from_secs(20);
@@ -90,6 +90,13 @@ impl Args {
             diff::show(&mut page, &report.groups);
             page.gap();
             page.print()?;
+        }
+        let draining = nodes.iter().filter(|it| !read_record(&it.node).0.twins.is_empty()).count();
+        if self.keep && draining > 0 {
+            tell(format!(
+                "warning: a drain is unfinished on {}, so its NoExecute is not there to keep",
+                count(draining, "node")
+            ));
         }
         if !self.dry_run && !due.is_empty() {
             if !self.yes {

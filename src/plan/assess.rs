@@ -109,7 +109,9 @@ impl Draft<'_> {
 
     /// Such an entry is no startup taint, whoever put it on, and the policies compete for it by rank.
     fn is_set_by_another(&self, taint: &Conditional) -> bool {
-        let mut others = self.selected.iter().filter(|it| it.frozen.is_none() && it.name != taint.policy);
+        let has_a_say =
+            |policy: &Policy| policy.frozen.is_none() || self.inputs.is_new && policy.serves_joining_nodes();
+        let mut others = self.selected.iter().filter(|it| has_a_say(it) && it.name != taint.policy);
         others.any(|other| matches!(self.wishes.of(other, &taint.entry), Some(Desired::Set(_))))
     }
 

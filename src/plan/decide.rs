@@ -204,7 +204,11 @@ impl<'a> EntryInput<'a> {
         // A taint that the same edit has replaced with another must not come off without that one.
         let lacks_a_taint = |policy: &Policy| {
             let mut taints = policy.desired.iter().filter(|(_, desired)| matches!(desired, Desired::Set(_)));
-            taints.any(|(entry, _)| entry.repels() && self.observer.node.value(entry).is_none())
+            taints.any(|(entry, _)| {
+                let is_claimed =
+                    self.record.claims.get(entry).is_some_and(|it| it.holders.contains_key(&policy.name));
+                entry.repels() && !(is_claimed && self.observer.node.value(entry).is_some())
+            })
         };
         self.policies.never_matched.contains(&holder.name)
             && !self.is_selected(holder)

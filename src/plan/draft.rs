@@ -112,6 +112,17 @@ impl<'a> Draft<'a> {
         if entry.kind == Kind::Label && self.inputs.refused.contains(entry) {
             return Decision::unchanged(found, claim);
         }
+        self.decide_from(entry, found, claim, inactive)
+    }
+
+    /// What would become of the entry if it had this value and this claim.
+    pub fn decide_from(
+        &self,
+        entry: &Entry,
+        found: Option<&str>,
+        claim: Option<&Claim>,
+        inactive: &[&Policy],
+    ) -> Decision {
         let input = EntryInput {
             entry,
             found,

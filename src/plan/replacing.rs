@@ -36,6 +36,36 @@ impl Draft<'_> {
             self.keep_waiting(entry, policy, wait);
         }
         self.finish_opening();
+        self.repair_kept_taints(awaited.is_some());
+    }
+
+    /// A taint that stays for a long wait is put back like any other. A `NoExecute` is not, since that could evict. Nor
+    /// is a check's, since the node may be well again.
+    fn repair_kept_taints(&mut self, is_awaiting: bool) {
+        for (entry, claim) in &self.record.claims {
+            let is_dropped = |it: &Decision| it.value.is_none() && it.claim.is_none() && it.serves.is_empty();
+            let is_lost = self.node.value(entry).is_none() && self.decided.get(entry).is_some_and(is_dropped);
+            let is_checked = self.plan.conditional.iter().any(|state| state.taint.entry == *entry);
+            if !is_lost || !entry.repels() || entry.evicts() || claim.startup || is_checked {
+                continue;
+            }
+            let intact = self.decide_from(entry, Some(&claim.value), Some(claim), &self.inactive());
+            let slipped = intact.notes.iter().find(|note| note.finding == Finding::SelectorMatchesNothing);
+            let leaving = intact
+                .cause
+                .as_ref()
+                .filter(|(_, why)| is_awaiting && why.takes_back() && intact.value.is_none());
+            let holder = slipped.map(|note| &note.policy).or(leaving.map(|(policy, _)| policy));
+            let follows_a_check =
+                |name: &&Name| self.policies.get(name).is_ok_and(|it| it.conditional.contains_key(entry));
+            if let Some(holder) = holder.filter(|name| !follows_a_check(name)) {
+                let cause = Some((holder.clone(), Why::Drift));
+                self.decided.insert(
+                    entry.clone(),
+                    Decision { cause, ..Decision::unchanged(Some(&claim.value), Some(claim)) },
+                );
+            }
+        }
     }
 
     fn wait_of(&self, entry: &Entry, policy: &Name, why: Why, awaited: Option<&Name>) -> Option<Wait> {
@@ -52,7 +82,7 @@ impl Draft<'_> {
         if let Some((policy, startup)) = self.later_startup_taint().filter(|_| self.is_startup_taint(entry)) {
             return Some(Wait::Startup(policy.clone(), startup.clone().into()));
         }
-        (entry.repels() && self.may_more_follow(policy) && !self.gets_a_repelling_taint())
+        (entry.repels() && self.may_more_follow(policy) && !self.gets_another_taint_from(policy))
             .then_some(Wait::RestOfChange)
     }
 
@@ -110,7 +140,7 @@ impl Draft<'_> {
     /// Pausing a policy before its taint is on must not open the node. Lifting it does.
     fn stopped_policy_with_a_taint_to_come(&self) -> Option<Name> {
         let is_missing = |(entry, desired): (&Entry, &Desired)| {
-            entry.repels() && matches!(desired, Desired::Set(_)) && self.found(entry).is_none()
+            entry.repels() && matches!(desired, Desired::Set(_)) && self.goes_without(entry)
         };
         let mut inactive = self.inactive().into_iter().filter(|policy| !policy.is_lifted);
         let lacking =
@@ -121,6 +151,11 @@ impl Draft<'_> {
             Err(missing) => missing == Missing::Unreadable,
         };
         lacking.or_else(|| self.record.twins.values().map(|twin| &twin.policy).find(is_stopped)).cloned()
+    }
+
+    /// Whether the node lacks the entry, and does not get it in this write.
+    fn goes_without(&self, entry: &Entry) -> bool {
+        self.found(entry).is_none() && self.decided.get(entry).is_none_or(|decision| decision.value.is_none())
     }
 
     fn is_startup_taint(&self, entry: &Entry) -> bool {
@@ -135,7 +170,7 @@ impl Draft<'_> {
         all.find_map(|(policy, (entry, desired))| {
             let Desired::Startup(startup) = desired else { return None };
             let is_over = observer.settles_at(startup).is_some() || observer.end_of(startup).is_some();
-            (entry.repels() && startup.until.is_some() && !is_over && self.found(entry).is_none())
+            (entry.repels() && startup.until.is_some() && !is_over && self.goes_without(entry))
                 .then_some((policy, startup))
         })
     }
@@ -149,9 +184,10 @@ impl Draft<'_> {
         self.policies.is_just_listed || self.policies.just_changed.iter().any(|it| bears_on_the_node(it))
     }
 
-    fn gets_a_repelling_taint(&self) -> bool {
+    fn gets_another_taint_from(&self, policy: &Name) -> bool {
         self.decided.iter().any(|(entry, decision)| {
-            entry.repels() && matches!(self.cause_of_change(entry, decision), Some((_, Why::Declared)))
+            let is_new = matches!(self.cause_of_change(entry, decision), Some((_, Why::Declared)));
+            entry.repels() && is_new && decision.serves.contains(policy)
         })
     }
 

@@ -119,7 +119,7 @@ async fn a_slip_in_a_selector_strips_nothing_even_over_a_restart() {
     cluster.await_synced("p", 1).await;
     let slip = spec("paymnets", "kept: a");
     let foreseen = plan_of(&cluster, "p", &slip);
-    assert_eq!(foreseen["openedNodes"], json!([]));
+    assert_eq!((&foreseen["openedNodes"], &foreseen["openedForJoiningNodes"]), (&json!([]), &json!(["n1"])));
     assert_contains(&foreseen["warnings"].to_string(), "so this node keeps the policy's entries");
 
     drop(first);

@@ -15,7 +15,7 @@ pub enum Risk {
     Held,
     /// A workload would no longer fit any node
     Unfit,
-    /// A node would lose its last taint that keeps pods off
+    /// A node would lose its last taint that keeps pods off, or new nodes would join without one
     Opens,
     /// There is a warning
     Warnings,
@@ -23,10 +23,8 @@ pub enum Risk {
 
 impl Risk {
     /// Whether the plan has it. That is not known if the pods or the budgets could not be read.
-    fn is_in(
-        self,
-        Report { evictions: forecast, workloads, opened_nodes, warnings, .. }: &Report,
-    ) -> Option<bool> {
+    fn is_in(self, report: &Report) -> Option<bool> {
+        let Report { evictions: forecast, workloads, warnings, .. } = report;
         let (is_found, is_checked) = match self {
             Self::Evictions => (
                 forecast.evictions.iter().any(|it| it.how != How::Held)
@@ -39,7 +37,9 @@ impl Risk {
             ),
             Self::Held => (!forecast.held.is_empty(), !forecast.hold_unknown),
             Self::Unfit => (!workloads.unfit_workloads.is_empty(), !workloads.has_unseen_workloads),
-            Self::Opens => (!opened_nodes.is_empty(), true),
+            Self::Opens => {
+                (!report.opened_nodes.is_empty() || !report.opened_for_joining_nodes.is_empty(), true)
+            }
             Self::Warnings => (!warnings.is_empty(), true),
         };
         (is_found || is_checked).then_some(is_found)

@@ -159,6 +159,7 @@ impl Preview {
             record_only_nodes: groups.iter().filter(|group| group.changes.is_empty()).map(size).sum(),
             groups,
             opened_nodes: opens::nodes(&self),
+            opened_for_joining_nodes: opens::likes_of_joining_nodes(&self),
             joining: joining::forecast(&self),
             conditional_taints: conditional::forecast(&self, &plans),
             evictions,

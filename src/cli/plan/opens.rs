@@ -1,7 +1,10 @@
 //! The nodes that a change would open to every pod.
 
 use super::Preview;
-use crate::plan::{Change, Name, Node, NodeTaint, Plan, Policies, Why, kept_out::is_passing, read_record};
+use crate::plan::{
+    Change, Desired, Entry, Name, Node, NodeTaint, Plan, Policies, Why, kept_out::is_passing, read_record,
+    selects,
+};
 
 pub fn nodes(preview: &Preview) -> Vec<Name> {
     preview
@@ -9,6 +12,20 @@ pub fn nodes(preview: &Preview) -> Vec<Name> {
         .filter(|(node, plan)| opens(&preview.before, node, plan))
         .map(|(node, _)| node.name.clone())
         .collect()
+}
+
+/// The other nodes whose successors would be born open, as after a slip in a selector or an edit during a pause.
+pub fn likes_of_joining_nodes(preview: &Preview) -> Vec<Name> {
+    let close = |policies: &Policies, node: &Node| {
+        let repels =
+            |(entry, desired): (&Entry, &Desired)| entry.repels() && matches!(desired, Desired::Set(_));
+        let mut serving = policies.live.values().filter(|policy| policy.serves_joining_nodes());
+        serving.any(|policy| policy.desired.iter().any(repels) && selects(policy, node))
+    };
+    let others = preview.each().filter(|(node, plan)| !opens(&preview.before, node, plan));
+    let opened =
+        others.filter(|(node, _)| close(&preview.before, node) && !close(&preview.after.policies, node));
+    opened.map(|(node, _)| node.name.clone()).collect()
 }
 
 /// Startup taints, a check's taints and other software's come and go, so they do not keep a pool closed.

@@ -87,6 +87,14 @@ fn body(report: &Report) -> Page {
         let nodes = output::nodes(&report.opened_nodes);
         page.line(RED.bold(), format!("! {nodes}: no taint would be left that keeps other pods off"));
     }
+    if !report.opened_for_joining_nodes.is_empty() {
+        page.gap();
+        let nodes = output::nodes(&report.opened_for_joining_nodes);
+        page.line(
+            RED.bold(),
+            format!("! {nodes}: new nodes like these would get no taint that keeps other pods off"),
+        );
+    }
     for held in &forecast.held {
         page.gap();
         page.line(RED.bold(), format!("! policy {}: {}", held.policy, held.message));

@@ -20,6 +20,9 @@ pub struct Report {
     pub groups: Vec<diff::Group>,
     /// The nodes that would lose their last taint that keeps pods off.
     pub opened_nodes: Vec<Name>,
+    /// The nodes that stay closed, although one that joined with the same labels would get no such taint any more.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub opened_for_joining_nodes: Vec<Name>,
     pub joining: Vec<joining::Forecast>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditional_taints: Vec<conditional::Forecast>,

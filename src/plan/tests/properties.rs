@@ -211,7 +211,9 @@ proptest! {
         let doubted = Case { policies: Policies { complete: false, ..case.policies.clone() }, ..case.clone() };
         let [sure, unsure] = [case, doubted].map(|case| case.in_phase(RolloutPhase::Permitted).plan());
         prop_assert!(!unsure.needs_live_check);
-        prop_assert!(sure.needs_live_check || (sure.changes, sure.record) == (unsure.changes, unsure.record));
+        // A `remove` or a repair may only be delayed, behind a taint that is.
+        let rest = |plan: Plan| (plan.changes.into_iter().filter(|it| !matches!(it.why, Why::Removed | Why::Drift)).collect::<Vec<_>>(), plan.record);
+        prop_assert!(sure.needs_live_check || rest(sure) == rest(unsure));
     }
 
     #[test]

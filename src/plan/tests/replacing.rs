@@ -107,6 +107,15 @@ fn a_refused_taint_keeps_the_old_one_on_but_not_the_other_way_round() {
     assert_eq!(["new", "old"].map(refusing), ["old:NoSchedule", "old:NoSchedule new:NoSchedule"]);
 }
 
+#[test]
+fn a_taint_that_stays_for_a_drain_or_a_slip_is_repaired() {
+    let bare = edit(&dedicated(), "old:NoSchedule-");
+    assert_eq!(show(&sync_at(RolloutPhase::Held, &only([policy("q", NEW)]), &bare)), "old:NoSchedule");
+    let slipped = only([policy("p", &format!("nodeNames: [typo], {OLD}"))]);
+    assert_eq!(sync(&Policies { never_matched: ["p".into()].into(), ..slipped.clone() }, &bare), dedicated());
+    assert_eq!(sync(&slipped, &bare), node(""));
+}
+
 proptest! {
     #![proptest_config(seeded(600))]
 
