@@ -110,6 +110,17 @@ impl Node {
         }
     }
 
+    /// The node that a pod's replacement must be able to start on, given the plan in which every taint has its permit.
+    /// A hold lasts until a person ends it, and so do the taints that wait for the held one.
+    pub fn in_the_end(&self, plan: &Plan, is_held: bool) -> Self {
+        if !is_held {
+            return self.after(plan);
+        }
+        let mut plan = plan.clone();
+        plan.changes.retain(|change| !change.gives_up_a_taint());
+        self.after(&plan)
+    }
+
     /// The whole list of taints after `changes`, or `None` if they touch no taint. Other taints keep their order
     /// and times, and a new value goes in the old one's place. `now` dates the `NoExecute` taints that are set.
     pub fn taints_after(&self, changes: &[Change], now: Option<&str>) -> Option<Vec<NodeTaint>> {

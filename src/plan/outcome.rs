@@ -70,6 +70,12 @@ pub struct Change {
     pub why: Why,
 }
 
+impl Change {
+    pub fn gives_up_a_taint(&self) -> bool {
+        self.entry.is_taint() && (self.why.takes_back() || self.why == Why::Removed)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Why {
     Declared,

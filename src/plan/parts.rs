@@ -102,8 +102,7 @@ impl Plan {
     }
 
     fn gives_up_a_taint(&self, part: &Part) -> bool {
-        let is_old = |it: &Change| it.entry.is_taint() && (it.why.takes_back() || it.why == Why::Removed);
-        self.changes.iter().any(|change| is_old(change) && part.contains(&change.entry))
+        self.changes.iter().any(|change| change.gives_up_a_taint() && part.contains(&change.entry))
     }
 }
 

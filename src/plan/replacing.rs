@@ -88,6 +88,11 @@ impl Draft<'_> {
 
     fn keep_waiting(&mut self, entry: Entry, policy: Name, wait: Wait) {
         let serving = self.keep_back(&entry);
+        // The wait may outlast the policy, and the record is then all that tells its `deletionPolicy`.
+        let claim = self.decided.get_mut(&entry).and_then(|decision| decision.claim.as_mut());
+        for (holder, retains) in claim.into_iter().flat_map(|claim| &mut claim.holders) {
+            *retains = self.policies.get(holder).map_or(*retains, |policy| policy.retain);
+        }
         let (policy, finding) = match wait {
             Wait::PoolsTaints => {
                 serving.iter().for_each(|policy| self.state_of(policy).awaits_permit = true);

@@ -11,7 +11,7 @@ use super::Preview;
 use crate::{
     k8s::{self, ApiClient, ApiError},
     plan::{
-        DrainRules, Name, Node, PendingNoExecute, RolloutPhase,
+        DrainRules, Name, Node, PendingNoExecute, Plan, RolloutPhase,
         pods::{Pod, WorkloadName},
     },
     rollout::{Findings, Health, HoldSettings, Obstacle, Replacement, Table, Workload},
@@ -168,7 +168,11 @@ impl<'a> DrainSurvey<'a> {
                 obstacle.message
             ));
         }
-        let final_nodes: Vec<Node> = self.preview.each().map(|(node, plan)| node.after(plan)).collect();
+        let in_the_end = |(node, plan): (&Node, &Plan)| {
+            let phases = table.final_phases(&node.name);
+            node.in_the_end(plan, plan.requests.iter().any(|it| phases.of(it) == RolloutPhase::Held))
+        };
+        let final_nodes: Vec<Node> = self.preview.each().map(in_the_end).collect();
         let all = self.workloads.iter().flat_map(|(name, all)| all.values().map(move |alike| (name, alike)));
         let mut reads =
             stream::iter(all).map(async |(name, it)| (it, read(api, name, it).await)).buffered(READS_AT_ONCE);

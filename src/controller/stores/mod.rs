@@ -82,7 +82,7 @@ pub struct Stores {
     pub revision: u64,
     /// The cluster has gone back to an earlier state, so nothing here can be believed.
     pub is_rolled_back: bool,
-    /// They are made when a drain first asks, and kept until a node is planned again.
+    /// They are made when a drain first asks, and kept until a node or a hold may have changed.
     final_nodes: Option<Arc<[plan::Node]>>,
     hold_window: Duration,
     stuck_after: Duration,
@@ -208,7 +208,12 @@ impl Stores {
             return node.clone();
         }
         let inputs = self.inputs(tracked, RolloutPhases::all(RolloutPhase::Permitted));
-        node.after(&plan::plan(self.current_policies(), node, &inputs))
+        let has_a_hold = |stored: &Stored| {
+            stored.status.as_ref().is_some_and(|it| it.hold_at(stored.revision.generation).is_some())
+        };
+        let mut requests = tracked.summary.requests.iter().filter(|it| !it.node_is_closed);
+        let is_held = requests.any(|it| self.policies().stored().get(&it.policy).is_some_and(has_a_hold));
+        node.in_the_end(&plan::plan(self.current_policies(), node, &inputs), is_held)
     }
 
     /// When a plan next changes by time alone.
@@ -244,10 +249,10 @@ impl Stores {
             self.follow(diff);
             nodes.extend(self.plan_marked_nodes());
         }
-        if nodes.iter().any(|(_, change)| *change != NodeChange::NewVersion) {
+        let policies_touched = std::mem::take(&mut self.policy_watch.is_touched);
+        if policies_touched || nodes.iter().any(|(_, change)| *change != NodeChange::NewVersion) {
             self.final_nodes = None;
         }
-        let policies_touched = std::mem::take(&mut self.policy_watch.is_touched);
         let new_specs = std::mem::take(&mut self.policy_watch.new_specs);
         let (policies_differ, agents_differ) =
             (diff.is_some() || matched.is_some() || is_first, !agents.sets.is_empty());

@@ -116,6 +116,13 @@ fn a_taint_that_stays_for_a_drain_or_a_slip_is_repaired() {
     assert_eq!(sync(&slipped, &bare), node(""));
 }
 
+#[test]
+fn a_held_node_is_no_home_for_a_pod_that_its_old_taint_keeps_off() {
+    let plan = plan_of(&only([policy("q", NEW)]), &dedicated());
+    let ends = [false, true].map(|is_held| show(&dedicated().in_the_end(&plan, is_held)));
+    assert_eq!(ends, ["new:NoExecute", "old:NoSchedule new:NoExecute"]);
+}
+
 proptest! {
     #![proptest_config(seeded(600))]
 
