@@ -341,7 +341,9 @@ impl<'a> NodeDrain<'a> {
         let (Some(policy), false) = (order.policies.first(), pods.is_empty()) else { return Ok(()) };
         let has_one_of =
             |standing: &Standing, pods: &[&Pod]| pods.iter().any(|it| it.is_of(&standing.workload.name));
-        let about_to_lose: Vec<&Standing> = standings.iter().filter(|it| has_one_of(it, pods)).collect();
+        let likely = self.likely_to_go(pods).await;
+        let (about_to_lose, others): (Vec<&Standing>, Vec<&Standing>) =
+            standings.iter().partition(|it| has_one_of(it, &likely));
         let mut evicted = Vec::new();
         let result = match notes::store(self.term, policy, &about_to_lose).await {
             Ok(()) => self.evict_each(order, pods, &mut evicted).await,
@@ -350,7 +352,19 @@ impl<'a> NodeDrain<'a> {
         for standing in about_to_lose.into_iter().filter(|standing| !has_one_of(standing, &evicted)) {
             notes::take_back(self.term, standing);
         }
-        result
+        let unexpected: Vec<&Standing> = others.into_iter().filter(|it| has_one_of(it, &evicted)).collect();
+        notes::store(self.term, policy, &unexpected).await.and(result)
+    }
+
+    /// A pod that is refused is asked for again and again, which must not cost a write of the status each time.
+    async fn likely_to_go<'p>(&self, pods: &[&'p Pod]) -> Vec<&'p Pod> {
+        let mut likely = Vec::new();
+        for pod in pods {
+            let is_still_refused = self.refusals.contains_key(&pod.uid)
+                && matches!(evictions::dry_run(&self.term.replica.api, pod).await, Eviction::Refused(_));
+            likely.extend((!is_still_refused).then_some(*pod));
+        }
+        likely
     }
 
     async fn evict_each<'p>(

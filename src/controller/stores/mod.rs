@@ -208,12 +208,22 @@ impl Stores {
             return node.clone();
         }
         let inputs = self.inputs(tracked, RolloutPhases::all(RolloutPhase::Permitted));
-        let has_a_hold = |stored: &Stored| {
-            stored.status.as_ref().is_some_and(|it| it.hold_at(stored.revision.generation).is_some())
+        node.in_the_end(&plan::plan(self.current_policies(), node, &inputs), self.may_be_held(tracked))
+    }
+
+    /// A hold shows in status only a moment after it began. Until then, a node that waits without a twin may be under one.
+    fn may_be_held(&self, node: &TrackedNode) -> bool {
+        let has_a_hold = |it: &Stored| {
+            it.status.as_ref().is_some_and(|status| status.hold_at(it.revision.generation).is_some())
         };
-        let mut requests = tracked.summary.requests.iter().filter(|it| !it.node_is_closed);
-        let is_held = requests.any(|it| self.policies().stored().get(&it.policy).is_some_and(has_a_hold));
-        node.in_the_end(&plan::plan(self.current_policies(), node, &inputs), is_held)
+        let keeps_anothers_taint = node.summary.has(|state| state.blocked);
+        let lacks_twin = |policy: &Name| {
+            plan::read_record(&node.object.node).0.twins.values().all(|it| it.policy != *policy)
+        };
+        node.summary.requests.iter().filter(|it| it.may_be_held() && !it.node_is_closed).any(|request| {
+            self.policies().stored().get(&request.policy).is_some_and(has_a_hold)
+                || keeps_anothers_taint && lacks_twin(&request.policy)
+        })
     }
 
     /// When a plan next changes by time alone.
