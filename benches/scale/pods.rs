@@ -81,25 +81,14 @@ pub async fn run(fleet: &Fleet, rounds: usize, table: &mut Table) {
     table.add("Size of a pod as JSON, kB", one["items"][0].to_string().len() as f64 / 1e3);
 }
 
-/// Every node waits for its turn, and four of them are drained. No controller here replaces a pod, so the drain is told
-/// not to wait for that.
+/// Every node waits for its turn. The pods were created with their nodes' names, so each turn ends without an eviction.
 async fn drain(fleet: &Fleet, table: &mut Table) {
     let controller = fleet.controller().await;
-    let rollout = "rollout: {strategy: Drain, maxUnavailable: 4, waitForReplacements: false}";
-    let began = Instant::now();
+    let rollout = "rollout: {strategy: Drain, maxUnavailable: 4}";
     fleet.cluster.declare("sweep", &format!("{{{SWEEPING}, {rollout}}}")).await;
-    let evictions = async || {
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        controller.metric("evictions_total{result=\"ok\"}").await.unwrap_or(0.0)
-    };
-    eventually_within(PATIENCE, "four nodes' evictions", evictions, |count| *count >= (4 * PLACED) as f64)
+    let tried = async || fleet.cluster.policy("sweep").await.0["status"]["rollout"]["blockedNodes"].as_u64();
+    eventually_within(PATIENCE, "a third of the turns", tried, |nodes| *nodes >= Some(fleet.size as u64 / 3))
         .await;
-    table.add("Every pod, from declaring a drain to four nodes' evictions, s", began.elapsed().as_secs_f64());
-    let remaining =
-        async || fleet.cluster.policy("sweep").await.0["status"]["rollout"]["remainingPods"].as_u64();
-    // The drain goes on meanwhile.
-    let most = (fleet.size * PLACED * 9 / 10) as u64;
-    eventually_within(PATIENCE, "every node's count", remaining, |pods| *pods >= Some(most)).await;
     table.add("Every pod, drain, peak memory, MiB", peak_mib(&controller));
 }
 

@@ -41,20 +41,19 @@ impl Replacement {
     /// `nodes` are all of the cluster's, as they will be once every policy has finished. The answer completes "no node
     /// would take ...", and gives what is in the way on the node that comes closest.
     pub fn why_stranded(&self, workload: &Workload, own_node: &str, nodes: &[Node]) -> Option<String> {
-        if nodes.iter().any(|node| self.fits(node)) {
-            return None;
-        }
-        // That the pod's own node does not take it is no news. No other can come closer than one with a single obstacle.
-        let others = || nodes.iter().filter(|node| &*node.name != own_node);
-        let closest = (others().find(|node| self.obstacles(node).len() == 1))
-            .or_else(|| others().min_by_key(|node| self.obstacles(node).len()))
-            .or(nodes.first())?;
+        let closest = self.closest(own_node, nodes)?;
         Some(format!(
             "{} (node {} comes closest, but {})",
             workload.name,
             closest.name,
             self.obstacles(closest).first()?
         ))
+    }
+
+    /// A node that it fits, or else the one with the least in the way. That its own node does not take it is no news.
+    pub fn closest<'a>(&self, own_node: &str, nodes: &'a [Node]) -> Option<&'a Node> {
+        let home = nodes.iter().find(|node| self.fits(node));
+        home.or_else(|| nodes.iter().min_by_key(|node| (&*node.name == own_node, self.obstacles(node).len())))
     }
 
     fn obstacles(&self, node: &Node) -> Vec<String> {

@@ -177,14 +177,25 @@ impl<'a> DrainSurvey<'a> {
         let mut reads =
             stream::iter(all).map(async |(name, it)| (it, read(api, name, it).await)).buffered(READS_AT_ONCE);
         let mut unread = None;
+        // Many workloads ask the same of a node, and trying every node for each would take minutes.
+        let mut judged = Vec::<(Replacement, Option<&Node>)>::new();
         while let Some((alike, (workload, replacement, error))) = reads.next().await {
             unread = unread.or(error);
             let (Some(replacement), Some(node)) = (replacement, alike.nodes.iter().find(is_alive)) else {
                 continue;
             };
-            forecast.may_evict_twice =
-                forecast.may_evict_twice || self.could_land_on_waiting_node(alike, &replacement);
-            let Some(cause) = replacement.why_stranded(&workload, node, &final_nodes) else { continue };
+            let closest = match judged.iter().find(|(known, _)| *known == replacement) {
+                Some((_, closest)) => *closest,
+                None => {
+                    forecast.may_evict_twice =
+                        forecast.may_evict_twice || self.could_land_on_waiting_node(alike, &replacement);
+                    let closest = replacement.closest(node, &final_nodes);
+                    judged.push((replacement.clone(), closest));
+                    closest
+                }
+            };
+            let closest = closest.map(std::slice::from_ref).unwrap_or_default();
+            let Some(cause) = replacement.why_stranded(&workload, node, closest) else { continue };
             let waits = |node: &&Name| self.rules(node).is_some_and(|rules| rules.waits_for_replacements);
             let waiting: Vec<&Name> = alike.nodes.iter().filter(is_alive).filter(waits).collect();
             forecast.blocked.extend(waiting.iter().copied().cloned());
