@@ -30,7 +30,11 @@ impl SharedCluster {
             let mut idle = IDLE.lock().unwrap();
             idle.iter().position(|plane| plane.options == options).map(|position| idle.swap_remove(position))
         };
-        let Some(mut plane) = idle else {
+        let idle = match idle {
+            Some(plane) => plane.reset().await,
+            None => None,
+        };
+        let Some(plane) = idle else {
             let cluster = Cluster::start_with(options).await;
             let (mut pristine, mut is_settled) = (contents(&cluster).await, !options.workloads);
             // kube-controller-manager goes on making objects of its own for a moment.
@@ -40,13 +44,16 @@ impl SharedCluster {
             }
             return Self(Some(ControlPlane { pristine, cluster, options }));
         };
-        plane.reset().await;
         Self(Some(plane))
     }
 }
 
 impl ControlPlane {
-    async fn reset(&mut self) {
+    /// Gives nothing if the control plane is no longer fit for a test.
+    async fn reset(mut self) -> Option<Self> {
+        if !self.cluster.api_server.is_running() {
+            return None;
+        }
         // A client belongs to the runtime of the test that made it.
         self.cluster.reconnect().await;
         let cluster = &self.cluster;
@@ -57,7 +64,30 @@ impl ControlPlane {
         let policies = async || cluster.try_get("/apis/taintkeeper.dev/v1alpha1/nodetaintpolicies").await;
         eventually("the CRD to be gone", policies, Result::is_err).await.unwrap_err();
         let _ = std::fs::remove_dir_all(cluster.scratch.join(".kube"));
+        if self.options.workloads && !self.has_scheduler_forgotten_nodes().await {
+            return None;
+        }
         cluster.scratch.write("audit.log", "");
+        Some(self)
+    }
+
+    /// A scheduler whose watch is behind would bind the next test's pods to the last one's nodes.
+    async fn has_scheduler_forgotten_nodes(&self) -> bool {
+        const PROBE: &str = "/api/v1/namespaces/default/pods/probe";
+        self.cluster.pod("probe", "{}").await;
+        for _ in 0..40 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            if self
+                .cluster
+                .try_get(PROBE)
+                .await
+                .is_ok_and(|pod| pod["status"].to_string().contains("no nodes available"))
+            {
+                self.cluster.delete(PROBE).await;
+                return true;
+            }
+        }
+        false
     }
 
     /// Returns whether etcd had anything to put back.
